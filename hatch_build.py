@@ -1,0 +1,15 @@
+"""Builds the guest when a wheel is built, so that git and the sdist hold no binary."""
+
+import sys
+from typing import Any
+
+from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+
+
+class GuestBuildHook(BuildHookInterface):  # type: ignore[type-arg]
+    def initialize(self, version: str, build_data: dict[str, Any]) -> None:
+        sys.path.insert(0, self.root)
+        from python_wasm import guest_files
+
+        guest_files()
+        build_data["artifacts"].append("/python_wasm/_built/")

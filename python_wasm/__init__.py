@@ -1,0 +1,5 @@
+"""The Python guest: what runs inside the sandbox, how it is built, and where its files are. Internal."""
+
+from .locate import BuildError, GuestFiles, guest_files
+
+__all__ = ["BuildError", "GuestFiles", "guest_files"]

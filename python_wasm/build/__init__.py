@@ -1,0 +1,1 @@
+"""Makes the guest: componentize-py, then the fuser, then the library archive."""

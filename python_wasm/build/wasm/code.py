@@ -1,0 +1,62 @@
+"""Splits a function body into instructions. An opcode that is not listed here is refused.
+
+No instruction that changes a table is listed, so memory and globals are the whole state of a fused module.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from .binary import Reader, Unsupported
+
+BLOCK, LOOP, IF, END, BR_TABLE = 0x02, 0x03, 0x04, 0x0B, 0x0E
+CALL, CALL_INDIRECT, RETURN_CALL, RETURN_CALL_INDIRECT = 0x10, 0x11, 0x12, 0x13
+GLOBAL_GET, GLOBAL_SET, I32_CONST, I64_CONST, I32_ADD = 0x23, 0x24, 0x41, 0x42, 0x6A
+
+_NUMBER = rb"[\x80-\xff]{0,9}[\x00-\x7f]"
+_ZERO = rb"\x80{0,4}\x00"
+_INSTRUCTION = re.compile(
+    b"|".join(
+        [
+            # Variables, integer constants, blocks, branches and calls.
+            rb"[\x20-\x24\x41\x42\x02-\x04\x0c\x0d\x10\x12]" + _NUMBER,
+            # Arithmetic, and control with no immediate.
+            rb"[\x45-\xc4\x00\x01\x05\x0b\x0f\x1a\x1b]",
+            # Loads and stores. A larger first byte would name a second memory.
+            rb"[\x28-\x3e][\x00-\x03]" + _NUMBER,
+            # Indirect calls through the only table.
+            rb"[\x11\x13]" + _NUMBER + _ZERO,
+            # memory.size and memory.grow; float constants.
+            rb"[\x3f\x40]\x00|\x43.{4}|\x44.{8}",
+            # Saturating conversions, memory.copy and memory.fill.
+            rb"\xfc(?:[\x00-\x07]|\x0a\x00\x00|\x0b\x00)",
+        ]
+    ),
+    re.DOTALL,
+)
+
+
+def read_locals(reader: Reader) -> list[tuple[int, int]]:
+    """The count and type of each group of locals, with which a body starts."""
+    return reader.vector(lambda item: (item.unsigned(), item.byte()))
+
+
+def instructions(body: bytes) -> Iterator[tuple[int, int, int]]:
+    """The opcode, start and end of each instruction."""
+    reader = Reader(body)
+    read_locals(reader)
+    start, size, match = reader.position, len(body), _INSTRUCTION.match
+    while start < size:
+        opcode = body[start]
+        if found := match(body, start):
+            end = found.end()
+        elif opcode == BR_TABLE:
+            reader.position = start + 1
+            reader.vector(Reader.unsigned)
+            reader.unsigned()
+            end = reader.position
+        else:
+            raise Unsupported(f"the instruction {body[start : start + 4].hex(' ')} is not supported")
+        yield opcode, start, end
+        start = end

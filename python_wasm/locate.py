@@ -1,0 +1,75 @@
+"""Finds the built guest, and rebuilds it when it does not match its sources."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import sys
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+
+PACKAGE = Path(__file__).parent
+MODULE, LIBRARY, MANIFEST = "python.wasm", "library.zip", "manifest.json"
+
+
+class BuildError(Exception):
+    """The guest is missing or stale, and could not be built."""
+
+
+@dataclass(frozen=True)
+class GuestFiles:
+    module: Path
+    module_hash: str
+    library: Path
+    library_hash: str
+    runner: dict[str, bytes]
+
+
+def guest_files(package: Path = PACKAGE) -> GuestFiles:
+    built = package / "_built"
+    sources = hash_files(_read_tree(package / "build"))
+    manifest = _current_manifest(built, sources) or _rebuild(built, sources)
+    runner = _read_tree(package / "runner")
+    return GuestFiles(built / MODULE, manifest[MODULE], built / LIBRARY, manifest[LIBRARY], runner)
+
+
+def hash_files(files: dict[str, bytes]) -> str:
+    digest = hashlib.sha256()
+    for name, content in sorted(files.items()):
+        digest.update(f"{name}\0{len(content)}\0".encode() + content)
+    return digest.hexdigest()
+
+
+def _read_tree(folder: Path) -> dict[str, bytes]:
+    paths = (path for path in folder.rglob("*") if path.suffix in (".py", ".wit", ".md"))
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
+
+
+def _current_manifest(built: Path, sources: str) -> dict[str, str] | None:
+    try:
+        manifest: dict[str, str] = json.loads((built / MANIFEST).read_bytes())
+    except (OSError, ValueError):
+        return None
+    whole = (built / MODULE).is_file() and (built / LIBRARY).is_file()
+    return manifest if whole and manifest.get("sources") == sources else None
+
+
+def _rebuild(built: Path, sources: str) -> dict[str, str]:
+    if not (find_spec("componentize_py") and find_spec("tzdata")):
+        raise BuildError(
+            f"The guest in {built} is missing or does not match its sources. "
+            "In a checkout, run `pip install -e '.[dev]'`; otherwise reinstall wasm-sandbox."
+        )
+    from filelock import FileLock
+
+    from .build.pipeline import build
+
+    try:
+        with FileLock(built.with_suffix(".lock")):
+            if manifest := _current_manifest(built, sources):
+                return manifest
+            print("wasm-sandbox: building the guest from its sources (about half a minute)", file=sys.stderr)
+            return build(built, sources)
+    except OSError as error:
+        raise BuildError(f"The guest in {built} is missing or stale, and building it failed: {error}") from error

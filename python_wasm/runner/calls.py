@@ -1,0 +1,114 @@
+"""Tool calls on their way to the host and back."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+from collections import deque
+from collections.abc import Generator
+from typing import Any
+
+from . import channel
+from .protocol import ABANDON, ANSWER, CALL, FOREVER, MAX_CALLS_IN_FLIGHT, MAX_NAME_CHARACTERS, WAIT
+
+
+class ToolError(Exception):
+    """The host refused a tool call, or the tool failed."""
+
+    __module__ = "builtins"
+
+
+class Call:
+    """One call. Nothing is sent until it is awaited, or asked for its answer."""
+
+    def __init__(self, name: str, arguments: bytes) -> None:
+        self.name = name
+        self.arguments = arguments
+        self.number = 0
+        self.answer: tuple[bool, bytes] | None = None
+        self._arrival: asyncio.Future[None] | None = None
+
+    def __repr__(self) -> str:
+        return f"<call of {self.name}; await it>"
+
+    def __await__(self) -> Generator[Any, None, Any]:
+        if self._arrival is None:
+            self._arrival = asyncio.get_running_loop().create_future()
+            _waiting.append(self)
+            _send_waiting()
+        try:
+            yield from self._arrival.__await__()
+        except asyncio.CancelledError:
+            self._abandon()
+            raise
+        return self._result()
+
+    def run(self) -> Any:
+        while len(_in_flight) >= MAX_CALLS_IN_FLIGHT:
+            _receive(channel.send(WAIT, FOREVER))
+        self.send(FOREVER)
+        while self.answer is None:
+            wait(FOREVER)
+        _send_waiting()
+        return self._result()
+
+    def send(self, wait_ns: int) -> None:
+        global _last_number
+        self.number = _last_number = _last_number + 1
+        name = self.name[: MAX_NAME_CHARACTERS + 1].encode(errors="replace")
+        reply = channel.send(CALL, self.number, wait_ns, len(name), body=name + self.arguments)
+        _in_flight[self.number] = self
+        _receive(reply)
+
+    def answered(self, ok: bool, body: bytes) -> None:
+        self.answer = ok, body
+        if self._arrival is not None and not self._arrival.done() and not self._arrival.get_loop().is_closed():
+            self._arrival.set_result(None)
+
+    def _abandon(self) -> None:
+        if _in_flight.pop(self.number, None):
+            channel.send(ABANDON, self.number)
+            _send_waiting()
+
+    def _result(self) -> Any:
+        assert self.answer is not None
+        ok, body = self.answer
+        if not ok:
+            raise ToolError(body.decode())
+        return json.loads(body.decode())
+
+
+_in_flight: dict[int, Call] = {}
+_waiting: deque[Call] = deque()
+_last_number = 0
+
+
+def reset() -> None:
+    """The host abandons a run's calls when the run ends."""
+    global _last_number
+    _last_number = 0
+    _in_flight.clear()
+    _waiting.clear()
+
+
+def any_in_flight() -> bool:
+    return bool(_in_flight)
+
+
+def wait(timeout_ns: int) -> None:
+    """Waits for one answer."""
+    _receive(channel.send(WAIT, timeout_ns))
+    _send_waiting()
+
+
+def _send_waiting() -> None:
+    while _waiting and len(_in_flight) < MAX_CALLS_IN_FLIGHT:
+        call = _waiting.popleft()
+        if call._arrival is not None and not call._arrival.cancelled():
+            call.send(0)
+
+
+def _receive(reply: bytes) -> None:
+    if reply:
+        number, ok = ANSWER.unpack_from(reply)
+        _in_flight.pop(number).answered(ok, reply[ANSWER.size :])

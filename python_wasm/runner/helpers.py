@@ -1,0 +1,132 @@
+"""The functions through which code calls tools: one helper a tool, `callTool`, and `tools`."""
+
+from __future__ import annotations
+
+import builtins
+import inspect
+import json
+from collections.abc import Callable
+from functools import cached_property
+from types import FunctionType, ModuleType
+from typing import Any
+
+from .calls import Call, ToolError
+from .values import NotData, to_json
+
+tools = ModuleType("tools", "The tools that this run may call. Each is also a global function.")
+# Whether this run has tools at all. If it has none, `await` and asyncio stay as strict as they normally are.
+available = False
+_preparers: dict[object, Callable[..., Call]] = {}
+_installed: dict[str, object] = {}
+
+
+def deferred(function: Any) -> Any:
+    """For a helper, its twin that returns the call unsent, to be awaited. Any other callable is returned as it is."""
+    return _preparers.get(function, function) if type(function) is FunctionType else function
+
+
+def callTool(name: str, arguments: Any = None, /, **keywords: Any) -> Any:
+    """Calls a tool by its name. The arguments are a dict, JSON text or keywords."""
+    return _prepare_by_name(name, arguments, **keywords).run()
+
+
+def _prepare_by_name(name: str, arguments: Any = None, /, **keywords: Any) -> Call:
+    if not isinstance(name, str):
+        raise TypeError(f"callTool() takes the tool's name as text, not {type(name).__name__}")
+    if isinstance(arguments, str):
+        try:
+            arguments = json.loads(arguments.removeprefix("\ufeff").strip() or "{}")
+        except ValueError as error:
+            raise ToolError(f"The arguments for {name} are not valid JSON: {error}") from None
+    if not (arguments is None or isinstance(arguments, dict)):
+        raise ToolError(f"The arguments for {name} must be a dict, JSON text or keywords")
+    return _prepare(name, {**(arguments or {}), **keywords})
+
+
+def _prepare(name: str, arguments: dict[str, Any]) -> Call:
+    try:
+        return Call(name, to_json(arguments))
+    except NotData as error:
+        raise ToolError(f"The arguments for {name} cannot be sent: {error}") from None
+
+
+class _Text(str):
+    """Shows in a signature without quotes."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+class _Binder:
+    """Turns a helper's Python arguments into a call."""
+
+    def __init__(self, description: dict[str, Any]) -> None:
+        self._description = description
+        self._names = {parameter["helper"]: parameter["name"] for parameter in description["parameters"]}
+
+    def __call__(self, /, *values: Any, **keywords: Any) -> Call:
+        helper = self._description["helper"]
+        if len(values) == 1 and not keywords and isinstance(values[0], dict) and self._is_argument_set(values[0]):
+            return _prepare(self._description["name"], values[0])
+        if len(values) > len(self._names):
+            raise TypeError(f"too many positional arguments for {helper}{self.__signature__}")
+        arguments = dict(zip(self._names.values(), values, strict=False))
+        for keyword, value in keywords.items():
+            if (name := self._names.get(keyword, keyword)) in arguments:
+                raise TypeError(f"{helper}() got multiple values for argument {keyword!r}")
+            arguments[name] = value
+        return _prepare(self._description["name"], arguments)
+
+    def _is_argument_set(self, value: dict[Any, Any]) -> bool:
+        takes_dict = self._description["first_takes_dict"]
+        if takes_dict is None:
+            return bool(value) and value.keys() <= set(self._names.values())
+        return not takes_dict
+
+    @cached_property
+    def __signature__(self) -> inspect.Signature:
+        Parameter = inspect.Parameter
+        parameters = [
+            Parameter(
+                item["helper"],
+                Parameter.POSITIONAL_OR_KEYWORD,
+                default=item.get("default", Parameter.empty if item["required"] else _Text("...")),
+                annotation=_Text(item["type"]),
+            )
+            for item in self._description["parameters"]
+        ]
+        if rest := self._description["rest"]:
+            parameters.append(Parameter(rest, Parameter.VAR_KEYWORD))
+        return inspect.Signature(parameters, return_annotation=_Text(self._description["returns"]))
+
+
+def _make_helper(description: dict[str, Any]) -> Callable[..., Any]:
+    binder = _Binder(description)
+
+    def helper(*values: Any, **keywords: Any) -> Any:
+        return binder(*values, **keywords).run()
+
+    helper.__name__ = helper.__qualname__ = description["helper"]
+    helper.__doc__ = description["doc"]
+    helper.__module__ = "tools"
+    helper.__wrapped__ = binder  # type: ignore[attr-defined]
+    _preparers[helper] = binder
+    return helper
+
+
+def install() -> None:
+    _preparers[callTool] = _prepare_by_name
+    vars(tools).update(call=callTool, ToolError=ToolError)
+    vars(builtins).update(callTool=callTool, tools=tools, ToolError=ToolError)
+
+
+def provide(descriptions: list[dict[str, Any]], namespace: dict[str, Any]) -> None:
+    """Puts this run's helpers in place of the previous run's."""
+    for name, helper in _installed.items():
+        for place in (namespace, vars(tools)):
+            if place.get(name) is helper:
+                del place[name]
+    _installed.clear()
+    _installed.update({description["helper"]: _make_helper(description) for description in descriptions})
+    namespace.update(_installed)
+    vars(tools).update(_installed, call=callTool)

@@ -1,0 +1,70 @@
+"""Compiles and runs the code as `__main__`, and finds its result."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import inspect
+import io
+import linecache
+import sys
+import warnings
+from types import CodeType, ModuleType, SimpleNamespace
+from typing import Any
+
+from . import event_loop, helpers
+from .awaits import defer_awaited_calls
+from .returns import allow_return
+from .syntax import HOOKS, assign
+
+FILENAME = "<code>"
+RESULT_VARIABLE = "__codeact_result"
+_FLAGS = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+
+_hooks = SimpleNamespace(deferred=helpers.deferred, awaitable=event_loop.awaitable, returned=None, last=None)
+namespace: dict[str, Any] = {}
+
+
+def start_afresh() -> None:
+    global namespace
+    main = sys.modules["__main__"] = ModuleType("__main__")
+    namespace = vars(main)
+    namespace.update(__builtins__=builtins, __file__=FILENAME)
+    setattr(builtins, HOOKS, _hooks)
+    sys.argv[:] = [FILENAME]
+    linecache.cache.pop(FILENAME, None)
+
+
+def run(source: str) -> None:
+    _hooks.returned = _hooks.last = None
+    namespace.pop(RESULT_VARIABLE, None)
+    # Only these break a line for the compiler; str.splitlines() knows more.
+    lines = io.StringIO(source, newline=None).readlines()
+    linecache.cache[FILENAME] = (len(source), None, lines, FILENAME)
+    code = _compile("".join(lines))
+    outcome = eval(code, namespace)
+    if code.co_flags & inspect.CO_COROUTINE:
+        event_loop.run_top_level(outcome)
+
+
+def result() -> tuple[Any, bool]:
+    """The value, and whether the code named it as its result."""
+    if _hooks.returned:
+        return _hooks.returned[0], True
+    if RESULT_VARIABLE in namespace:
+        return namespace[RESULT_VARIABLE], True
+    return _hooks.last, False
+
+
+def _compile(source: str) -> CodeType:
+    tree = compile(source, FILENAME, "exec", _FLAGS | ast.PyCF_ONLY_AST, dont_inherit=True)
+    assert isinstance(tree, ast.Module)
+    if helpers.available and ("await" in source or "async" in source):
+        defer_awaited_calls(tree, namespace)
+    if tree.body and isinstance(last := tree.body[-1], ast.Expr):
+        tree.body[-1] = assign("last", last.value, last)
+    if not ("return" in source and allow_return(tree)):
+        return compile(tree, FILENAME, "exec", _FLAGS, dont_inherit=True)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "'break' in a 'finally' block")
+        return compile(tree, FILENAME, "exec", _FLAGS, dont_inherit=True)

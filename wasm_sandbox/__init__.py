@@ -1,0 +1,30 @@
+"""Runs model-written Python in WebAssembly, inside your own process, and lets nothing out."""
+
+from .contract import CodeExecutionRequest, CodeExecutionResult, CodeExecutor, ExecutorInfo, Usage
+from .errors import ClosedError, SandboxError, SetupError, ToolError, UsageError
+from .limits import Limits
+from .sandbox import Sandbox
+from .tools.call import ToolCall, ToolRecord
+from .tools.tool import Tool, ToolSpec, tool
+from .tools.toolbox import Toolbox
+
+__all__ = [
+    "ClosedError",
+    "CodeExecutionRequest",
+    "CodeExecutionResult",
+    "CodeExecutor",
+    "ExecutorInfo",
+    "Limits",
+    "Sandbox",
+    "SandboxError",
+    "SetupError",
+    "Tool",
+    "ToolCall",
+    "ToolError",
+    "ToolRecord",
+    "ToolSpec",
+    "Toolbox",
+    "Usage",
+    "UsageError",
+    "tool",
+]

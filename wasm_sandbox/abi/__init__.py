@@ -1,0 +1,1 @@
+"""WASI, as thin tables over the virtual system."""

@@ -1,0 +1,245 @@
+"""wasi:filesystem, over the virtual file system."""
+
+from __future__ import annotations
+
+import errno
+from collections.abc import Callable
+from struct import Struct
+
+from ..system.files import Descriptor, file_of
+from ..system.handles import ROOT, Cursor
+from ..system.nodes import Directory, File, failure
+from .host import MAX_TRANSFER_BYTES, POINTER_AND_SIZE, Host, Table
+
+IMPORTS = Table()
+Values = tuple[int, ...] | None
+Method = Callable[..., Values]
+
+_ERROR_CODES = {
+    errno.EACCES: 0,
+    errno.EBADF: 3,
+    errno.EBUSY: 4,
+    errno.EMFILE: 6,  # WASI 0.2 has no such code; this is "quota"
+    errno.EEXIST: 7,
+    errno.EILSEQ: 9,
+    errno.EINVAL: 12,
+    errno.EISDIR: 14,
+    errno.ELOOP: 15,
+    errno.ENAMETOOLONG: 18,
+    errno.ENOENT: 20,
+    errno.ENOSPC: 23,
+    errno.ENOTDIR: 24,
+    errno.ENOTEMPTY: 25,
+    errno.ENOTSUP: 27,
+    errno.EPERM: 31,
+    errno.EROFS: 33,
+    errno.EXDEV: 36,
+}
+_IO_ERROR = 13
+_DIRECTORY, _REGULAR_FILE = 3, 6
+_READ, _WRITE, _MUTATE_DIRECTORY = 1, 2, 32
+_CREATE, _OPEN_DIRECTORY, _EXCLUSIVE, _TRUNCATE = 1, 2, 4, 8
+_NO_CHANGE, _NOW = 0, 1
+_STAT = "B7xQQ" + "B7xQI4x" * 3
+_SECOND_NS = 10**9
+_LATEST_NS = 2**63 - 1
+
+
+def _method(*names: str, ok: str = "", alignment: int = 1, of: str = "descriptor") -> Callable[[Method], Method]:
+    """Lists a method that returns result<ok, error-code> through its last argument. `ok` is a struct format."""
+    tag = f"<B{alignment - 1}x"
+    success, error = Struct(tag + ok), Struct(tag + "B")
+
+    def register(method: Method) -> Method:
+        def handler(host: Host, *arguments: int) -> None:
+            try:
+                values = method(host, *arguments[:-1])
+            except OSError as problem:
+                host.memory.pack(error, arguments[-1], 1, _ERROR_CODES.get(problem.errno or 0, _IO_ERROR))
+            else:
+                host.memory.pack(success, arguments[-1], 0, *values or ())
+
+        IMPORTS.add("filesystem/types", *(f"[method]{of}.{name}" for name in names))(handler)
+        return method
+
+    return register
+
+
+def _directory(host: Host, handle: int) -> Directory:
+    node = host.system.descriptor(handle).node
+    if not isinstance(node, Directory):
+        raise failure(errno.ENOTDIR)
+    return node
+
+
+def _find(host: Host, handle: int, address: int, size: int) -> File | Directory:
+    return host.system.files.tree.find(_directory(host, handle), host.path(address, size))
+
+
+def _type(node: File | Directory) -> int:
+    return _DIRECTORY if isinstance(node, Directory) else _REGULAR_FILE
+
+
+def _stat(node: File | Directory) -> Values:
+    links, size = (node.linked, node.size) if isinstance(node, File) else (1, 0)
+    return _type(node), links, size, *(1, *divmod(max(node.modified_ns, 0), _SECOND_NS)) * 3
+
+
+@IMPORTS.add("filesystem/preopens", "get-directories")
+def preopens(host: Host, out: int) -> None:
+    entry = ROOT.to_bytes(4, "little") + POINTER_AND_SIZE.pack(*host.give(b"/"))
+    host.memory.pack(POINTER_AND_SIZE, out, host.give(entry, 4)[0], 1)
+
+
+@_method("open-at", ok="I", alignment=4)
+def open_at(host: Host, handle: int, follow_links: int, address: int, size: int, how: int, access: int) -> Values:
+    descriptor = host.system.files.open(
+        _directory(host, handle),
+        host.path(address, size),
+        read=bool(access & _READ),
+        write=bool(access & _WRITE),
+        create=bool(how & _CREATE),
+        exclusive=bool(how & _EXCLUSIVE),
+        truncate=bool(how & _TRUNCATE),
+        directory=bool(how & _OPEN_DIRECTORY),
+    )
+    return (host.system.handles.add(descriptor),)
+
+
+@_method("read-via-stream", ok="I", alignment=4)
+def read_via_stream(host: Host, handle: int, offset: int) -> Values:
+    descriptor = host.system.descriptor(handle)
+    file_of(descriptor, descriptor.readable)
+    return (host.system.handles.add(Cursor(handle, offset)),)
+
+
+@_method("write-via-stream", "append-via-stream", ok="I", alignment=4)
+def write_via_stream(host: Host, handle: int, offset: int | None = None) -> Values:
+    descriptor = host.system.descriptor(handle)
+    file_of(descriptor, descriptor.writable)
+    return (host.system.handles.add(Cursor(handle, offset)),)
+
+
+@_method("read", ok="IIB", alignment=4)
+def read(host: Host, handle: int, size: int, offset: int) -> Values:
+    size = min(size, MAX_TRANSFER_BYTES)
+    data = host.system.files.read(host.system.descriptor(handle), offset, size)
+    return *host.give(data), len(data) < size
+
+
+@_method("write", ok="Q", alignment=8)
+def write(host: Host, handle: int, address: int, size: int, offset: int) -> Values:
+    data = host.memory.read(address, min(size, MAX_TRANSFER_BYTES))
+    host.system.files.write(host.system.descriptor(handle), offset, data)
+    return (len(data),)
+
+
+@_method("set-size")
+def set_size(host: Host, handle: int, size: int) -> None:
+    host.system.files.set_size(host.system.descriptor(handle), size)
+
+
+@_method("sync", "sync-data", "advise")
+def already_done(host: Host, handle: int, *advice: int) -> None:
+    host.system.descriptor(handle)
+
+
+@_method("get-flags", ok="B")
+def get_flags(host: Host, handle: int) -> Values:
+    descriptor = host.system.descriptor(handle)
+    if isinstance(descriptor.node, Directory):
+        # libc's access() reads a path's permissions from the directory that it starts at.
+        return (_READ | _WRITE | _MUTATE_DIRECTORY,)
+    return (descriptor.readable * _READ | descriptor.writable * _WRITE,)
+
+
+@_method("stat", ok=_STAT, alignment=8)
+def stat(host: Host, handle: int) -> Values:
+    return _stat(host.system.descriptor(handle).node)
+
+
+@_method("stat-at", ok=_STAT, alignment=8)
+def stat_at(host: Host, handle: int, follow_links: int, address: int, size: int) -> Values:
+    return _stat(_find(host, handle, address, size))
+
+
+@_method("metadata-hash", ok="QQ", alignment=8)
+def identity(host: Host, handle: int) -> Values:
+    return host.system.descriptor(handle).node.inode, 0
+
+
+@_method("metadata-hash-at", ok="QQ", alignment=8)
+def identity_at(host: Host, handle: int, follow_links: int, address: int, size: int) -> Values:
+    return _find(host, handle, address, size).inode, 0
+
+
+def _set_times(host: Host, node: File | Directory, times: tuple[int, ...]) -> None:
+    how, seconds, nanoseconds = times[3:]  # the first three are the time of access, which is not kept
+    if how != _NO_CHANGE:
+        host.system.files.set_modified(
+            node, None if how == _NOW else min(seconds * _SECOND_NS + nanoseconds, _LATEST_NS)
+        )
+
+
+@_method("set-times")
+def set_times(host: Host, handle: int, *times: int) -> None:
+    _set_times(host, host.system.descriptor(handle).node, times)
+
+
+@_method("set-times-at")
+def set_times_at(host: Host, handle: int, follow_links: int, address: int, size: int, *times: int) -> None:
+    _set_times(host, _find(host, handle, address, size), times)
+
+
+@_method("read-directory", ok="I", alignment=4)
+def read_directory(host: Host, handle: int) -> Values:
+    names = host.system.files.tree.names(_directory(host, handle))
+    host.system.descriptor(handle).listing = names
+    return (host.system.handles.add(Cursor(handle, 0)),)
+
+
+@_method("read-directory-entry", ok="B3xB3xII", alignment=4, of="directory-entry-stream")
+def read_directory_entry(host: Host, handle: int) -> Values:
+    cursor = host.system.handles.get(handle, Cursor)
+    directory, names = (
+        _directory(host, cursor.descriptor),
+        host.system.handles.get(cursor.descriptor, Descriptor).listing,
+    )
+    while cursor.position is not None and names and cursor.position < len(names):
+        name = names[cursor.position]
+        cursor.position += 1
+        if node := host.system.files.tree.child(directory, name):
+            return 1, _type(node), *host.give(name.encode())
+    return 0, 0, 0, 0
+
+
+@_method("create-directory-at")
+def make_directory(host: Host, handle: int, address: int, size: int) -> None:
+    host.system.files.make_directory(_directory(host, handle), host.path(address, size))
+
+
+@_method("remove-directory-at")
+def remove_directory(host: Host, handle: int, address: int, size: int) -> None:
+    host.system.files.remove_directory(_directory(host, handle), host.path(address, size))
+
+
+@_method("unlink-file-at")
+def unlink(host: Host, handle: int, address: int, size: int) -> None:
+    host.system.files.unlink(_directory(host, handle), host.path(address, size))
+
+
+@_method("rename-at")
+def rename(host: Host, old: int, old_address: int, old_size: int, new: int, new_address: int, new_size: int) -> None:
+    old_path, new_path = host.path(old_address, old_size), host.path(new_address, new_size)
+    host.system.files.rename(_directory(host, old), old_path, _directory(host, new), new_path)
+
+
+@_method("readlink-at", alignment=4)
+def read_link(host: Host, handle: int, address: int, size: int) -> None:
+    _find(host, handle, address, size)
+    raise failure(errno.EINVAL)
+
+
+@_method("link-at", "symlink-at")
+def no_links(host: Host, *arguments: int) -> None:
+    raise failure(errno.ENOTSUP)

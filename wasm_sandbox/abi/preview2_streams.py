@@ -1,0 +1,63 @@
+"""wasi:io/streams, over stdio and open files. No stream ever blocks."""
+
+from __future__ import annotations
+
+from struct import Struct
+
+from ..engine.faults import GuestFault
+from ..system.handles import PLACEHOLDER, STDERR, STDIN, STDOUT, Cursor
+from .host import MAX_TRANSFER_BYTES, Host, Table
+
+IMPORTS = Table()
+add = IMPORTS.add
+
+_OK = Struct("<B")
+_OK_WITH_SIZE = Struct("<B7xQ")
+_OK_WITH_LIST = Struct("<B3xII")
+_ERROR = Struct("<B3xB3xI")
+_FAILED, _CLOSED = 0, 1
+
+
+@add("io/streams", "[method]input-stream.read")
+def read(host: Host, handle: int, size: int, out: int) -> None:
+    system, size = host.system, min(size, MAX_TRANSFER_BYTES)
+    try:
+        if handle == STDIN:
+            data = system.read_stdin(size)
+        else:
+            cursor = system.handles.get(handle, Cursor)
+            data = system.files.read(system.descriptor(cursor.descriptor), cursor.position or 0, size)
+            cursor.position = (cursor.position or 0) + len(data)
+    except OSError:
+        return host.memory.pack(_ERROR, out, 1, _FAILED, PLACEHOLDER)
+    if size and not data:
+        return host.memory.pack(_ERROR, out, 1, _CLOSED, 0)
+    host.memory.pack(_OK_WITH_LIST, out, 0, *host.give(data))
+
+
+@add("io/streams", "[method]output-stream.check-write")
+def check_write(host: Host, handle: int, out: int) -> None:
+    host.memory.pack(_OK_WITH_SIZE, out, 0, MAX_TRANSFER_BYTES)
+
+
+@add("io/streams", "[method]output-stream.write", "[method]output-stream.blocking-write-and-flush")
+def write(host: Host, handle: int, address: int, size: int, out: int) -> None:
+    if size > MAX_TRANSFER_BYTES:
+        raise GuestFault("it wrote more than the stream allowed")
+    system, data = host.system, host.memory.read(address, size)
+    try:
+        if handle in (STDOUT, STDERR):
+            (system.stdout if handle == STDOUT else system.stderr).write(data)
+        else:
+            cursor = system.handles.get(handle, Cursor)
+            system.files.write(system.descriptor(cursor.descriptor), cursor.position, data)
+            if cursor.position is not None:
+                cursor.position += size
+    except OSError:
+        return host.memory.pack(_ERROR, out, 1, _FAILED, PLACEHOLDER)
+    host.memory.pack(_OK, out, 0)
+
+
+@add("io/streams", "[method]output-stream.blocking-flush")
+def flush(host: Host, handle: int, out: int) -> None:
+    host.memory.pack(_OK, out, 0)

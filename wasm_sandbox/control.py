@@ -1,0 +1,119 @@
+"""One run's deadline and stop switch, and the one thread that watches them all."""
+
+from __future__ import annotations
+
+import math
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Literal
+
+from . import forking
+
+StopReason = Literal["timeout", "cancelled"]
+TICK_SECONDS = 0.01
+_IDLE_TICKS = 100
+
+
+class Stopped(Exception):
+    def __init__(self, reason: StopReason) -> None:
+        self.reason = reason
+
+
+class Control:
+    def __init__(self, cancel: threading.Event | None = None) -> None:
+        self.reason: StopReason | None = None
+        self._cancel = cancel
+        self._deadline = math.inf
+        self._lock = threading.Lock()
+        self._listeners: list[Callable[[], object]] = []
+        self._holds = 0
+        self._time_left = math.inf
+
+    def start_clock(self, timeout: float | None) -> None:
+        self._deadline = math.inf if timeout is None else time.monotonic() + timeout
+
+    @contextmanager
+    def clock_held(self) -> Iterator[None]:
+        with self._lock:
+            self._holds += 1
+            if self._holds == 1:
+                self._time_left, self._deadline = self._deadline - time.monotonic(), math.inf
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._holds -= 1
+                if not self._holds:
+                    self._deadline = time.monotonic() + self._time_left
+
+    def on_stop(self, listener: Callable[[], object]) -> None:
+        with self._lock:
+            if self.reason is None:
+                self._listeners.append(listener)
+                return
+        listener()
+
+    def stop(self, reason: StopReason) -> None:
+        with self._lock:
+            self.reason = self.reason or reason
+            listeners, self._listeners = self._listeners, []
+        for listener in listeners:
+            listener()
+
+    def poll(self) -> None:
+        if self._cancel is not None and self._cancel.is_set():
+            self.stop("cancelled")
+        elif time.monotonic() >= self._deadline:
+            self.stop("timeout")
+
+    def check(self) -> None:
+        self.poll()
+        if self.reason is not None:
+            raise Stopped(self.reason)
+
+    def release(self) -> None:
+        """Forgets the listeners, which would keep a finished run alive in a cycle."""
+        with self._lock:
+            self._listeners = []
+
+
+class Watchdog:
+    """Calls each watched function every tick. The functions must be quick, and must not raise."""
+
+    def __init__(self) -> None:
+        self._reset()
+        forking.in_child(self._reset)
+
+    def _reset(self) -> None:
+        self._lock = threading.Lock()
+        self._watched: set[Callable[[], object]] = set()
+        self._running = False
+
+    def watch(self, poll: Callable[[], object]) -> None:
+        with self._lock:
+            if not self._running:
+                threading.Thread(target=self._tick, name="wasm-sandbox-watchdog", daemon=True).start()
+                self._running = True
+            self._watched.add(poll)
+
+    def forget(self, poll: Callable[[], object]) -> None:
+        with self._lock:
+            self._watched.discard(poll)
+
+    def _tick(self) -> None:
+        idle = 0
+        while True:
+            time.sleep(TICK_SECONDS)
+            with self._lock:
+                watched = list(self._watched)
+                idle = 0 if watched else idle + 1
+                if idle > _IDLE_TICKS:
+                    self._running = False
+                    return
+            while watched:
+                watched.pop()()
+
+
+watchdog = Watchdog()

@@ -1,0 +1,77 @@
+"""How a run ended, in words that let a model repair its code."""
+
+from __future__ import annotations
+
+import logging
+from dataclasses import dataclass, replace
+from typing import Any
+
+from .contract import Status
+from .control import Stopped
+from .engine.faults import GuestExit, GuestFault, GuestOutOfMemory, Trapped
+from .limits import Limits, size_text
+from .system.handles import TooManyHandles
+from .system.quota import Quota
+
+_log = logging.getLogger("wasm_sandbox")
+
+
+@dataclass(frozen=True)
+class Ending:
+    status: Status
+    error: str | None = None
+    exit_code: int | None = None
+    value: Any = None
+    text: str | None = None
+    explicit: bool = False
+
+
+CANCELLED = Ending("cancelled", "The run was cancelled")
+
+
+def out_of_memory(limits: Limits, traceback: str = "MemoryError") -> Ending:
+    advice = "Work on smaller pieces at a time, and keep less in variables"
+    return Ending("out_of_memory", f"{traceback}\nThe memory limit is {size_text(limits.memory_bytes)}. {advice}")
+
+
+def interrupted(cause: Exception, limits: Limits, *, memory_is_full: bool) -> Ending:
+    match cause:
+        case Stopped(reason="cancelled"):
+            return CANCELLED
+        case Stopped():
+            advice = "Look for an endless loop or a long wait, or do less in one run"
+            return Ending("timeout", f"The run was stopped at its time limit of {limits.timeout:g} s. {advice}")
+        case Trapped(kind="out_of_fuel"):
+            advice = "Look for an endless loop, or use a faster algorithm"
+            return Ending("out_of_fuel", f"The run used up its fuel limit of {limits.fuel:,} instructions. {advice}")
+        case GuestOutOfMemory():
+            return out_of_memory(limits)
+        case Trapped(kind="unreachable") if memory_is_full:
+            # Some of the guest's C and Rust code aborts when an allocation fails.
+            return out_of_memory(limits)
+        case GuestExit(code=0):
+            return Ending("ok", exit_code=0)
+        case GuestExit():
+            return Ending("error", "The code exited with a status other than 0", exit_code=cause.code)
+        case Trapped(kind="stack_overflow"):
+            return Ending("crashed", "The interpreter ran out of stack. Use loops, and nest data less deeply")
+        case Trapped():
+            return Ending("crashed", f"The interpreter crashed ({cause.kind}). Try another way")
+        case GuestFault():
+            return Ending("crashed", f"The interpreter was stopped, because {cause}")
+        case TooManyHandles():
+            return Ending("crashed", "The interpreter was stopped, because it held too many handles")
+    _log.error("The host failed while serving a guest", exc_info=cause)
+    return Ending("crashed", f"The sandbox failed with {type(cause).__name__}")
+
+
+def with_quota_note(ending: Ending, quota: Quota) -> Ending:
+    """An OSError names no limit."""
+    if ending.status != "error" or quota.reached is None:
+        return ending
+    note = {
+        "file_bytes": f"Files are limited to {size_text(quota.file_bytes)} in all. Write less, or remove some first",
+        "entries": f"The limit is {quota.entries:,} files and folders. Make fewer, or remove some first",
+        "open_files": f"The limit is {quota.open_files} open files. Close each one when you are done with it",
+    }[quota.reached]
+    return replace(ending, error=f"{ending.error}\n{note}")

@@ -1,0 +1,122 @@
+"""Compiled modules and memory images, kept on disk between processes.
+
+An entry is native code, so only a folder that no other user can write to is used. A file's name holds its key and
+its checksum. Files are never changed in place, since truncating a mapped file kills its users with SIGBUS.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import logging
+import os
+import stat
+import sys
+import tempfile
+import time
+import zlib
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+FORMAT = 1
+ENVIRONMENT_VARIABLE = "WASM_SANDBOX_CACHE"
+_UNUSED_SECONDS = 30 * 86400
+_SUFFIXES = (".entry", ".lock", ".partial")
+_log = logging.getLogger("wasm_sandbox")
+
+Content = bytes | bytearray
+
+
+@dataclass(frozen=True)
+class InMemory:
+    content: Content
+
+
+def folder() -> Path:
+    if chosen := os.environ.get(ENVIRONMENT_VARIABLE):
+        return Path(chosen).expanduser().absolute()
+    import platformdirs
+
+    return platformdirs.user_cache_path("wasm-sandbox")
+
+
+def fetch(kind: str, key: str, make: Callable[[], Content]) -> Path | InMemory:
+    """Returns the entry, which only one of several processes makes."""
+    place = folder()
+    stem = f"{kind}-{hashlib.sha256(f'{FORMAT} {key}'.encode()).hexdigest()[:40]}"
+    with ExitStack() as stack:
+        try:
+            place.mkdir(0o700, parents=True, exist_ok=True)
+            _require_private(place)
+            if found := _find(place, stem):
+                return found
+            from filelock import FileLock
+
+            stack.enter_context(FileLock(place / f"{stem}.lock"))
+            if found := _find(place, stem):
+                return found
+        except OSError as error:
+            return _instead_of_disk(place, error, make())
+        content = make()
+        try:
+            return _store(place, stem, content)
+        except OSError as error:
+            return _instead_of_disk(place, error, content)
+
+
+def _instead_of_disk(place: Path, error: OSError, content: Content) -> InMemory:
+    _log.warning("Cannot use the cache in %s (%s); using memory. Set %s.", place, error, ENVIRONMENT_VARIABLE)
+    return InMemory(content)
+
+
+def _require_private(path: Path) -> None:
+    if sys.platform != "win32":
+        status = path.stat()
+        if status.st_uid not in (0, os.geteuid()) or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
+            raise PermissionError(f"another user can write to {path}")
+
+
+def _find(place: Path, stem: str) -> Path | None:
+    for path in place.glob(f"{stem}-*.entry"):
+        with suppress(OSError):
+            _require_private(path)
+            if path.name == _name(stem, _checksum(path)):
+                with suppress(OSError):
+                    path.touch()
+                return path
+    return None
+
+
+def _name(stem: str, checksum: int) -> str:
+    return f"{stem}-{checksum:08x}.entry"
+
+
+def _checksum(path: Path) -> int:
+    checksum, chunk = 0, memoryview(bytearray(1 << 20))
+    with path.open("rb", buffering=0) as file:
+        while size := file.readinto(chunk):
+            checksum = zlib.crc32(chunk[:size], checksum)
+    return checksum
+
+
+def _store(place: Path, stem: str, content: Content) -> Path:
+    _prune(place)
+    path = place / _name(stem, zlib.crc32(content))
+    descriptor, partial = tempfile.mkstemp(".partial", stem, place)
+    try:
+        with open(descriptor, "wb") as file:
+            file.write(content)
+        # The folder decides who may read: 0700 by default, wider for an image that is prepared for another user.
+        os.chmod(partial, 0o644)
+        os.replace(partial, path)
+    finally:
+        Path(partial).unlink(missing_ok=True)
+    return path
+
+
+def _prune(place: Path) -> None:
+    for path in place.glob("*-" + "[0-9a-f]" * 40 + "*"):
+        with suppress(OSError):
+            if path.suffix in _SUFFIXES and time.time() - path.stat().st_mtime > _UNUSED_SECONDS:
+                path.unlink()

@@ -1,0 +1,54 @@
+"""The state of an instance between two calls, as a file that new instances map copy-on-write."""
+
+from __future__ import annotations
+
+import ctypes
+import json
+import mmap
+import os
+import sys
+import weakref
+from pathlib import Path
+
+from .cache import InMemory
+from .memory import Memory
+
+_MAP_FIXED = 0x10
+_TRAILER_BYTES = 4096
+
+if sys.platform != "win32":
+    _mmap = ctypes.PyDLL(None, use_errno=True).mmap
+    _mmap.restype = ctypes.c_ssize_t
+    _mmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_int64)
+
+
+def encode_image(memory: bytes, globals_: dict[str, int]) -> bytes:
+    return memory + json.dumps(globals_).encode().ljust(_TRAILER_BYTES)
+
+
+class Image:
+    def __init__(self, entry: Path | InMemory) -> None:
+        self._descriptor: int | None = None
+        if isinstance(entry, Path):
+            self._descriptor = os.open(entry, os.O_RDONLY)
+        elif sys.platform == "linux":
+            self._descriptor = os.memfd_create("wasm-sandbox-image")
+            with open(self._descriptor, "wb", closefd=False) as file:
+                file.write(entry.content)
+        else:
+            content = memoryview(entry.content)
+        if self._descriptor is not None:
+            weakref.finalize(self, os.close, self._descriptor).atexit = False
+            content = memoryview(mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_READ))
+        self.memory = content[:-_TRAILER_BYTES]
+        self.globals: dict[str, int] = json.loads(bytes(content[-_TRAILER_BYTES:]))
+
+    def load_into(self, memory: Memory) -> None:
+        """The memory must already be as large as the image."""
+        if sys.platform == "win32" or self._descriptor is None:
+            memory.write(0, self.memory)
+            return
+        assert memory.size >= len(self.memory)
+        access, flags = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | _MAP_FIXED
+        if _mmap(memory.base, len(self.memory), access, flags, self._descriptor, 0) == -1:
+            raise OSError(ctypes.get_errno(), "cannot map the guest's image")

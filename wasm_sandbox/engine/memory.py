@@ -1,0 +1,47 @@
+"""A guest's linear memory. Every address and size that a guest supplies is checked here."""
+
+from __future__ import annotations
+
+from struct import Struct
+
+from . import native
+from .faults import GuestFault
+
+PAGE_BYTES = 65536
+
+
+class Memory:
+    def __init__(self, context: int, handle: int) -> None:
+        self._context = context
+        self._handle = handle
+        self.base: int = native.memory_data(context, handle)
+        self.moved_bytes = 0
+        self._view = native.view(self.base, self.size)
+
+    @property
+    def size(self) -> int:
+        return int(native.memory_size(self._context, self._handle))
+
+    def _span(self, address: int, size: int) -> memoryview:
+        end = address + size
+        if end > len(self._view):
+            # Memory never moves or shrinks, so a view goes stale only by being too short.
+            self._view = native.view(self.base, self.size)
+        if not 0 <= address <= end <= len(self._view):
+            raise GuestFault("it passed an address outside its memory")
+        return self._view[address:end]
+
+    def read(self, address: int, size: int) -> bytes:
+        self.moved_bytes += size
+        return self._span(address, size).tobytes()
+
+    def write(self, address: int, data: bytes | bytearray | memoryview) -> None:
+        self.moved_bytes += len(data)
+        self._span(address, len(data))[:] = data
+
+    def pack(self, layout: Struct, address: int, *values: int) -> None:
+        layout.pack_into(self._span(address, layout.size), 0, *values)
+
+    def close(self) -> None:
+        """Later use raises, where it would otherwise touch unmapped memory."""
+        self._view.release()

@@ -1,0 +1,61 @@
+"""Starts the engine once, and proves that the raw interface works before any guest depends on it."""
+
+from __future__ import annotations
+
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+
+import wasmtime
+
+from ..control import Control
+from ..errors import SetupError
+from .engine import Engine
+from .faults import Trapped
+from .instance import Instance, on_host_call
+from .program import Imports, Program, load_module
+
+_SELF_TEST = """(module
+  (import "test" "add" (func $add (param i32 i64) (result i64)))
+  (memory (export "memory") 1)
+  (global $count (export "count") (mut i32) (i32.const 0))
+  (func (export "run")
+    (i64.store (i32.const 8) (call $add (i32.const -1) (i64.const 2)))
+    (global.set $count (i32.add (global.get $count) (i32.const 1)))
+    (loop br 0)))"""
+
+
+@cache
+def engine() -> Engine:
+    """Callers hold their own lock."""
+    started = Engine()
+    try:
+        self_test(started)
+    except Exception as error:
+        raise SetupError(f"wasmtime {metadata.version('wasmtime')} fails its self-test here: {error!r}") from error
+    return started
+
+
+def load_program(wasm: Path, wasm_hash: str, imports: Imports) -> Program:
+    return Program(engine(), load_module(engine(), wasm, wasm_hash), imports, on_host_call)
+
+
+def program_from_text(started: Engine, text: str, imports: Imports) -> Program:
+    compiled = started.compile(bytes(wasmtime.wat2wasm(text)))
+    return Program(started, wasmtime.Module.deserialize(started.wasmtime, compiled), imports, on_host_call)
+
+
+def self_test(started: Engine) -> None:
+    instance = Instance(program_from_text(started, _SELF_TEST, {("test", "add"): lambda host, a, b: host + a + b}))
+    ending = None
+    try:
+        instance.set_globals({"count": 41})
+        try:
+            instance.run("run", 3, Control(), fuel=1000, memory_bytes=1 << 16)
+        except Trapped as trap:
+            ending = trap.kind
+        seen = ending, int.from_bytes(instance.memory.read(8, 8), "little"), instance.get_globals(), instance.fuel_used
+    finally:
+        instance.close()
+    if seen != ("out_of_fuel", 2**32 + 4, {"count": 42}, 1000):
+        raise SetupError(f"the test module gave {seen}")

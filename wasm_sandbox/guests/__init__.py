@@ -1,0 +1,1 @@
+"""One small driver a guest, and the channel that they all speak."""

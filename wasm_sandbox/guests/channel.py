@@ -1,0 +1,119 @@
+"""The host's end of the channel. Every message from a guest is checked here."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+
+from python_wasm.runner import protocol
+from python_wasm.runner.protocol import ABANDON, CALL, FINISH, JOB, SIZE, WAIT, WRITE
+
+from .. import data
+from ..abi.host import MAX_TRANSFER_BYTES, Host
+from ..endings import Ending, out_of_memory
+from ..engine.faults import GuestFault
+from ..job import Job
+from ..limits import Limits, size_text
+from ..system.outside import Outside
+
+_LONGEST_HEADER = max(header.size for header in protocol.HEADERS.values())
+_MAX_ERROR_BYTES = 4 * protocol.MAX_ERROR_CHARACTERS
+_TOOL_CALL_FUEL = 500_000
+
+
+class Channel:
+    def __init__(self, job: Job, outside: Outside, limits: Limits) -> None:
+        self.ending: Ending | None = None
+        self.last_reply_bytes = 0
+        self._job: Job | None = job
+        self._outside = outside
+        self._limits = limits
+        self._line_buffers: dict[int, int] = {}
+
+    def exchange(self, host: Host, address: int, size: int) -> bytes:
+        start = host.memory.read(address, min(size, _LONGEST_HEADER))
+        header = protocol.HEADERS.get(start[0]) if start else None
+        if header is None or size < header.size:
+            raise GuestFault("it sent a message that is not in the protocol")
+        operation, *fields = header.unpack_from(start)
+        reply: bytes = _HANDLERS[operation](self, host, address + header.size, size - header.size, *fields)
+        self.last_reply_bytes = len(reply)
+        return reply
+
+    def _give_job(self, host: Host, address: int, size: int, version: int, *line_buffers: int) -> bytes:
+        job, self._job = self._job, None
+        if job is None or version != protocol.VERSION:
+            raise GuestFault("it asked for a second job, or speaks another version of the protocol")
+        self._line_buffers = dict(enumerate(line_buffers, 1))
+        settings = {"task": job.task, "tools": job.has_tools, "random": int.from_bytes(host.system.entropy.take(32))}
+        return protocol.join_parts(json.dumps(settings).encode(), job.code, job.inputs, job.helpers)
+
+    def _write(self, host: Host, address: int, size: int, stream: int) -> bytes:
+        if stream not in self._line_buffers or size > MAX_TRANSFER_BYTES:
+            raise GuestFault("it wrote to no stream, or too much at once")
+        output = host.system.stdout if stream == 1 else host.system.stderr
+        output.write(self._take_line(host, stream) + host.memory.read(address, size))
+        return b""
+
+    def _take_line(self, host: Host, stream: int) -> bytes:
+        address = self._line_buffers[stream]
+        (size,) = SIZE.unpack(host.memory.read(address, SIZE.size))
+        if not size:
+            return b""
+        host.memory.pack(SIZE, address, 0)
+        return host.memory.read(address + SIZE.size, min(size, protocol.LINE_BUFFER_BYTES))
+
+    def drain(self, host: Host) -> None:
+        """Takes the unfinished lines, however the run ended."""
+        for stream in self._line_buffers:
+            try:
+                self._write(host, 0, 0, stream)
+            except GuestFault:
+                return
+
+    def _call(self, host: Host, address: int, size: int, number: int, wait_ns: int, name_size: int) -> bytes:
+        if name_size > size:
+            raise GuestFault("it sent a tool's name that is longer than its message")
+        host.instance.charge(_TOOL_CALL_FUEL)
+        name = host.memory.read(address, name_size).decode(errors="replace")
+        size -= name_size
+        self._outside.submit(
+            number, name, size if size > self._limits.payload_bytes else host.memory.read(address + name_size, size)
+        )
+        return self._wait(host, 0, 0, wait_ns)
+
+    def _wait(self, host: Host, address: int, size: int, wait_ns: int) -> bytes:
+        answer = self._outside.next_answer(None if wait_ns < 0 else wait_ns)
+        return b"" if answer is None else protocol.ANSWER.pack(answer.number, answer.ok) + answer.body
+
+    def _abandon(self, host: Host, address: int, size: int, number: int) -> bytes:
+        self._outside.abandon(number)
+        return b""
+
+    def _finish(self, host: Host, address: int, size: int, how: int, explicit: bool, exit_code: int) -> bytes:
+        if self.ending is not None:
+            raise GuestFault("it handed in a second result")
+        if how != protocol.OK:
+            text = host.memory.read(address, min(size, _MAX_ERROR_BYTES)).decode(errors="replace") or "The code failed"
+            failed = Ending("error", text, exit_code % 256 or 1)
+            self.ending = out_of_memory(self._limits, text) if how == protocol.OUT_OF_MEMORY else failed
+        elif size > self._limits.payload_bytes:
+            limit = size_text(self._limits.payload_bytes)
+            self.ending = Ending("error", f"The result is {size:,} bytes, over the limit of {limit}. Return less", 1)
+        else:
+            try:
+                value = data.parse(host.memory.read(address, size))
+                self.ending = Ending("ok", None, 0, value, data.as_text(value), explicit)
+            except ValueError:
+                raise GuestFault("its result is not valid JSON") from None
+        return b"\1" if host.system.has_open_writers else b""
+
+
+_HANDLERS: dict[int, Callable[..., bytes]] = {
+    JOB: Channel._give_job,
+    WRITE: Channel._write,
+    CALL: Channel._call,
+    WAIT: Channel._wait,
+    ABANDON: Channel._abandon,
+    FINISH: Channel._finish,
+}

@@ -1,0 +1,100 @@
+"""Checks a request, and turns it into the bytes that a guest is given."""
+
+from __future__ import annotations
+
+import keyword
+import posixpath
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from python_wasm.runner.values import NotData, to_json
+
+from .contract import CodeExecutionRequest
+from .errors import UsageError
+from .limits import Limits, inherit, size_text
+from .tools.catalogue import Catalogue
+from .tools.names import identifier
+
+_LANGUAGES = {
+    **dict.fromkeys(("", "python", "py", "python3"), "python"),
+    **dict.fromkeys(("javascript", "js", "ecmascript"), "javascript"),
+}
+
+
+class Rejected(Exception):
+    """The request is well-formed, but is not run. The message is for the model."""
+
+
+@dataclass(frozen=True)
+class Job:
+    task: str = "run"
+    code: bytes = b""
+    inputs: bytes = b""
+    helpers: bytes = b""
+    has_tools: bool = False
+    stdin: bytes = b""
+    files: Mapping[str, bytes] = field(default_factory=dict)
+
+
+def limits_for(request: CodeExecutionRequest, outer: Limits) -> Limits:
+    limits = inherit(request.limits, outer)
+    if request.timeout_ms is not None and (limits.timeout is None or request.timeout_ms / 1000 < limits.timeout):
+        return replace(limits, timeout=request.timeout_ms / 1000)
+    return limits
+
+
+def make_job(request: CodeExecutionRequest, limits: Limits, catalogue: Catalogue) -> Job:
+    job = Job(
+        code=request.code.removeprefix("\ufeff").encode(errors="replace"),
+        inputs=_inputs(request.inputs, catalogue.helper_names) if request.inputs else b"",
+        helpers=catalogue.helpers(),
+        has_tools=not catalogue.is_empty,
+        stdin=_as_bytes("stdin", request.stdin or b""),
+        files=_files(request.files or {}),
+    )
+    if _LANGUAGES.get((request.language or "").strip().lower()) != "python":
+        raise Rejected(f"The language {(request.language or '')[:40]!r} is not available. Write Python")
+    for name, content in (("code", job.code), ("inputs", job.inputs), ("stdin", job.stdin)):
+        _require_size(name, len(content), "payload_bytes", limits.payload_bytes)
+    _require_size("files", sum(map(len, job.files.values())), "file_bytes", limits.file_bytes)
+    return job
+
+
+def _require_size(name: str, size: int, limit_name: str, limit: int) -> None:
+    if size > limit:
+        raise Rejected(f"The size of the {name}, {size:,} bytes, is over the {limit_name} limit of {size_text(limit)}")
+
+
+def _inputs(inputs: Mapping[str, Any], helper_names: Collection[str]) -> bytes:
+    members = []
+    for name, value in inputs.items():
+        if not isinstance(name, str) or not name.isidentifier() or keyword.iskeyword(name):
+            raise UsageError(f"The input {name!r} becomes a variable, so its name must be a Python identifier")
+        if (variable := identifier(name)) in helper_names:
+            raise UsageError(f"The input {name!r} has the same name as a tool")
+        try:
+            members.append(to_json(variable) + b":" + to_json(value))
+        except NotData as error:
+            raise UsageError(f"The input {name!r} cannot be sent: {error}") from None
+    return b"{" + b",".join(members) + b"}"
+
+
+def _files(files: Mapping[str, str | bytes]) -> dict[str, bytes]:
+    found: dict[str, bytes] = {}
+    for name, content in files.items():
+        path = posixpath.normpath(posixpath.join("/work", name)) if isinstance(name, str) else ""
+        if not path.startswith("/work/"):
+            raise UsageError(f"A name in files is text, and a path inside /work, not {name!r}")
+        if (relative := path.removeprefix("/work/")) in found:
+            raise UsageError(f"Two names in files stand for {relative!r}")
+        found[relative] = _as_bytes(f"files[{name!r}]", content)
+    return found
+
+
+def _as_bytes(what: str, content: object) -> bytes:
+    if isinstance(content, str):
+        return content.encode(errors="replace")
+    if isinstance(content, bytes | bytearray | memoryview):
+        return bytes(content)
+    raise UsageError(f"{what} must be text or bytes, not {type(content).__name__}")

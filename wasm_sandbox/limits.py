@@ -1,0 +1,75 @@
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, fields, replace
+
+from .errors import UsageError
+
+MIB = 1 << 20
+_RANGES = {
+    "fuel": (1, 2**63 - 1),
+    "memory_bytes": (1, 4096 * MIB),
+    "output_bytes": (0, 2**63 - 1),
+    "file_bytes": (0, 2**63 - 1),
+    "open_files": (0, 1 << 20),
+    "tool_calls": (0, 2**31 - 1),
+    "payload_bytes": (1, 512 * MIB),
+}
+
+
+class _Unset:
+    """Marks a default, which reads as its number and still tells that the caller did not choose it."""
+
+
+class _UnsetInt(int, _Unset):
+    pass
+
+
+class _UnsetFloat(float, _Unset):
+    pass
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    """What one run may use. A field that is left out is inherited: from the run, to the sandbox, to the guest."""
+
+    timeout: float | None = _UnsetFloat(30)
+    fuel: int = _UnsetInt(500_000_000_000)
+    memory_bytes: int = _UnsetInt(256 * MIB)
+    output_bytes: int = _UnsetInt(MIB)
+    file_bytes: int = _UnsetInt(64 * MIB)
+    open_files: int = _UnsetInt(256)
+    tool_calls: int = _UnsetInt(1000)
+    payload_bytes: int = _UnsetInt(16 * MIB)
+
+    def __post_init__(self) -> None:
+        check_duration("timeout", self.timeout)
+        for name, (lowest, highest) in _RANGES.items():
+            value = getattr(self, name)
+            if isinstance(value, float) and value.is_integer():
+                object.__setattr__(self, name, value := int(value))
+            if isinstance(value, bool) or not isinstance(value, int) or not lowest <= value <= highest:
+                raise UsageError(f"{name} must be a whole number from {lowest:,} to {highest:,}, not {value!r}")
+
+
+def check_duration(name: str, value: object) -> None:
+    if value is not None and (
+        isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < math.inf
+    ):
+        raise UsageError(f"{name} must be a positive number or None, not {value!r}")
+
+
+def inherit(own: Limits | None, outer: Limits) -> Limits:
+    if own is None:
+        return outer
+    if not isinstance(own, Limits):
+        raise UsageError(f"limits must be a Limits, not {type(own).__name__}")
+    chosen = {item.name: value for item in fields(own) if not isinstance(value := getattr(own, item.name), _Unset)}
+    return replace(outer, **chosen)
+
+
+def size_text(size: int) -> str:
+    return f"{size // MIB} MiB" if size and not size % MIB else f"{size:,} bytes"
+
+
+DEFAULTS = Limits()

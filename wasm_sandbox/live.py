@@ -1,0 +1,129 @@
+"""The real outside of a run: the host's clock, its entropy, and tools."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import threading
+import time
+from collections import deque
+from contextlib import suppress
+from functools import partial
+from queue import Empty, SimpleQueue
+from typing import TYPE_CHECKING
+
+from python_wasm.runner.protocol import MAX_CALLS_IN_FLIGHT
+
+from .control import Control
+from .engine.faults import GuestFault, Trapped
+from .limits import Limits
+from .system.outside import Answer, Origin
+from .tools.gate import Gate
+from .tools.invocation import Invocation
+
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
+
+GRAIN_NS = 100_000
+SEEDED_WALL_NS = 1_735_689_600 * 10**9  # 2025-01-01T00:00:00Z
+SEEDED_TICK_NS = 10_000
+
+
+class LiveOutside:
+    """With a seed, time moves only by a fixed tick at each reading, and by sleeping."""
+
+    def __init__(
+        self, gate: Gate, control: Control, limits: Limits, *, seed: int | None, loop: AbstractEventLoop | None
+    ) -> None:
+        self._gate = gate
+        self._control = control
+        self._limits = limits
+        self._seed = seed
+        self._loop = loop
+        self._started_ns = time.monotonic_ns()
+        self._seeded_ns = self._slept_ns = 0
+        self._in_flight: dict[int, tuple[Invocation, int]] = {}
+        self._arrivals: SimpleQueue[int | None] = SimpleQueue()
+        self._ready: deque[int] = deque()
+        self.waited_for_tools = 0.0
+        control.on_stop(partial(self._arrivals.put, None))
+
+    def origin(self) -> Origin:
+        if self._seed is None:
+            return Origin(os.urandom(32), time.time_ns() // GRAIN_NS * GRAIN_NS)
+        return Origin(hashlib.sha256(f"{self._seed:x}".encode()).digest(), SEEDED_WALL_NS)
+
+    def elapsed_ns(self) -> int:
+        if self._seed is None:
+            return (time.monotonic_ns() - self._started_ns) // GRAIN_NS * GRAIN_NS
+        self._seeded_ns += SEEDED_TICK_NS
+        return self._seeded_ns
+
+    def sleep(self, duration_ns: int) -> None:
+        self._slept_ns += duration_ns
+        if self._limits.timeout is None and self._slept_ns > self._limits.fuel:
+            # With no timeout, fuel is the only bound, and sleeping burns none.
+            raise Trapped("out_of_fuel")
+        until_ns = time.monotonic_ns() + duration_ns
+        while (left_ns := until_ns - time.monotonic_ns()) > 0:
+            self._collect(left_ns)
+        self._seeded_ns += duration_ns
+
+    def submit(self, number: int, name: str, arguments: bytes | int) -> None:
+        if number in self._in_flight or len(self._in_flight) >= MAX_CALLS_IN_FLIGHT:
+            raise GuestFault("it reused a call's number, or had too many calls in flight")
+        size = 0 if isinstance(arguments, int) else len(arguments)
+        # Parsed arguments take far more room than their JSON, so large calls go one at a time.
+        while (
+            size + sum(held for call, held in self._in_flight.values() if not call.outcome) > self._limits.payload_bytes
+        ):
+            self._collect(None)
+        arrivals = self._arrivals
+        self._in_flight[number] = self._gate.start(name, arguments, lambda _: arrivals.put(number), self._loop), size
+
+    def abandon(self, number: int) -> None:
+        if number in self._in_flight:
+            self._in_flight.pop(number)[0].end("abandoned", error="The code stopped waiting for the answer")
+            while not self._arrivals.empty():
+                self._collect(0)
+            self._ready = deque(item for item in self._ready if item in self._in_flight)
+
+    def next_answer(self, timeout_ns: int | None) -> Answer | None:
+        if not self._in_flight:
+            raise GuestFault("it waited for an answer with no call in flight")
+        started_ns = time.monotonic_ns()
+        try:
+            while (answer := self._take_ready()) is None:
+                left_ns = None if timeout_ns is None else max(0, timeout_ns - (time.monotonic_ns() - started_ns))
+                if not self._collect(left_ns):
+                    self._seeded_ns += timeout_ns or 0
+                    break
+            return answer
+        finally:
+            self.waited_for_tools += (time.monotonic_ns() - started_ns) / 1e9
+
+    def _take_ready(self) -> Answer | None:
+        while self._ready:
+            number = self._ready.popleft()
+            if number in self._in_flight and self._in_flight[number][0].outcome:
+                ended = self._in_flight.pop(number)[0]
+                ok = ended.outcome == "ok"
+                return Answer(number, ok, ended.answer if ok else (ended.error or "").encode(errors="replace"))
+        return None
+
+    def _collect(self, timeout_ns: int | None) -> bool:
+        """Waits until a call ends. This is the one place where a run blocks, and a stop ends it at once."""
+        number = None
+        with suppress(Empty):
+            number = self._arrivals.get(
+                timeout=None if timeout_ns is None else min(timeout_ns / 1e9, threading.TIMEOUT_MAX / 2)
+            )
+        self._control.check()
+        if number is not None:
+            self._ready.append(number)
+        return number is not None
+
+    def close(self) -> None:
+        for invocation, _ in self._in_flight.values():
+            invocation.end("abandoned", error="The run ended before the answer came")
+        self._in_flight.clear()

@@ -1,0 +1,143 @@
+"""One request, from its place in the queue to its result. Sync and async callers share all of it."""
+
+from __future__ import annotations
+
+import contextvars
+import errno
+import threading
+import time
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+from .contract import CodeExecutionRequest, CodeExecutionResult, Usage
+from .control import Control, watchdog
+from .endings import CANCELLED
+from .engine.instance import Instance
+from .errors import UsageError
+from .guests import cpython
+from .guests.turn import take_turn
+from .job import Job, Rejected, limits_for, make_job
+from .limits import Limits
+from .live import LiveOutside
+from .mailbox import Mailbox
+from .system.system import System
+from .tools.catalogue import Catalogue
+from .tools.gate import Approver, Gate
+from .tools.tool import ToolIndex, index_tools
+
+
+@dataclass(frozen=True)
+class Defaults:
+    """What a sandbox gives each of its runs."""
+
+    tools: ToolIndex
+    limits: Limits
+    approve: Approver | None
+
+
+class Run:
+    def __init__(
+        self, request: CodeExecutionRequest, defaults: Defaults, mailbox: Mailbox[CodeExecutionResult]
+    ) -> None:
+        self.control = Control(request.cancel)
+        self._request = request
+        self._defaults = defaults
+        self._mailbox = mailbox
+        self._context = contextvars.copy_context()
+        # Whoever takes this ends the run: its thread, or a cancel that comes while it queues or the guest compiles.
+        self._claim = threading.Lock()
+
+    def wait_in_line(self) -> None:
+        self.control.on_stop(self._cancel_unstarted)
+        if self._request.cancel is not None:
+            watchdog.watch(self.control.poll)
+
+    def _cancel_unstarted(self) -> None:
+        self.end_unstarted(CodeExecutionResult(error=CANCELLED.error, status="cancelled"))
+
+    def end_unstarted(self, outcome: CodeExecutionResult | BaseException) -> None:
+        if self._claim.acquire(blocking=False):
+            self._end(outcome)
+
+    def _end(self, outcome: CodeExecutionResult | BaseException) -> None:
+        watchdog.forget(self.control.poll)
+        self.control.release()
+        self._mailbox.end(outcome)
+
+    def perform(self) -> None:
+        """Called on a guest thread. The instance is disposed of after the caller has its result."""
+        if not self._claim.locked():
+            with ExitStack() as afterwards:
+                self._context.run(self._perform, afterwards)
+
+    def _perform(self, afterwards: ExitStack) -> None:
+        request, defaults = self._request, self._defaults
+        try:
+            limits = limits_for(request, defaults.limits)
+            tools = defaults.tools | index_tools(request.tools)
+            catalogue = Catalogue(tools, request.user, request.tool_names, request.tool_executor)
+            job = make_job(request, limits, catalogue)
+            guest = cpython.load()
+            instance = guest.instantiate(limits)
+        except Rejected as rejection:
+            return self.end_unstarted(CodeExecutionResult(error=str(rejection), status="rejected"))
+        except BaseException as error:
+            return self.end_unstarted(error)
+        afterwards.callback(instance.close)
+        self.control.poll()
+        if self._claim.acquire(blocking=False):
+            gate = Gate(catalogue, limits, request.approve or defaults.approve, while_asking=self.control.clock_held)
+            try:
+                self._end(self._execute(guest, instance, job, gate, limits))
+            except Rejected as rejection:
+                self._end(CodeExecutionResult(error=str(rejection), status="rejected"))
+            except BaseException as error:
+                self._end(error)
+
+    def _execute(
+        self, guest: cpython.Guest, instance: Instance, job: Job, gate: Gate, limits: Limits
+    ) -> CodeExecutionResult:
+        request = self._request
+        outside = LiveOutside(gate, self.control, limits, seed=request.seed, loop=self._mailbox.loop)
+        on_output = self._mailbox.put_output if request.on_output else None
+        system = System(outside, limits, guest.layers, stdin=job.stdin, on_output=on_output)
+        _put_files(system, job)
+        before = system.work_files()
+        started = time.monotonic()
+        self.control.start_clock(limits.timeout)
+        try:
+            ending = take_turn(instance, job, system, outside, self.control, limits)
+        finally:
+            outside.close()
+        usage = Usage(
+            fuel=instance.fuel_used,
+            peak_memory_bytes=instance.memory.size,
+            seconds=time.monotonic() - started,
+            tool_seconds=outside.waited_for_tools,
+        )
+        return CodeExecutionResult(
+            system.stdout.finish(),
+            ending.text,
+            ending.error,
+            status=ending.status,
+            value=ending.value,
+            explicit=ending.explicit,
+            stderr=system.stderr.finish(),
+            exit_code=ending.exit_code,
+            truncated=system.stdout.truncated or system.stderr.truncated,
+            files={path: content for path, content in system.work_files().items() if before.get(path) != content},
+            tool_calls=gate.records,
+            usage=usage,
+        )
+
+
+def _put_files(system: System, job: Job) -> None:
+    for path, content in job.files.items():
+        try:
+            system.put_file(path, content)
+        except OSError as error:
+            if error.errno == errno.ENOSPC:
+                raise Rejected("The files do not fit in the file_bytes limit, or are too many") from None
+            raise UsageError(f"files[{path!r}] cannot be made: {error.strerror}") from None
+        except UnicodeEncodeError:
+            raise UsageError(f"files[{path!r}] cannot be made: its name is not valid Unicode") from None

@@ -1,0 +1,106 @@
+"""Starts runs on guest threads, a bounded number at a time and the rest in order."""
+
+from __future__ import annotations
+
+import atexit
+import threading
+import weakref
+from collections import deque
+from functools import partial
+from typing import Protocol
+
+from . import forking
+from .control import Control
+from .engine.threads import guest_threads
+from .errors import ClosedError, SetupError
+
+# A stopped guest is gone within a tick. Only the first compile takes longer, and that is not waited for.
+_DRAIN_SECONDS = 2.0
+
+
+class Work(Protocol):
+    control: Control
+
+    def wait_in_line(self) -> None: ...
+
+    def perform(self) -> None: ...
+
+    def end_unstarted(self, outcome: BaseException) -> None: ...
+
+
+class Scheduler:
+    def __init__(self, max_concurrency: int) -> None:
+        self._max_concurrency = max_concurrency
+        self._closed = False
+        self._reset()
+        _schedulers.add(self)
+
+    def _reset(self) -> None:
+        self._changed = threading.Condition(threading.Lock())
+        self._active: set[Work] = set()
+        self._queue: deque[Work] = deque()
+
+    def submit(self, work: Work) -> None:
+        with self._changed:
+            if self._closed:
+                raise ClosedError("The sandbox is closed")
+            work.wait_in_line()
+            if len(self._active) >= self._max_concurrency:
+                self._queue.append(work)
+                return
+            self._active.add(work)
+        try:
+            guest_threads.submit(partial(self._serve, work))
+        except RuntimeError as error:
+            failed: Work | None = work
+            while failed is not None:
+                failed.end_unstarted(SetupError(f"The host has no thread for the run: {error}"))
+                failed = self._next_after(failed)
+
+    def _serve(self, work: Work | None) -> None:
+        while work is not None:
+            try:
+                work.perform()
+            finally:
+                work = self._next_after(work)
+
+    def _next_after(self, finished: Work) -> Work | None:
+        with self._changed:
+            self._active.discard(finished)
+            if not self._queue:
+                self._changed.notify_all()
+                return None
+            self._active.add(work := self._queue.popleft())
+            return work
+
+    def cancel_all(self) -> None:
+        with self._changed:
+            self._closed = True
+            unfinished = [*self._queue, *self._active]
+        for work in unfinished:
+            work.control.stop("cancelled")
+
+    def drain(self) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: not self._active, _DRAIN_SECONDS)
+
+
+_schedulers: weakref.WeakSet[Scheduler] = weakref.WeakSet()
+
+
+@atexit.register
+def _stop_before_exit() -> None:
+    """A daemon thread that is inside a guest when the interpreter ends can abort the process."""
+    remaining = list(_schedulers)
+    for scheduler in remaining:
+        scheduler.cancel_all()
+    for scheduler in remaining:
+        scheduler.drain()
+
+
+def _forget_parents_runs() -> None:
+    for scheduler in _schedulers:
+        scheduler._reset()
+
+
+forking.in_child(_forget_parents_runs)

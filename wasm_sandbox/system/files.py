@@ -1,0 +1,225 @@
+"""File operations, with the errors that Linux gives, charged to a quota."""
+
+from __future__ import annotations
+
+import errno
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from .nodes import Directory, File, Node, failure
+from .quota import Quota
+from .tree import Place, Tree
+
+_DOTS = (".", "..")
+
+
+@dataclass(eq=False, slots=True)
+class Descriptor:
+    node: File | Directory
+    readable: bool
+    writable: bool
+    listing: list[str] | None = None
+
+
+class Files:
+    def __init__(self, tree: Tree, quota: Quota, now_ns: Callable[[], int]) -> None:
+        self.tree = tree
+        self.quota = quota
+        self._now_ns = now_ns
+
+    def open(
+        self,
+        base: Directory,
+        path: str,
+        *,
+        read: bool = False,
+        write: bool = False,
+        create: bool = False,
+        exclusive: bool = False,
+        truncate: bool = False,
+        directory: bool = False,
+    ) -> Descriptor:
+        self.quota.require_descriptor()
+        place = self.tree.locate(base, path)
+        node = place.node
+        if create and place.must_be_directory and place.name not in _DOTS:
+            raise failure(errno.EISDIR)
+        if node is None:
+            if not create or directory:
+                raise failure(errno.ENOENT)
+            node = File(self.tree.new_inode(), self._now_ns(), counted=True)
+            self._add(place, node)
+        elif create and exclusive:
+            raise failure(errno.EEXIST)
+        elif isinstance(node, Directory):
+            if write or create or truncate:
+                raise failure(errno.EISDIR)
+        elif directory or place.must_be_directory:
+            raise failure(errno.ENOTDIR)
+        elif write or truncate:
+            _require_writable(node)
+            if truncate:
+                self._resize(node, 0)
+        if isinstance(node, File):
+            node.opens += 1
+        self.quota.used_descriptors += 1
+        return Descriptor(node, read, write)
+
+    def close(self, descriptor: Descriptor) -> None:
+        self.quota.used_descriptors -= 1
+        if isinstance(descriptor.node, File):
+            descriptor.node.opens -= 1
+            self._free_if_unused(descriptor.node)
+
+    def read(self, descriptor: Descriptor, offset: int, size: int) -> bytes:
+        file = file_of(descriptor, descriptor.readable)
+        if (size := min(size, file.size - offset)) <= 0:
+            return b""
+        if file.source is not None:
+            return self.tree.layers[file.source.layer].read(file.source.path, offset, size)
+        return bytes(memoryview(file.data)[offset : offset + size])
+
+    def write(self, descriptor: Descriptor, offset: int | None, data: bytes) -> None:
+        """Writes all of `data` or none of it. No offset means at the end."""
+        file = file_of(descriptor, descriptor.writable)
+        if data:
+            start = file.size if offset is None else offset
+            self._resize(file, max(file.size, start + len(data)))[start : start + len(data)] = data
+
+    def set_size(self, descriptor: Descriptor, size: int) -> None:
+        if not descriptor.writable:
+            raise failure(errno.EINVAL)
+        self._resize(file_of(descriptor, True), size)
+
+    def set_modified(self, node: Node, modified_ns: int | None) -> None:
+        _require_writable(node)
+        node.modified_ns = self._now_ns() if modified_ns is None else modified_ns
+
+    def _resize(self, file: File, size: int) -> bytearray:
+        growth = size - len(file.data)
+        self.quota.add_bytes(growth)
+        try:
+            content = self._own_content(file, size)
+        except OSError:
+            self.quota.add_bytes(-growth)
+            raise
+        del content[size:]
+        content += bytes(size - len(content))
+        file.data, file.source, file.modified_ns = content, None, self._now_ns()
+        return content
+
+    def _own_content(self, file: File, size: int) -> bytearray:
+        if file.source is not None and (kept := min(size, file.size)):
+            return bytearray(self.tree.layers[file.source.layer].read(file.source.path, 0, kept))
+        return file.data if isinstance(file.data, bytearray) else bytearray(memoryview(file.data)[:size])
+
+    def put(self, base: Directory, path: str, content: bytes) -> None:
+        """Sets a file's content for the host, making its folders. The bytes are shared, not copied."""
+        parts = path.split("/")
+        for depth in range(1, len(parts)):
+            if self.tree.locate(base, folder := "/".join(parts[:depth])).node is None:
+                self.make_directory(base, folder)
+        place = self.tree.locate(base, path)
+        file = place.node or File(self.tree.new_inode(), self._now_ns(), counted=True)
+        if isinstance(file, Directory):
+            raise failure(errno.EISDIR)
+        _require_writable(file)
+        if place.node is None:
+            self._add(place, file)
+        self.quota.add_bytes(len(content) - len(file.data))
+        file.data, file.source, file.modified_ns = content, None, self._now_ns()
+
+    def make_directory(self, base: Directory, path: str) -> None:
+        place = self.tree.locate(base, path)
+        if place.node is not None:
+            raise failure(errno.EEXIST)
+        self._add(place, Directory(self.tree.new_inode(), self._now_ns(), counted=True))
+
+    def remove_directory(self, base: Directory, path: str) -> None:
+        place = self.tree.locate(base, path)
+        if place.name in _DOTS:
+            raise failure(errno.EINVAL if place.name == "." else errno.ENOTEMPTY)
+        if not isinstance(place.node, Directory):
+            raise failure(errno.ENOENT if place.node is None else errno.ENOTDIR)
+        self._remove(place)
+
+    def unlink(self, base: Directory, path: str) -> None:
+        place = self.tree.locate(base, path)
+        if not isinstance(place.node, File):
+            raise failure(errno.ENOENT if place.node is None else errno.EISDIR)
+        if place.must_be_directory:
+            raise failure(errno.ENOTDIR)
+        self._remove(place)
+
+    def rename(self, old_base: Directory, old_path: str, new_base: Directory, new_path: str) -> None:
+        old, new = self.tree.locate(old_base, old_path), self.tree.locate(new_base, new_path)
+        node = self._movable(old, new)
+        if node is new.node:
+            return
+        if new.node is not None and isinstance(new.node, Directory) != isinstance(node, Directory):
+            raise failure(errno.ENOTDIR if isinstance(node, Directory) else errno.EISDIR)
+        _require_writable(old.parent)
+        _require_writable(new.parent)
+        if self._mount_of(old.parent) not in (None, self._mount_of(new.parent)):
+            raise failure(errno.EXDEV)
+        self.tree.require_room(new.parent, new.name, node)
+        if new.node is not None:
+            self._remove(new)
+        self.tree.detach(old.parent, old.name)
+        self.tree.attach(new.parent, new.name, node)
+        old.parent.modified_ns = new.parent.modified_ns = self._now_ns()
+
+    def _movable(self, old: Place, new: Place) -> File | Directory:
+        node = old.node
+        if old.name in _DOTS or new.name in _DOTS or (isinstance(node, Directory) and node.pinned):
+            raise failure(errno.EBUSY)
+        if node is None:
+            raise failure(errno.ENOENT)
+        if isinstance(node, File) and (old.must_be_directory or new.must_be_directory):
+            raise failure(errno.ENOTDIR)
+        if any(above is node for above, _ in self.tree.ancestry(new.parent)):
+            raise failure(errno.EINVAL)
+        if any(above is new.node for above, _ in self.tree.ancestry(old.parent)):
+            raise failure(errno.ENOTEMPTY)
+        return node
+
+    def _mount_of(self, directory: Directory) -> Directory | None:
+        return next((above for above, _ in self.tree.ancestry(directory) if above.is_mount), None)
+
+    def _add(self, place: Place, node: File | Directory) -> None:
+        _require_writable(place.parent)
+        self.tree.require_room(place.parent, place.name)
+        self.quota.add_entry()
+        self.tree.attach(place.parent, place.name, node)
+        place.parent.modified_ns = node.modified_ns
+
+    def _remove(self, place: Place) -> None:
+        node = place.node
+        assert node is not None
+        _require_writable(place.parent)
+        if isinstance(node, Directory) and (node.pinned or node.entries or self.tree.names(node)):
+            raise failure(errno.EBUSY if node.pinned else errno.ENOTEMPTY)
+        self.tree.detach(place.parent, place.name)
+        self.quota.used_entries -= node.counted
+        place.parent.modified_ns = self._now_ns()
+        if isinstance(node, File):
+            node.linked = False
+            self._free_if_unused(node)
+
+    def _free_if_unused(self, file: File) -> None:
+        if not file.linked and not file.opens:
+            self.quota.add_bytes(-len(file.data))
+            file.data = b""
+
+
+def file_of(descriptor: Descriptor, allowed: bool) -> File:
+    if not allowed:
+        raise failure(errno.EBADF)
+    if isinstance(descriptor.node, Directory):
+        raise failure(errno.EISDIR)
+    return descriptor.node
+
+
+def _require_writable(node: Node) -> None:
+    if node.read_only:
+        raise failure(errno.EROFS)

@@ -1,0 +1,106 @@
+"""Read-only trees that show through the virtual file system."""
+
+from __future__ import annotations
+
+import errno
+import mmap
+import struct
+import zipfile
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+Parts = tuple[str, ...]
+_FIXED_TIME_NS = 1_735_689_600 * 10**9
+_LOCAL_HEADER = struct.Struct("<26xHH")
+
+
+class Info(NamedTuple):
+    is_directory: bool
+    size: int
+    modified_ns: int
+
+
+class Layer(Protocol):
+    def info(self, path: Parts) -> Info | None: ...
+
+    def names(self, path: Parts) -> Iterable[str]: ...
+
+    def read(self, path: Parts, offset: int, size: int) -> bytes: ...
+
+
+class Bundle:
+    """Files that never change, shared by all runs."""
+
+    def __init__(self, files: Mapping[str, bytes | memoryview]) -> None:
+        self._files = {tuple(name.split("/")): content for name, content in files.items()}
+        self._folders: dict[Parts, set[str]] = {(): set()}
+        for path in self._files:
+            for depth, name in enumerate(path):
+                self._folders.setdefault(path[:depth], set()).add(name)
+
+    def info(self, path: Parts) -> Info | None:
+        if path in self._folders:
+            return Info(True, 0, _FIXED_TIME_NS)
+        return Info(False, len(self._files[path]), _FIXED_TIME_NS) if path in self._files else None
+
+    def names(self, path: Parts) -> Iterable[str]:
+        return self._folders.get(path, ())
+
+    def read(self, path: Parts, offset: int, size: int) -> bytes:
+        if path not in self._files:
+            raise OSError(errno.ENOENT, "no such file")
+        return bytes(self._files[path][offset : offset + size])
+
+
+class Archive:
+    """An uncompressed zip file, which is mapped at once and indexed when a guest first looks inside."""
+
+    def __init__(self, source: Path | bytes | bytearray) -> None:
+        if isinstance(source, Path):
+            with source.open("rb") as file:
+                self._mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        else:
+            self._mapped = mmap.mmap(-1, len(source))
+            self._mapped.write(source)
+        self.content = memoryview(self._mapped)
+
+    @cached_property
+    def _bundle(self) -> Bundle:
+        files = {}
+        with zipfile.ZipFile(_Window(self.content)) as archive:
+            for entry in archive.infolist():
+                lengths = _LOCAL_HEADER.unpack_from(self.content, entry.header_offset)
+                start = entry.header_offset + _LOCAL_HEADER.size + sum(lengths)
+                files[entry.filename] = self.content[start : start + entry.file_size]
+        return Bundle(files)
+
+    def info(self, path: Parts) -> Info | None:
+        return self._bundle.info(path)
+
+    def names(self, path: Parts) -> Iterable[str]:
+        return self._bundle.names(path)
+
+    def read(self, path: Parts, offset: int, size: int) -> bytes:
+        return self._bundle.read(path, offset, size)
+
+
+class _Window:
+    """Reads shared memory as a file, with a position of its own and no copy of the whole."""
+
+    def __init__(self, content: memoryview) -> None:
+        self._content = content
+        self._position = 0
+
+    def seek(self, offset: int, whence: int = 0, /) -> int:
+        self._position = max(0, (0, self._position, len(self._content))[whence] + offset)
+        return self._position
+
+    def tell(self) -> int:
+        return self._position
+
+    def read(self, size: int = -1, /) -> bytes:
+        data = bytes(self._content[self._position : None if size < 0 else self._position + size])
+        self._position += len(data)
+        return data

@@ -1,0 +1,54 @@
+"""Files and directories, as plain data."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from .layers import Parts
+
+
+class Source(NamedTuple):
+    """A place in a layer. Layers go by name, so that a copy of the tree holds none of them."""
+
+    layer: str
+    path: Parts
+
+
+@dataclass(eq=False, slots=True)
+class Node:
+    inode: int
+    modified_ns: int
+    read_only: bool = False
+    # Where its content lies, until the guest changes a file's.
+    source: Source | None = None
+    # Whether the guest made it, so that it counts against the number of entries.
+    counted: bool = False
+
+
+@dataclass(eq=False, slots=True)
+class File(Node):
+    # Bytes are shared with copies and with the caller; the first write makes a bytearray.
+    data: bytes | bytearray = b""
+    source_size: int = 0
+    opens: int = 0
+    linked: bool = True
+
+    @property
+    def size(self) -> int:
+        return len(self.data) if self.source is None else self.source_size
+
+
+@dataclass(eq=False, slots=True)
+class Directory(Node):
+    entries: dict[str, File | Directory] = field(default_factory=dict)
+    # Names in the source that the guest removed.
+    hidden: set[str] = field(default_factory=set)
+    is_mount: bool = False
+    # A mount, or on the way to one: it cannot be moved or removed.
+    pinned: bool = False
+
+
+def failure(code: int) -> OSError:
+    return OSError(code, os.strerror(code))

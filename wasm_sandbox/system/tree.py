@@ -1,0 +1,138 @@
+"""The tree of names: it finds, lists, adds and removes entries. Every path that a guest supplies is checked here."""
+
+from __future__ import annotations
+
+import errno
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from .layers import Layer, Parts
+from .nodes import Directory, File, Source, failure
+
+MAX_NAME_BYTES = 255
+MAX_PATH_BYTES = 4096
+MAX_DEPTH = 64
+
+
+class Place(NamedTuple):
+    """A name in a directory, and what it holds now."""
+
+    parent: Directory
+    name: str
+    node: File | Directory | None
+    must_be_directory: bool
+
+
+class Tree:
+    def __init__(self, layers: Mapping[str, Layer], created_ns: int) -> None:
+        self.layers = layers
+        self.last_inode = 1
+        self.root = Directory(1, created_ns, read_only=True, pinned=True)
+        # Kept apart from the nodes, so that they form no cycles and are freed as soon as a run ends.
+        self.parents: dict[Directory, tuple[Directory, str]] = {}
+
+    def new_inode(self) -> int:
+        self.last_inode += 1
+        return self.last_inode
+
+    def locate(self, base: Directory, path: str) -> Place:
+        if not path or "\0" in path:
+            raise failure(errno.EINVAL if path else errno.ENOENT)
+        if len(path.encode()) > MAX_PATH_BYTES:
+            raise failure(errno.ENAMETOOLONG)
+        *folders, name = [part for part in path.split("/") if part] or ["."]
+        parent = self.root if path.startswith("/") else base
+        for folder in folders:
+            child = self.child(parent, folder)
+            if not isinstance(child, Directory):
+                raise failure(errno.ENOENT if child is None else errno.ENOTDIR)
+            parent = child
+        return Place(parent, name, self.child(parent, name), path.endswith("/"))
+
+    def find(self, base: Directory, path: str) -> File | Directory:
+        place = self.locate(base, path)
+        if place.node is None:
+            raise failure(errno.ENOENT)
+        if place.must_be_directory and isinstance(place.node, File):
+            raise failure(errno.ENOTDIR)
+        return place.node
+
+    def child(self, directory: Directory, name: str) -> File | Directory | None:
+        if name in directory.entries:
+            return directory.entries[name]
+        if name in (".", ".."):
+            return self.parents.get(directory, (directory,))[0] if name == ".." else directory
+        if len(name.encode()) > MAX_NAME_BYTES:
+            raise failure(errno.ENAMETOOLONG)
+        if directory.source is None or name in directory.hidden:
+            return None
+        source = Source(directory.source.layer, (*directory.source.path, name))
+        if len(source.path) > MAX_DEPTH or (info := self.layers[source.layer].info(source.path)) is None:
+            return None
+        common = (self.new_inode(), info.modified_ns, directory.read_only, source)
+        node = Directory(*common) if info.is_directory else File(*common, source_size=info.size)
+        self.attach(directory, name, node)
+        return node
+
+    def names(self, directory: Directory) -> list[str]:
+        names = set(directory.entries)
+        if (source := directory.source) is not None:
+            names |= set(self.layers[source.layer].names(source.path)) - directory.hidden
+        return sorted(names)
+
+    def attach(self, parent: Directory, name: str, node: File | Directory) -> None:
+        parent.entries[name] = node
+        if isinstance(node, Directory):
+            self.parents[node] = parent, name
+
+    def detach(self, parent: Directory, name: str) -> None:
+        node = parent.entries.pop(name)
+        if isinstance(node, Directory):
+            del self.parents[node]
+        if (source := parent.source) is not None and self.layers[source.layer].info((*source.path, name)):
+            parent.hidden.add(name)
+
+    def ancestry(self, directory: Directory) -> Iterator[tuple[Directory, str]]:
+        """The directory and each one above it but the root, with their names."""
+        while directory in self.parents:
+            parent, name = self.parents[directory]
+            yield directory, name
+            directory = parent
+
+    def require_room(self, parent: Directory, name: str, node: File | Directory | None = None) -> None:
+        """Checks that `node`, with all that is in it, may go there."""
+        if parent not in self.parents and parent is not self.root:
+            raise failure(errno.ENOENT)
+        prefix = (*(folder for _, folder in self.ancestry(parent)), name)
+        below = [path for path, _ in walk(node)] if isinstance(node, Directory) else []
+        for path in ((), *below):
+            if len(prefix + path) > MAX_DEPTH or len("/".join(prefix + path).encode()) >= MAX_PATH_BYTES:
+                raise failure(errno.ENAMETOOLONG)
+
+    def mount(self, path: Parts, *, layer: str | None = None, read_only: bool = False) -> Directory:
+        """Puts a layer at `path`, or with no layer an empty directory."""
+        parent = self.root
+        for name in path[:-1]:
+            child = self.child(parent, name)
+            if not isinstance(child, Directory):
+                child = Directory(self.new_inode(), self.root.modified_ns, parent.read_only)
+                self.attach(parent, name, child)
+            child.pinned = True
+            parent = child
+        source = None if layer is None else Source(layer, ())
+        top = Directory(self.new_inode(), self.root.modified_ns, read_only, source, is_mount=bool(layer), pinned=True)
+        self.attach(parent, path[-1], top)
+        return top
+
+
+def walk(top: Directory) -> Iterator[tuple[Parts, File | Directory]]:
+    """Each entry that the guest has made or looked at, parents first. Other mounts are left out."""
+    waiting: list[tuple[Parts, Directory]] = [((), top)]
+    while waiting:
+        prefix, directory = waiting.pop()
+        for name, node in directory.entries.items():
+            if isinstance(node, File):
+                yield (*prefix, name), node
+            elif not node.is_mount:
+                yield (*prefix, name), node
+                waiting.append(((*prefix, name), node))

@@ -1,0 +1,1 @@
+"""Tools, and the gate that every call to one passes."""

@@ -1,0 +1,28 @@
+"""What the two kinds of argument validation have in common."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any, Protocol
+
+from python_wasm.runner.protocol import shorten
+
+from .call import ToolCall
+
+Schema = dict[str, Any]
+MAX_PROBLEMS = 8
+
+
+class InvalidArguments(Exception):
+    def __init__(self, problems: Iterable[tuple[Iterable[object], str]]) -> None:
+        """Each problem is a path into the arguments, and what is wrong there."""
+        parts = (f"{'.'.join(map(str, path)) or 'arguments'}: {message}" for path, message in problems)
+        super().__init__("; ".join(shorten(part, 300) for part in parts))
+
+
+class Arguments(Protocol):
+    schema: Schema
+    returns: Schema | None
+
+    def bind(self, call: ToolCall, as_json: bytes) -> tuple[list[Any], dict[str, Any]]:
+        """Validates, and gives the function's positional and keyword arguments."""

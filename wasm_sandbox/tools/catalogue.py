@@ -1,0 +1,73 @@
+"""Which tools one user may call under one whitelist."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from functools import lru_cache
+from typing import Any
+
+from ..errors import UsageError
+from .call import ToolCall
+from .names import RESERVED_IN_GUEST, identifier, name_problem
+from .stubs import helper_description
+from .tool import ToolIndex, ToolSpec
+
+ToolExecutor = Callable[[ToolCall], Any]
+
+
+class Catalogue:
+    def __init__(
+        self, index: ToolIndex, user: str | None, tool_names: Iterable[str] | None, executor: ToolExecutor | None
+    ) -> None:
+        if user is not None and not isinstance(user, str):
+            raise UsageError(f"user must be text, not {type(user).__name__}")
+        if isinstance(tool_names, str):
+            raise UsageError("tool_names must be a list of names, not one string")
+        self.user = user or None
+        self.executor = executor
+        self._whitelist = None if tool_names is None else dict.fromkeys(tool_names)
+        for name in self._whitelist or ():
+            if problem := name_problem(name):
+                raise UsageError(f"Bad name {name!r} in tool_names: {problem}")
+        self.tools = {
+            name: index.get((self.user, name), item)
+            for (owner, name), item in index.items()
+            if owner in (None, self.user) and (self._whitelist is None or name in self._whitelist)
+        }
+        self._bare = [name for name in self._whitelist or () if name not in self.tools] if executor else []
+        self.helper_names = _helper_names([*self.tools, *self._bare])
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.helper_names and self.executor is None
+
+    def served_by_executor(self, name: str) -> bool:
+        allowed = self._whitelist is None or name in self._whitelist
+        return self.executor is not None and allowed and name_problem(name) is None
+
+    def specs(self) -> list[ToolSpec]:
+        return [item._spec for item in self.tools.values()] + [_bare_spec(name) for name in self._bare]
+
+    def helpers(self) -> bytes:
+        described = [item._helper for item in self.tools.values()] + [_bare_helper(name) for name in self._bare]
+        return b"[" + b",".join(described) + b"]" if described else b""
+
+
+def _bare_spec(name: str) -> ToolSpec:
+    return ToolSpec(name=name, description="", parameters={"type": "object", "additionalProperties": True})
+
+
+@lru_cache(maxsize=1024)
+def _bare_helper(name: str) -> bytes:
+    return helper_description(_bare_spec(name))
+
+
+def _helper_names(names: list[str]) -> dict[str, str]:
+    helpers: dict[str, str] = {}
+    for name in names:
+        helper = identifier(name)
+        if helper in RESERVED_IN_GUEST:
+            raise UsageError(f"The tool {name!r} would hide the sandbox's own {helper}. Give it another name")
+        if helpers.setdefault(helper, name) != name:
+            raise UsageError(f"The tools {helpers[helper]!r} and {name!r} would both be {helper}() in the code")
+    return helpers

@@ -1,0 +1,188 @@
+"""Every tool call passes here, in this order: budget, whitelist, lookup, size, validation, approval, dispatch, record.
+
+The steps that can run the caller's code (validation and after) happen on a tool thread, so none holds up a deadline.
+"""
+
+from __future__ import annotations
+
+import contextvars
+import logging
+import os
+import threading
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from python_wasm.runner.protocol import MAX_ERROR_CHARACTERS, MAX_NAME_CHARACTERS, shorten
+from python_wasm.runner.values import NotData, to_json
+
+from .. import data
+from ..engine.threads import tool_threads
+from ..errors import ToolError
+from ..limits import Limits, size_text
+from .arguments import InvalidArguments
+from .call import ToolCall, ToolRecord
+from .catalogue import Catalogue
+from .invocation import Abandoned, Invocation
+from .names import qualify
+from .stragglers import stragglers
+from .tool import Tool
+
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
+
+Approver = Callable[[ToolCall], Any]
+_log = logging.getLogger("wasm_sandbox")
+
+
+class _Refused(Exception):
+    pass
+
+
+class Gate:
+    def __init__(
+        self,
+        catalogue: Catalogue,
+        limits: Limits,
+        approve: Approver | None,
+        *,
+        while_asking: Callable[[], AbstractContextManager[None]] = nullcontext,
+    ) -> None:
+        self.catalogue = catalogue
+        self.id = os.urandom(12).hex()
+        self._limits = limits
+        self._approve = approve
+        self._while_asking = while_asking
+        self._lock = threading.Lock()
+        self._count = 0
+        self._room_for_arguments = limits.payload_bytes
+        self._records: dict[int, ToolRecord] = {}
+
+    @property
+    def records(self) -> tuple[ToolRecord, ...]:
+        """In the order in which the calls were made."""
+        with self._lock:
+            return tuple(self._records[number] for number in sorted(self._records))
+
+    def start(
+        self, name: str, arguments: bytes | int, on_end: Callable[[Invocation], object], loop: AbstractEventLoop | None
+    ) -> Invocation:
+        """`arguments` is JSON, or only its size when that is past the limit."""
+        with self._lock:
+            number = self._count = self._count + 1
+        name, user = name[: MAX_NAME_CHARACTERS + 1], self.catalogue.user
+        size = arguments if isinstance(arguments, int) else len(arguments)
+        parsed, as_json, problem = (
+            self._parse(arguments, size) if number <= self._limits.tool_calls else ({}, b"", None)
+        )
+        call = ToolCall(
+            name=name, qualified_name=qualify(user, name), user=user, arguments=parsed, id=f"{self.id}-{number}"
+        )
+        invocation = Invocation(call, partial(self._record, number, size, on_end), loop)
+        try:
+            tool = self._admit(number, call, problem)
+            context = contextvars.copy_context()
+            tool_threads.submit(partial(context.run, self._carry_out, invocation, tool, as_json))
+        except _Refused as refusal:
+            invocation.end("refused", error=str(refusal))
+        except RuntimeError:
+            _log.exception("No thread for tool %r", call.qualified_name)
+            invocation.end("refused", error="The host has no thread free for the call")
+        return invocation
+
+    def _parse(self, arguments: bytes | int, size: int) -> tuple[dict[str, Any], bytes, str | None]:
+        """Done for refused calls too, so that their records show what was asked."""
+        if isinstance(arguments, int) or size > self._limits.payload_bytes:
+            return {}, b"", f"are {size:,} bytes, over the limit of {size_text(self._limits.payload_bytes)}"
+        try:
+            parsed = data.parse(arguments)
+            if not isinstance(parsed, dict):
+                return {}, b"", "are not a JSON object"
+            # Validation sees exactly what the record shows, whatever the guest did with duplicate keys.
+            return parsed, (data.as_text(parsed) or "").encode(), None
+        except ValueError as error:
+            return {}, b"", f"are not valid JSON: {error}"
+
+    def _admit(self, number: int, call: ToolCall, problem: str | None) -> Tool | None:
+        if number > self._limits.tool_calls:
+            raise _Refused(f"The limit of {self._limits.tool_calls} tool calls is used up. Make fewer calls")
+        tool = self.catalogue.tools.get(call.name)
+        if tool is None and not self.catalogue.served_by_executor(call.name):
+            known = ", ".join(self.catalogue.helper_names.values()) or "none"
+            raise _Refused(f"There is no tool named {call.name!r}. The tools are: {shorten(known, 1000)}")
+        if problem:
+            raise _Refused(f"The arguments for {call.name} {problem}")
+        if stragglers.too_many(call.qualified_name):
+            raise _Refused(f"{call.name} is unavailable: too many earlier calls have not returned")
+        return tool
+
+    def _carry_out(self, invocation: Invocation, tool: Tool | None, as_json: bytes) -> None:
+        call = invocation.call
+        with invocation.on_thread():
+            try:
+                invocation.end("ok", answer=self._encode(call, self._dispatch(invocation, tool, as_json)))
+            except _Refused as refusal:
+                invocation.end("refused", error=_clean(refusal))
+            except ToolError as error:
+                invocation.end("failed", error=_clean(error) or f"{call.name} failed")
+            except Abandoned:
+                pass
+            except BaseException as error:
+                _log.error("Tool %r raised, in call %s", call.qualified_name, call.id, exc_info=error)
+                invocation.end("failed", error=f"{call.name} failed with {type(error).__name__}")
+
+    def _dispatch(self, invocation: Invocation, tool: Tool | None, as_json: bytes) -> Any:
+        call = invocation.call
+        if tool is None:
+            assert self.catalogue.executor is not None
+            with invocation.timed(None):
+                return invocation.invoke(self.catalogue.executor, call)
+        try:
+            positional, keywords = tool._arguments.bind(call, as_json)
+        except InvalidArguments as error:
+            raise _Refused(f"Invalid arguments for {call.name}: {error}") from None
+        if tool.needs_approval:
+            self._ask(invocation)
+        with invocation.timed(tool.timeout):
+            return invocation.invoke(tool.function, *positional, **keywords)
+
+    def _ask(self, invocation: Invocation) -> None:
+        name = invocation.call.name
+        if self._approve is None:
+            raise _Refused(f"{name} needs approval, and there is nobody to ask")
+        with self._while_asking():
+            decision = invocation.invoke(self._approve, invocation.call)
+        if decision is not True:
+            raise _Refused(
+                f"{name} was not approved" + (f": {decision}" if decision and isinstance(decision, str) else "")
+            )
+
+    def _encode(self, call: ToolCall, value: object) -> bytes:
+        try:
+            answer = to_json(value)
+        except NotData as error:
+            raise ToolError(f"{call.name} ran, but its answer cannot be sent: {error}") from None
+        if len(answer) > self._limits.payload_bytes:
+            limit = size_text(self._limits.payload_bytes)
+            raise ToolError(f"{call.name} ran, but its answer is {len(answer):,} bytes, over the limit of {limit}")
+        return answer
+
+    def _record(self, number: int, size: int, on_end: Callable[[Invocation], object], ended: Invocation) -> None:
+        assert ended.outcome is not None
+        with self._lock:
+            # A guest can ask without end, so records stop after the first call past the budget, and their
+            # arguments once those add up to payload_bytes.
+            if number <= self._limits.tool_calls + 1:
+                kept = size <= self._room_for_arguments
+                self._room_for_arguments -= size if kept else 0
+                call = ended.call if kept else replace(ended.call, arguments={})
+                self._records[number] = ToolRecord(
+                    call=call, outcome=ended.outcome, error=ended.error, seconds=ended.seconds
+                )
+        on_end(ended)
+
+
+def _clean(error: Exception) -> str:
+    return shorten(str(error), MAX_ERROR_CHARACTERS).encode(errors="replace").decode()

@@ -1,0 +1,123 @@
+"""One call, from its start to its single outcome."""
+
+from __future__ import annotations
+
+import inspect
+import threading
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from ..control import watchdog
+from .call import Outcome, ToolCall
+from .loop import shared_loop
+from .stragglers import stragglers
+
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
+    from concurrent.futures import Future
+
+
+class Abandoned(Exception):
+    """Nobody waits for the call any more, so its remaining steps are skipped."""
+
+
+class Invocation:
+    def __init__(self, call: ToolCall, on_end: Callable[[Invocation], object], loop: AbstractEventLoop | None) -> None:
+        self.call = call
+        self.outcome: Outcome | None = None
+        self.answer = b""
+        self.error: str | None = None
+        self.started: float | None = None
+        self.seconds = 0.0
+        self._on_end: Callable[[Invocation], object] | None = on_end
+        self._loop = loop
+        self._lock = threading.Lock()
+        self._has_thread = self._straggling = False
+        self._awaited: Future[Any] | None = None
+
+    def end(self, outcome: Outcome, *, answer: bytes = b"", error: str | None = None) -> None:
+        """Only the first outcome counts."""
+        with self._lock:
+            on_end, self._on_end = self._on_end, None
+            if on_end is None:
+                return
+            self.seconds = 0.0 if self.started is None else time.monotonic() - self.started
+            self.answer, self.error, self.outcome = answer, error, outcome
+            awaited = self._awaited
+            if outcome == "abandoned" and self._has_thread and awaited is None:
+                self._straggling = True
+                stragglers.change(self.call.qualified_name, +1)
+        if awaited is not None:
+            awaited.cancel()
+        on_end(self)
+
+    @contextmanager
+    def on_thread(self) -> Iterator[None]:
+        with self._lock:
+            self._has_thread = True
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._has_thread = False
+                if self._straggling:
+                    stragglers.change(self.call.qualified_name, -1)
+
+    @contextmanager
+    def timed(self, timeout: float | None) -> Iterator[None]:
+        started = self.started = time.monotonic()
+        if timeout is None:
+            yield
+            return
+
+        def poll() -> None:
+            if time.monotonic() - started > timeout:
+                self.end("abandoned", error=f"{self.call.name} did not answer within its limit of {timeout:g} s")
+
+        watchdog.watch(poll)
+        try:
+            yield
+        finally:
+            watchdog.forget(poll)
+
+    def invoke(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Calls a sync or async function from a tool thread, and waits for its value."""
+        if self.outcome is not None:
+            raise Abandoned
+        value = function(*args, **kwargs)
+        return self._wait_for(value) if inspect.isawaitable(value) else value
+
+    def _wait_for(self, value: Awaitable[Any]) -> Any:
+        import asyncio
+        from concurrent.futures import CancelledError
+
+        async def settle() -> tuple[Any, BaseException | None]:
+            try:
+                return await value, None
+            except (SystemExit, KeyboardInterrupt) as error:  # these would stop the whole loop
+                return None, error
+
+        coroutine = settle()
+        try:
+            with self._lock:
+                if self.outcome is not None:
+                    raise Abandoned
+                self._awaited = asyncio.run_coroutine_threadsafe(coroutine, self._loop or shared_loop())
+        except (Abandoned, RuntimeError):
+            for unstarted in (coroutine, value):
+                if inspect.iscoroutine(unstarted):
+                    unstarted.close()
+            raise
+        try:
+            result, error = self._awaited.result()
+        except CancelledError:
+            if self.outcome is None:
+                raise
+            raise Abandoned from None
+        finally:
+            self._awaited = None
+        if error is not None:
+            raise error
+        return result

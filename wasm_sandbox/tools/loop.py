@@ -1,0 +1,35 @@
+"""The event loop on which async tools run when the caller has none."""
+
+from __future__ import annotations
+
+import threading
+from typing import TYPE_CHECKING
+
+from .. import forking
+
+if TYPE_CHECKING:
+    import asyncio
+
+_lock = forking.Lock()
+_loop: asyncio.AbstractEventLoop | None = None
+
+
+def shared_loop() -> asyncio.AbstractEventLoop:
+    """One for the process, so that a tool's connections and locks stay valid from call to call."""
+    global _loop
+    import asyncio
+
+    with _lock:
+        if _loop is None:
+            loop = asyncio.new_event_loop()
+            threading.Thread(target=loop.run_forever, name="wasm-sandbox-loop", daemon=True).start()
+            _loop = loop
+        return _loop
+
+
+def _forget() -> None:
+    global _loop
+    _loop = None
+
+
+forking.in_child(_forget)

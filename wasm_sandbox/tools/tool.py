@@ -1,0 +1,128 @@
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property, partial
+from types import FunctionType
+from typing import Any, overload
+from weakref import WeakKeyDictionary
+
+from ..errors import UsageError
+from ..limits import check_duration
+from .arguments import Arguments, Schema
+from .names import name_problem
+from .stubs import helper_description
+
+# Reading a signature takes about a millisecond, and a sandbox must be cheap to make.
+_functions: WeakKeyDictionary[object, Arguments] = WeakKeyDictionary()
+_methods: WeakKeyDictionary[object, Arguments] = WeakKeyDictionary()
+
+
+@dataclass(frozen=True, kw_only=True)
+class ToolSpec:
+    """A tool as a model is told of it. `parameters` and `returns` are JSON Schemas."""
+
+    name: str
+    description: str
+    parameters: dict[str, Any]
+    returns: dict[str, Any] | None = None
+
+
+class Tool:
+    """A host function, sync or async, that code in the sandbox may call."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        *,
+        name: str | None = None,
+        description: str | None = None,
+        schema: dict[str, Any] | None = None,
+        user: str | None = None,
+        needs_approval: bool = False,
+        timeout: float | None = None,
+    ) -> None:
+        if not callable(function):
+            raise UsageError(f"A tool is a function or a Tool, not {function!r}")
+        named = function.func if isinstance(function, partial) else function
+        if name is None and not (name := getattr(named, "__name__", "")).isidentifier():
+            raise UsageError(f"{function!r} has no name of its own. Use Tool(function, name=...)")
+        if problem := name_problem(name):
+            raise UsageError(f"Bad tool name {name!r}: {problem}")
+        if user is not None and not (isinstance(user, str) and user):
+            raise UsageError(f"A tool's user is non-empty text, or None for a shared tool, not {user!r}")
+        check_duration("timeout", timeout)
+        self.function = function
+        self.name = name
+        self.description = (inspect.getdoc(named) or "") if description is None else description
+        self.user = user
+        self.needs_approval = needs_approval
+        self.timeout = timeout
+        self._arguments = _arguments_of(function, schema)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Calls the function directly, with no gate."""
+        return self.function(*args, **kwargs)
+
+    def __repr__(self) -> str:
+        return f"Tool({self.name!r}, user={self.user!r})"
+
+    @cached_property
+    def _spec(self) -> ToolSpec:
+        schema, returns = self._arguments.schema, self._arguments.returns
+        return ToolSpec(name=self.name, description=self.description, parameters=schema, returns=returns)
+
+    @cached_property
+    def _helper(self) -> bytes:
+        return helper_description(self._spec)
+
+
+def _arguments_of(function: Callable[..., Any], schema: Schema | None) -> Arguments:
+    # Both libraries are slow to import, and many programs have no tools.
+    if schema is not None:
+        from .schemas import SchemaArguments
+
+        return SchemaArguments(function, schema)
+    from .signatures import SignatureArguments
+
+    key, known = (function.__func__, _methods) if inspect.ismethod(function) else (function, _functions)
+    if not isinstance(key, FunctionType):
+        return SignatureArguments(function)
+    if key not in known:
+        known[key] = SignatureArguments(function)
+    return known[key]
+
+
+ToolLike = Tool | Callable[..., Any]
+ToolIndex = dict[tuple[str | None, str], Tool]
+
+
+def index_tools(tools: Iterable[ToolLike]) -> ToolIndex:
+    """By user and name."""
+    if isinstance(tools, str | dict) or not isinstance(tools, Iterable):
+        raise UsageError("tools must be a list of functions or Tools")
+    index: ToolIndex = {}
+    for item in tools:
+        made = item if isinstance(item, Tool) else Tool(item)
+        if (made.user, made.name) in index:
+            raise UsageError(f"Two tools are named {made.name!r}")
+        index[made.user, made.name] = made
+    return index
+
+
+@overload
+def tool(function: Callable[..., Any], /) -> Tool: ...
+@overload
+def tool(
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    schema: dict[str, Any] | None = None,
+    user: str | None = None,
+    needs_approval: bool = False,
+    timeout: float | None = None,
+) -> Callable[[Callable[..., Any]], Tool]: ...
+def tool(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
+    """`Tool` as a decorator: `@tool`, or `@tool(name=..., ...)`."""
+    return partial(Tool, **options) if function is None else Tool(function, **options)
