@@ -83,7 +83,7 @@ class Run:
             return self.end_unstarted(CodeExecutionResult(error=str(rejection), status="rejected"))
         except BaseException as error:
             return self.end_unstarted(error)
-        afterwards.callback(instance.close)
+        afterwards.callback(guest.spares.give_back, instance)
         self.control.poll()
         if self._claim.acquire(blocking=False):
             gate = Gate(catalogue, limits, request.approve or defaults.approve, while_asking=self.control.clock_held)

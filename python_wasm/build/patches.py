@@ -1,24 +1,68 @@
 """Changes to the guest's C code, each refused unless the code looks exactly as expected."""
 
-from .wasm.binary import Unsupported, signed
-from .wasm.code import I32_CONST, instructions
-from .wasm.module import Module
+import struct
 
-EIO, ENOSPC = 29, 51
+from .wasm import code
+from .wasm.binary import Unsupported, signed, unsigned
+from .wasm.module import I32, Function, Module, load_constant
+
+EIO, ENOSPC, EMFILE = 29, 51, 33
+# libc's errno for each of WASI's first error codes, which each of its source files repeats. The last is "quota".
+_ERRNO_TABLE = (2, 6, 7, 8, 10, 16, 19)
+_STACK_BYTES = 1 << 20
+
+# CPython notices deep recursion by watching the C stack in linear memory. These recurse with little or none of it,
+# so the engine's own stack would overflow first, which nothing can catch.
+_STACK_PADDING = {
+    **dict.fromkeys(
+        ("list_dealloc", "tuple_dealloc", "dict_dealloc", "func_dealloc", "tb_dealloc", "frame_dealloc"), 32
+    ),
+    **dict.fromkeys(("list_richcompare", "tuple_richcompare", "dict_richcompare", "object_recursive_isinstance"), 32),
+    # These take time that is quadratic in the depth, so they should fail sooner.
+    **dict.fromkeys(("list_repr", "tuple_repr", "dict_repr"), 128),
+}
 
 
-def report_full_disk(module: Module) -> None:
-    """libc reports every failed stream write as EIO. Here a write can only fail on the file quota."""
-    _replace_constant(module, "__wasilibc_write", EIO, ENOSPC, expected=2)
+def patch(module: Module) -> None:
+    # libc reports every failed stream write as EIO. Here a write can only fail on the file quota.
+    replace_constant(module.function_named("__wasilibc_write"), EIO, ENOSPC, expected=2)
+    # WASI 0.2 has no code for too many open files, so the host sends "quota".
+    old, new = (struct.pack("<7I", *_ERRNO_TABLE[:-1], last) for last in (_ERRNO_TABLE[-1], EMFILE))
+    replace_data(module, old, new, expected=21)
+    for name, size in _STACK_PADDING.items():
+        pad_stack(module.function_named(name), stack_pointer(module), size)
 
 
-def _replace_constant(module: Module, name: str, old: int, new: int, *, expected: int) -> None:
-    function = module.function_named(name)
-    pattern = bytes([I32_CONST]) + signed(old)
-    body = bytearray(function.body)
-    places = [(start, end) for _, start, end in instructions(function.body) if body[start:end] == pattern]
+def replace_constant(function: Function, old: int, new: int, *, expected: int) -> None:
+    pattern, body = load_constant(old, I32), bytearray(function.body)
+    places = [(start, end) for _, start, end in code.instructions(function.body) if body[start:end] == pattern]
     if len(places) != expected:
-        raise Unsupported(f"{name} holds the constant {old} {len(places)} times, not {expected}")
+        raise Unsupported(f"{function.name} holds the constant {old} {len(places)} times, not {expected}")
     for start, end in reversed(places):
-        body[start:end] = bytes([I32_CONST]) + signed(new)
+        body[start:end] = load_constant(new, I32)
     function.body = bytes(body)
+
+
+def replace_data(module: Module, old: bytes, new: bytes, *, expected: int) -> None:
+    ((offset, image),) = module.data
+    if (count := image.count(old)) != expected:
+        raise Unsupported(f"the data holds {old.hex()} {count} times, not {expected}")
+    module.data = [(offset, image.replace(old, new))]
+
+
+def stack_pointer(module: Module) -> int:
+    found = [index for index, item in enumerate(module.globals) if item.value.offset == _STACK_BYTES]
+    if len(found) != 1:
+        raise Unsupported(f"{len(found)} globals could be the stack pointer")
+    return found[0]
+
+
+def pad_stack(function: Function, pointer: int, size: int) -> None:
+    """Makes the function hold `size` more bytes of the C stack while it runs."""
+
+    def move(by: int) -> bytes:
+        get, put = (bytes([opcode]) + unsigned(pointer) for opcode in (code.GLOBAL_GET, code.GLOBAL_SET))
+        return get + bytes([code.I32_CONST]) + signed(by) + bytes([code.I32_ADD]) + put
+
+    declarations, block = code.as_block(function.body, function.signature.results)
+    function.body = declarations + move(-size) + block + move(size) + bytes([code.END])

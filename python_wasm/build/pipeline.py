@@ -14,7 +14,7 @@ from importlib import metadata, resources
 from pathlib import Path
 
 from ..locate import LIBRARY, MANIFEST, MODULE, BuildError
-from .patches import report_full_disk
+from .patches import patch
 from .wasm.binary import Unsupported
 from .wasm.fuse import fuse
 from .wasm.module import encode_module
@@ -68,7 +68,7 @@ def _componentize(app: str, scratch: Path) -> Path:
 def _write_module(component: Path, target: Path) -> None:
     try:
         module = fuse(component.read_bytes(), entry="run", exports=("run", "cabi_post_run", "cabi_realloc"))
-        report_full_disk(module)
+        patch(module)
     except Unsupported as error:
         raise BuildError(f"The fuser does not understand componentize-py's output: {error}") from error
     target.write_bytes(encode_module(module))

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from .protocol import HEADERS
 
 _LARGE = 1 << 16
-call: Callable[[bytes], bytes]
+call: Callable[[bytes], bytes] = bytes  # `serve` sets the real one
 
 
 def send(operation: int, *fields: int, body: bytes = b"") -> bytes:

@@ -41,7 +41,7 @@ class EventLoop(asyncio.BaseEventLoop):
     def create_task(self, coro: Any, **options: Any) -> Any:
         return super().create_task(_as_coroutine(coro), **options)
 
-    def run_in_executor(self, executor: Any, func: Any, *args: Any) -> Any:
+    def run_in_executor(self, executor: Any, func: Any, *args: Any) -> Any:  # type: ignore[override]
         return self.create_task(_to_thread(func, *args))
 
 

@@ -3,21 +3,59 @@
 from __future__ import annotations
 
 import traceback
+from collections import deque
+from types import TracebackType
 
 from .protocol import MAX_ERROR_CHARACTERS, shorten
 
 _NOT_THE_CODES_OWN = ("/python/", "/runner/", "/packages/", "/world/", "<frozen ")
+_FRAMES_AT_EACH_END = 25
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    if isinstance(error, BaseExceptionGroup):
+        return error.subgroup(MemoryError) is not None
+    # The parser raises this too, for source that is nested too deeply.
+    return isinstance(error, MemoryError) and not str(error).startswith("Parser stack overflowed")
 
 
 def describe(error: BaseException) -> str:
     try:
-        report = traceback.TracebackException.from_exception(error, lookup_lines=False, compact=True)
-        waiting = [report]
-        while waiting:
-            item = waiting.pop()
-            item.stack[:] = [frame for frame in item.stack if not frame.filename.startswith(_NOT_THE_CODES_OWN)]
-            waiting += filter(None, [item.__cause__, item.__context__, *(item.exceptions or ())])
-        return shorten("".join(report.format()).rstrip(), MAX_ERROR_CHARACTERS)
+        left_out = sum(map(_keep_own_frames, _related(error)))
+        text = "".join(traceback.format_exception(error)).rstrip()
+        if left_out:
+            text = text.replace("call last)", f"call last; {left_out} calls in the middle are left out)", 1)
+        return shorten(text, MAX_ERROR_CHARACTERS)
     except Exception:
         # The code may have left no memory or stack to format with.
         return type(error).__name__
+
+
+def _related(error: BaseException) -> list[BaseException]:
+    found, seen = [error], {id(error)}
+    for item in found:
+        for other in (
+            item.__cause__,
+            item.__context__,
+            *(item.exceptions if isinstance(item, BaseExceptionGroup) else ()),
+        ):
+            if other is not None and id(other) not in seen:
+                seen.add(id(other))
+                found.append(other)
+    return found
+
+
+def _keep_own_frames(error: BaseException) -> int:
+    """Returns how many of the code's own frames it left out, as formatting each one is slow."""
+    first: list[TracebackType] = []
+    last: deque[TracebackType] = deque(maxlen=_FRAMES_AT_EACH_END)
+    entry, count = error.__traceback__, 0
+    while entry is not None:
+        if not entry.tb_frame.f_code.co_filename.startswith(_NOT_THE_CODES_OWN):
+            (first if count < _FRAMES_AT_EACH_END else last).append(entry)
+            count += 1
+        entry = entry.tb_next
+    for kept in reversed([*first, *last]):
+        entry = TracebackType(entry, kept.tb_frame, kept.tb_lasti, kept.tb_lineno)
+    BaseException.with_traceback(error, entry)
+    return count - len(first) - len(last)

@@ -17,6 +17,7 @@ json logging math numbers operator pathlib pickle pprint queue random re secrets
 struct tempfile textwrap threading time timeit typing unicodedata unittest urllib.parse uuid warnings
 xml.etree.ElementTree zipfile zlib zoneinfo _strptime _pylong encodings.ascii encodings.latin_1 encodings.utf_8_sig
 """
+_FREE_HEAP_BYTES = 2 << 20
 
 
 def set_up() -> None:
@@ -39,3 +40,5 @@ def seal() -> None:
     gc.collect()
     # Otherwise a run's first collection writes to every page of the image.
     gc.freeze()
+    # Leaves free heap behind, so that a small run need not grow the memory, and its instance can be restored.
+    bytes(_FREE_HEAP_BYTES)

@@ -28,7 +28,7 @@ def serve(call: Callable[[bytes], bytes]) -> None:
         still_open = channel.send(FINISH, ending, explicit, exit_code, body=body)
     except BaseException as error:
         _reserve.clear()
-        ending = OUT_OF_MEMORY if isinstance(error, MemoryError) else ERROR
+        ending = OUT_OF_MEMORY if failures.is_out_of_memory(error) else ERROR
         still_open = channel.send(FINISH, ending, False, 1, body=failures.describe(error).encode(errors="replace"))
     stdio.flush()
     if still_open:

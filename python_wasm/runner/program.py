@@ -9,6 +9,7 @@ import io
 import linecache
 import sys
 import warnings
+from contextlib import nullcontext
 from types import CodeType, ModuleType, SimpleNamespace
 from typing import Any
 
@@ -63,8 +64,9 @@ def _compile(source: str) -> CodeType:
         defer_awaited_calls(tree, namespace)
     if tree.body and isinstance(last := tree.body[-1], ast.Expr):
         tree.body[-1] = assign("last", last.value, last)
-    if not ("return" in source and allow_return(tree)):
-        return compile(tree, FILENAME, "exec", _FLAGS, dont_inherit=True)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "'break' in a 'finally' block")
-        return compile(tree, FILENAME, "exec", _FLAGS, dont_inherit=True)
+    lowered = "return" in source and allow_return(tree)
+    with warnings.catch_warnings() if lowered else nullcontext():
+        if lowered:
+            warnings.filterwarnings("ignore", "'break' in a 'finally' block")
+        code: CodeType = compile(tree, FILENAME, "exec", _FLAGS, dont_inherit=True)
+    return code

@@ -10,7 +10,7 @@ import json
 import math
 import sys
 from collections import deque
-from collections.abc import Mapping, MappingView, Set
+from collections.abc import ItemsView, KeysView, Mapping, Set, ValuesView
 from contextlib import suppress
 from typing import Any
 
@@ -89,7 +89,7 @@ def _simplify(value: Any) -> Any:
             raise NotData("bytes that are not UTF-8 text have no JSON form; use base64, or a file") from None
     if isinstance(value, Mapping):
         return dict(value)
-    if isinstance(value, list | tuple | deque | range | MappingView):
+    if isinstance(value, list | tuple | deque | range | KeysView | ValuesView | ItemsView):
         return list(value)
     if isinstance(value, Set):
         with suppress(TypeError):

@@ -19,7 +19,7 @@ _ERROR_CODES = {
     errno.EACCES: 0,
     errno.EBADF: 3,
     errno.EBUSY: 4,
-    errno.EMFILE: 6,  # WASI 0.2 has no such code; this is "quota"
+    errno.EMFILE: 6,  # "quota", which the build makes libc read as EMFILE
     errno.EEXIST: 7,
     errno.EILSEQ: 9,
     errno.EINVAL: 12,

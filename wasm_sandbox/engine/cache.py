@@ -25,6 +25,8 @@ _UNUSED_SECONDS = 30 * 86400
 _SUFFIXES = (".entry", ".lock", ".partial")
 _log = logging.getLogger("wasm_sandbox")
 
+fell_back_to_memory = False
+
 Content = bytes | bytearray
 
 
@@ -66,7 +68,10 @@ def fetch(kind: str, key: str, make: Callable[[], Content]) -> Path | InMemory:
 
 
 def _instead_of_disk(place: Path, error: OSError, content: Content) -> InMemory:
-    _log.warning("Cannot use the cache in %s (%s); using memory. Set %s.", place, error, ENVIRONMENT_VARIABLE)
+    global fell_back_to_memory
+    if not fell_back_to_memory:
+        _log.warning("Cannot use the cache in %s (%s); using memory. Set %s.", place, error, ENVIRONMENT_VARIABLE)
+    fell_back_to_memory = True
     return InMemory(content)
 
 

@@ -53,7 +53,8 @@ class Engine:
         # A forked child has none of the compiler's threads, and would wait for them for ever.
         engine = wasmtime.Engine(self._config(parallel_compilation=not _forked))
         with engine, wasmtime.Module(engine, wasm) as module:
-            return module.serialize()
+            compiled: bytearray = module.serialize()
+        return compiled
 
 
 def _address_space_is_limited() -> bool:

@@ -28,6 +28,7 @@ class Instance:
         self._host: object = None
         self._control = Control()
         self._failure: BaseException | None = None
+        self.trapped = False
         self._depth = self._fuel = self._unsettled = 0
         self._store = native.store_new(program.engine.address, None, None)
         self._context = native.store_context(self._store)
@@ -111,6 +112,7 @@ class Instance:
         error = native.call(self._context, self._export(function), values, size // native.RAW_VALUE_BYTES, byref(trap))
         self._depth -= 1
         if error or trap.value:
+            self.trapped = True
             kind = native.take_trap(trap.value) if trap.value else native.take_error(error)
             try:
                 raise self._failure or Trapped(kind)

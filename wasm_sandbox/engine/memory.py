@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from struct import Struct
 
 from . import native
@@ -38,6 +39,12 @@ class Memory:
     def write(self, address: int, data: bytes | bytearray | memoryview) -> None:
         self.moved_bytes += len(data)
         self._span(address, len(data))[:] = data
+
+    def copy_spans(self, source: memoryview, spans: Iterable[tuple[int, int]]) -> None:
+        """Copies these stretches of `source` to the same offsets here."""
+        target = self._span(0, len(source))
+        for start, end in spans:
+            target[start:end] = source[start:end]
 
     def pack(self, layout: Struct, address: int, *values: int) -> None:
         layout.pack_into(self._span(address, layout.size), 0, *values)

@@ -19,7 +19,7 @@ _slow = ctypes.CDLL(_ffi.dll._name, handle=_ffi.dll._handle)
 Extern = _ffi.wasmtime_extern_t
 InstanceHandle = _ffi.wasmtime_instance_t
 Value = _ffi.wasmtime_val_t
-EXTERN_PAYLOAD = Extern.of.offset  # type: ignore[attr-defined]
+EXTERN_PAYLOAD = Extern.of.offset
 RAW_VALUE_BYTES = ctypes.sizeof(_ffi.wasmtime_val_raw_t)
 
 HostCallback = CFUNCTYPE(c_void_p, c_size_t, c_void_p, c_void_p, c_size_t)
@@ -96,6 +96,10 @@ def take_error(error: int) -> str:
 def check(error: int | None) -> None:
     if error:
         raise NativeError(take_error(error))
+
+
+def buffer_address(buffer: Any) -> int:
+    return ctypes.addressof(ctypes.c_char.from_buffer(buffer))
 
 
 def view(start: int, size: int) -> memoryview:

@@ -24,7 +24,7 @@ _TOOL_CALL_FUEL = 500_000
 class Channel:
     def __init__(self, job: Job, outside: Outside, limits: Limits) -> None:
         self.ending: Ending | None = None
-        self.last_reply_bytes = 0
+        self.largest_reply_bytes = 0
         self._job: Job | None = job
         self._outside = outside
         self._limits = limits
@@ -37,7 +37,7 @@ class Channel:
             raise GuestFault("it sent a message that is not in the protocol")
         operation, *fields = header.unpack_from(start)
         reply: bytes = _HANDLERS[operation](self, host, address + header.size, size - header.size, *fields)
-        self.last_reply_bytes = len(reply)
+        self.largest_reply_bytes = max(self.largest_reply_bytes, len(reply))
         return reply
 
     def _give_job(self, host: Host, address: int, size: int, version: int, *line_buffers: int) -> bytes:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass
 
 import python_wasm
 from python_wasm.locate import hash_files
@@ -17,6 +16,7 @@ from ..engine.image import Image
 from ..engine.instance import Instance
 from ..engine.native import NativeError
 from ..engine.program import Program
+from ..engine.spares import Spares
 from ..engine.start import load_program
 from ..errors import SetupError, UsageError
 from ..job import Job
@@ -48,11 +48,12 @@ def _channel_call(host: Host, address: int, size: int, out: int) -> None:
 IMPORTS = preview2.IMPORTS | {("$root", "call"): _channel_call}
 
 
-@dataclass(frozen=True)
 class Guest:
-    program: Program
-    image: Image
-    layers: dict[str, Layer]
+    def __init__(self, program: Program, image: Image, layers: dict[str, Layer]) -> None:
+        self.program = program
+        self.image = image
+        self.layers = layers
+        self.spares = Spares(program, image)
 
     def instantiate(self, limits: Limits) -> Instance:
         least, most = -(-len(self.image.memory) // MIB) * MIB, self.program.engine.max_memory_bytes
@@ -60,7 +61,7 @@ class Guest:
             span = f"from {size_text(least)}, the interpreter's own size, to {size_text(most)}"
             raise UsageError(f"memory_bytes must be {span}, not {size_text(limits.memory_bytes)}")
         try:
-            return Instance(self.program, self.image)
+            return self.spares.take()
         except (NativeError, OSError) as error:
             raise SetupError(f"The host has no room for another instance: {error}") from error
 

@@ -25,7 +25,7 @@ def take_turn(
             raise GuestFault("it ended without a result")
         ending = channel.ending
     except Exception as cause:
-        memory_is_full = instance.memory.size + channel.last_reply_bytes + MIB > limits.memory_bytes
+        memory_is_full = instance.memory.size + channel.largest_reply_bytes + MIB > limits.memory_bytes
         ending = interrupted(cause, limits, memory_is_full=memory_is_full)
     channel.drain(host)
     return with_quota_note(ending, system.state.quota)

@@ -54,7 +54,7 @@ class Tool:
             raise UsageError(f"A tool's user is non-empty text, or None for a shared tool, not {user!r}")
         check_duration("timeout", timeout)
         self.function = function
-        self.name = name
+        self.name = str(name)
         self.description = (inspect.getdoc(named) or "") if description is None else description
         self.user = user
         self.needs_approval = needs_approval

@@ -8,9 +8,9 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from .binary import Reader, Unsupported
+from .binary import Reader, Unsupported, unsigned
 
-BLOCK, LOOP, IF, END, BR_TABLE = 0x02, 0x03, 0x04, 0x0B, 0x0E
+BLOCK, LOOP, IF, END, BR, BR_TABLE, RETURN, NO_RESULT = 0x02, 0x03, 0x04, 0x0B, 0x0C, 0x0E, 0x0F, 0x40
 CALL, CALL_INDIRECT, RETURN_CALL, RETURN_CALL_INDIRECT = 0x10, 0x11, 0x12, 0x13
 GLOBAL_GET, GLOBAL_SET, I32_CONST, I64_CONST, I32_ADD = 0x23, 0x24, 0x41, 0x42, 0x6A
 
@@ -60,3 +60,18 @@ def instructions(body: bytes) -> Iterator[tuple[int, int, int]]:
             raise Unsupported(f"the instruction {body[start : start + 4].hex(' ')} is not supported")
         yield opcode, start, end
         start = end
+
+
+def as_block(body: bytes, results: bytes) -> tuple[bytes, bytes]:
+    """The body's declarations of locals, and its code as a block that every way out of the function now leaves."""
+    reader = Reader(body)
+    read_locals(reader)
+    if len(results) > 1:
+        raise Unsupported("a function with several results cannot become a block")
+    pieces, depth = [bytes([BLOCK]) + (results or bytes([NO_RESULT]))], 0
+    for opcode, start, end in instructions(body):
+        if opcode in (RETURN_CALL, RETURN_CALL_INDIRECT):
+            raise Unsupported("a function with a tail call cannot become a block")
+        depth += (opcode in (BLOCK, LOOP, IF)) - (opcode == END)
+        pieces.append(bytes([BR]) + unsigned(depth) if opcode == RETURN else body[start:end])
+    return body[: reader.position], b"".join(pieces)

@@ -1,0 +1,1 @@
+"""Agent runtimes on top of the sandbox."""

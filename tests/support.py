@@ -1,0 +1,37 @@
+import os
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+FOREVER = "while True: pass"
+
+# Guest code that skips every helper and talks to the import itself.
+RAW = """
+import json, struct, wit_world
+def raw(name, arguments, number=[1000]):
+    number[0] += 1
+    name = name.encode()
+    body = arguments if isinstance(arguments, bytes) else json.dumps(arguments).encode()
+    reply = wit_world.call(struct.pack("<BIqH", 2, number[0], -1, len(name)) + name + body)
+    return bool(reply[4]), reply[5:].decode()
+"""
+
+
+def python(script, *arguments, env=None, **options):
+    """Runs a script in a new host process."""
+    command = [sys.executable, "-c", textwrap.dedent(script), *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, env=environment(env), timeout=240, **options)
+
+
+def environment(extra=None):
+    return os.environ | {"PYTHONPATH": str(ROOT)} | (extra or {})
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.005)

@@ -1,0 +1,45 @@
+import ast
+from importlib.util import resolve_name
+
+import pytest
+from support import ROOT
+
+import wasm_sandbox
+
+PUBLIC = """ClosedError CodeExecutionRequest CodeExecutionResult CodeExecutor ExecutorInfo Limits Sandbox SandboxError
+SetupError Tool ToolCall ToolError ToolRecord ToolSpec Toolbox Usage UsageError tool"""
+
+
+def imports(folder):
+    for path in (ROOT / folder).rglob("*.py"):
+        package = ".".join(path.relative_to(ROOT).parent.parts)
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            if isinstance(node, ast.Import):
+                yield from ((path, alias.name) for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                module = resolve_name("." * node.level + (node.module or ""), package)
+                yield from ((path, f"{module}.{alias.name}") for alias in node.names)
+
+
+@pytest.mark.parametrize(
+    ("folder", "forbidden"),
+    [
+        ("python_wasm", ("wasm_sandbox", "runtimes", "wasmtime")),
+        ("wasm_sandbox", ("runtimes", "pickle", "marshal")),
+        ("wasm_sandbox/system", ("wasm_sandbox.engine", "wasm_sandbox.abi", "wasm_sandbox.guests")),
+    ],
+)
+def test_imports_point_one_way(folder, forbidden):
+    found = list(imports(folder))
+    assert found
+    assert [(path, name) for path, name in found if name.startswith(forbidden)] == []
+
+
+def test_only_the_engine_imports_wasmtime_and_one_module_its_internals():
+    found = [(path, name) for path, name in imports("wasm_sandbox") if name.startswith("wasmtime")]
+    assert {path.parent.name for path, _ in found} == {"engine"}
+    assert {path.name for path, name in found if "._" in name} == {"native.py"}
+
+
+def test_the_public_names():
+    assert sorted(wasm_sandbox.__all__) == PUBLIC.split()

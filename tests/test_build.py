@@ -1,0 +1,112 @@
+import json
+import shutil
+
+import pytest
+import wasmtime
+from components import component, fuse_sample
+from hypothesis import given
+from hypothesis import strategies as st
+
+import python_wasm
+from python_wasm import locate
+from python_wasm.build import patches, pipeline
+from python_wasm.build.wasm import binary
+from python_wasm.build.wasm.binary import Unsupported
+from python_wasm.build.wasm.module import encode_module, parse_module
+
+
+def instantiate(module, *imports):
+    store = wasmtime.Store()
+    kind = wasmtime.FuncType([wasmtime.ValType.i32()], [])
+    compiled = wasmtime.Module(store.engine, encode_module(module))
+    return store, wasmtime.Instance(store, compiled, [wasmtime.Func(store, kind, f) for f in imports]).exports(store)
+
+
+def test_the_fused_module_does_what_the_component_did():
+    module, logged = fuse_sample(component()), []
+    store, exports = instantiate(module, logged.append)
+    assert [exports["run"](store), exports["run"](store)] == [114, 114]
+    assert (logged, exports["global0"].value(store)) == ([11, 12], 12)
+    assert [(item.module, item.name) for item in module.imports] == [("host", "log")]
+    assert (sorted(function.name for function in module.functions), len(module.globals)) == (["double", "run"], 1)
+
+
+@pytest.mark.parametrize(
+    ("extra", "reason"),
+    [
+        ("(func $f) (start $f)", "section 8"),
+        ("(memory 1)", "2 memories"),
+        ("(table 1 funcref)", "2 tables"),
+        ('(data "passive")', "mode"),
+        ('(data (i32.const 65536) "x")', "outside"),
+        ("(global f32 (f32.const 0))", "type"),
+        (
+            "(func $f (table.set (i32.const 0) (table.get (i32.const 0)))) (elem (i32.const 0) func $f)",
+            "instruction 25",
+        ),
+        ("(func $f (drop (v128.const i64x2 0 0))) (elem (i32.const 0) func $f)", "instruction fd"),
+    ],
+)
+def test_the_fuser_refuses_what_it_does_not_understand(extra, reason):
+    with pytest.raises(Unsupported, match=reason):
+        fuse_sample(component(extra))
+
+
+@given(st.integers(-(2**63), 2**63 - 1))
+def test_numbers_survive_encoding(number):
+    assert binary.Reader(binary.signed(number)).signed() == number
+    assert binary.Reader(binary.unsigned(abs(number))).unsigned() == abs(number)
+
+
+def test_stack_padding_is_undone_on_every_way_out():
+    text = """(module (global (export "sp") (mut i32) (i32.const 1048576))
+      (func $f (export "f") (param i32) (result i32)
+        (block (if (i32.eqz (local.get 0)) (then (return (global.get 0)))))
+        (drop (br_if 0 (i32.const 1) (i32.eq (local.get 0) (i32.const 1))))
+        (i32.const 2)))"""
+    module = parse_module(bytes(wasmtime.wat2wasm(text)))
+    patches.pad_stack(module.function_named("f"), patches.stack_pointer(module), 64)
+    store, exports = instantiate(module)
+    assert [exports["f"](store, n) for n in range(3)] == [1048576 - 64, 1, 2]
+    assert exports["sp"].value(store) == 1048576
+
+
+def test_a_patch_that_does_not_fit_is_refused():
+    module = fuse_sample(component())
+    with pytest.raises(Unsupported, match="1 times, not 2"):
+        patches.replace_constant(module.function_named("double"), 2, 3, expected=2)
+    with pytest.raises(Unsupported, match="0 functions"):
+        patches.patch(module)
+
+
+@pytest.fixture
+def stale(tmp_path):
+    package = tmp_path / "python_wasm"
+    shutil.copytree(locate.PACKAGE, package)
+    assert python_wasm.guest_files(package).module.is_relative_to(package)
+    with (package / "build" / "apps" / "boot.py").open("a") as file:
+        file.write("# changed\n")
+    return package
+
+
+def test_a_stale_guest_is_reported_without_the_build_tools(stale, monkeypatch):
+    monkeypatch.setattr(locate, "find_spec", lambda name: None)
+    with pytest.raises(python_wasm.BuildError, match="does not match its sources"):
+        python_wasm.guest_files(stale)
+
+
+def test_a_stale_guest_is_rebuilt_and_holds_nothing_of_this_machine(stale):
+    before = python_wasm.guest_files()
+    after = python_wasm.guest_files(stale)
+    assert after.module_hash != before.module_hash
+    assert json.loads((stale / "_built" / "manifest.json").read_text())["python.wasm"] == after.module_hash
+    assert str(stale).encode() not in after.module.read_bytes()
+    assert {"NOTICE.md", "cpython.txt", "tzdata-LICENSE"} <= {
+        path.name for path in (stale / "_built/licences").iterdir()
+    }
+
+
+def test_another_componentize_py_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(pipeline, "COMPONENTIZE_PY", "0.0.1")
+    with pytest.raises(python_wasm.BuildError, match=r"0\.0\.1"):
+        pipeline.build(tmp_path / "built", "hash")

@@ -1,0 +1,97 @@
+"""Command-line options that several commands share."""
+
+from __future__ import annotations
+
+import argparse
+import importlib.machinery
+import importlib.util
+import inspect
+import re
+import sys
+from contextlib import redirect_stdout
+from decimal import Decimal, InvalidOperation
+from pathlib import Path
+
+from ..errors import UsageError
+from ..limits import DEFAULTS, Limits, size_text
+from ..tools.tool import Tool, ToolLike
+
+_SIZE = re.compile(r"(\d+(?:\.\d+)?)\s*(?:([kmg])i?)?b?", re.IGNORECASE)
+_SIZE_FLAGS = {
+    "memory": "memory_bytes",
+    "output": "output_bytes",
+    "file-bytes": "file_bytes",
+    "payload": "payload_bytes",
+}
+_COUNT_FLAGS = {"fuel": "fuel", "open-files": "open_files", "tool-calls": "tool_calls"}
+
+
+def size(text: str) -> int:
+    if not (match := _SIZE.fullmatch(text.strip())):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a size such as 64MB")
+    return int(Decimal(match[1]) * 1024 ** " kmg".index((match[2] or " ").lower()))
+
+
+def count(text: str) -> int:
+    try:
+        if (number := Decimal(text)) == number.to_integral_value() and abs(number) < 10**30:
+            return int(number)
+    except InvalidOperation:
+        pass
+    raise argparse.ArgumentTypeError(f"{text!r} is not a whole number such as 1000 or 5e9")
+
+
+def seconds(text: str) -> float | None:
+    if text.strip().lower() == "none":
+        return None
+    try:
+        return float(text.strip().lower().removesuffix("s"))
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds, or none") from None
+
+
+def add_sandbox_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--tools", metavar="FILE.py", action="append", default=[], help="a file of tools; may be repeated"
+    )
+    parser.add_argument("--user", help="the user on whose behalf tools are called")
+    group = parser.add_argument_group("limits", "Sizes are in bytes, KB, MB or GB, each 1024 of the one before.")
+    unset = argparse.SUPPRESS
+    group.add_argument("--timeout", type=seconds, default=unset, metavar="SECONDS", help="or none (default: 30)")
+    for flag, name in (_SIZE_FLAGS | _COUNT_FLAGS).items():
+        value = getattr(DEFAULTS, name)
+        kind, shown, metavar = (size, size_text(value), "SIZE") if flag in _SIZE_FLAGS else (count, f"{value:,}", "N")
+        group.add_argument(f"--{flag}", dest=name, type=kind, default=unset, metavar=metavar, help=f"default: {shown}")
+
+
+def limits_from(options: argparse.Namespace) -> Limits:
+    return Limits(**{name: value for name, value in vars(options).items() if name in vars(DEFAULTS)})
+
+
+def tools_from(options: argparse.Namespace) -> list[ToolLike]:
+    return [tool for number, name in enumerate(options.tools) for tool in _load_tools(Path(name), f"_tools_{number}")]
+
+
+def _load_tools(path: Path, module_name: str) -> list[ToolLike]:
+    """What `__all__` lists, or else each public Tool, and each public function that the file itself defines."""
+    loader = importlib.machinery.SourceFileLoader(module_name, str(path))
+    spec = importlib.util.spec_from_loader(module_name, loader)
+    assert spec is not None
+    module = sys.modules[module_name] = importlib.util.module_from_spec(spec)
+    sys.path.append(str(path.resolve().parent))
+    try:
+        with redirect_stdout(sys.stderr):
+            loader.exec_module(module)
+        if hasattr(module, "__all__"):
+            return [getattr(module, name) for name in module.__all__]
+    except Exception as error:
+        raise UsageError(f"Cannot load tools from {path}: {type(error).__name__}: {error}") from error
+    public = [value for name, value in vars(module).items() if not name.startswith("_")]
+    tools: list[ToolLike] = [value for value in public if isinstance(value, Tool)]
+    # A function that a Tool wraps must not also be offered bare, without that Tool's user or approval.
+    wrapped = [value.function for value in vars(module).values() if isinstance(value, Tool)]
+    functions = [value for value in public if callable(value) and inspect.isfunction(inspect.unwrap(value))]
+    tools += [value for value in functions if value.__module__ == module_name and value not in wrapped]
+    if not tools:
+        raise UsageError(f"{path} defines no public function or Tool")
+    return list(dict.fromkeys(tools))

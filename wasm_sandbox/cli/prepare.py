@@ -1,0 +1,23 @@
+"""`wasm-sandbox prepare`."""
+
+from __future__ import annotations
+
+import argparse
+
+from ..engine import cache
+from ..errors import SetupError
+from ..sandbox import Sandbox
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = f"The cache is in {cache.folder()}. Set {cache.ENVIRONMENT_VARIABLE} to move it."
+
+
+def main(options: argparse.Namespace) -> int:
+    with Sandbox() as sandbox:
+        if error := sandbox.run("").error:
+            raise SetupError(f"The guest does not run: {error}")
+    if cache.fell_back_to_memory:
+        raise SetupError(f"Nothing was stored, since the cache in {cache.folder()} cannot be used")
+    print(f"Ready. The cache is in {cache.folder()}")
+    return 0

@@ -1,0 +1,55 @@
+"""Asks Linux which pages of a private file mapping were written to."""
+
+from __future__ import annotations
+
+import mmap
+import os
+import re
+import sys
+from functools import cache
+
+from . import native
+
+SYSTEM_PAGE_BYTES = mmap.PAGESIZE
+_ENTRY_BYTES = 8
+# In an entry's top byte. A write turns a page from the file's into the process's own, which may then be swapped out.
+_PRESENT, _SWAPPED, _FILE = 0x80, 0x40, 0x20
+_WRITTEN = bytes(bool(flags & (_PRESENT | _SWAPPED)) and not flags & _FILE for flags in range(256))
+_RUNS = re.compile(b"\1+")
+
+Spans = list[tuple[int, int]]
+
+
+def written_spans(base: int, size: int) -> Spans | None:
+    """The start and end of each written stretch, as offsets. None where the system cannot tell."""
+    return _read_spans(base, size) if _kernel_tells() else None
+
+
+def _read_spans(base: int, size: int) -> Spans | None:
+    wanted = size // SYSTEM_PAGE_BYTES * _ENTRY_BYTES
+    try:
+        # Opened each time: after fork(), a kept descriptor would describe the parent.
+        with open("/proc/self/pagemap", "rb", buffering=0) as file:
+            entries = os.pread(file.fileno(), wanted, base // SYSTEM_PAGE_BYTES * _ENTRY_BYTES)
+    except OSError:
+        return None
+    if len(entries) != wanted:
+        return None
+    written = entries[_ENTRY_BYTES - 1 :: _ENTRY_BYTES].translate(_WRITTEN)
+    return [(run.start() * SYSTEM_PAGE_BYTES, run.end() * SYSTEM_PAGE_BYTES) for run in _RUNS.finditer(written)]
+
+
+@cache
+def _kernel_tells() -> bool:
+    """Some kernels that imitate Linux have no page map, or an empty one."""
+    if sys.platform != "linux":
+        return False
+    page = SYSTEM_PAGE_BYTES
+    try:
+        with open(os.memfd_create("wasm-sandbox-probe"), "r+b", buffering=0) as file:
+            file.write(bytes(4 * page))
+            with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY) as mapped:
+                mapped[2 * page] = mapped[0] + 1
+                return _read_spans(native.buffer_address(mapped), 4 * page) == [(2 * page, 3 * page)]
+    except OSError:
+        return False
