@@ -6,8 +6,8 @@ from support import ROOT
 
 import wasm_sandbox
 
-PUBLIC = """ClosedError CodeExecutionRequest CodeExecutionResult CodeExecutor ExecutorInfo Limits Sandbox SandboxError
-SetupError Tool ToolCall ToolError ToolRecord ToolSpec Toolbox Usage UsageError tool"""
+PUBLIC = """ClosedError CodeExecutionRequest CodeExecutionResult CodeExecutor ExecutorInfo Limits Mount Sandbox
+SandboxError SetupError Tool ToolCall ToolError ToolRecord ToolSpec Toolbox Usage UsageError http_tool tool"""
 
 
 def imports(folder):

@@ -2,7 +2,9 @@
 
 from .contract import CodeExecutionRequest, CodeExecutionResult, CodeExecutor, ExecutorInfo, Usage
 from .errors import ClosedError, SandboxError, SetupError, ToolError, UsageError
+from .http.tool import http_tool
 from .limits import Limits
+from .mount import Mount
 from .sandbox import Sandbox
 from .tools.call import ToolCall, ToolRecord
 from .tools.tool import Tool, ToolSpec, tool
@@ -15,6 +17,7 @@ __all__ = [
     "CodeExecutor",
     "ExecutorInfo",
     "Limits",
+    "Mount",
     "Sandbox",
     "SandboxError",
     "SetupError",
@@ -26,5 +29,6 @@ __all__ = [
     "Toolbox",
     "Usage",
     "UsageError",
+    "http_tool",
     "tool",
 ]

@@ -9,6 +9,7 @@ from typing import Any, Literal, Protocol, TypedDict, runtime_checkable
 
 from .errors import UsageError
 from .limits import DEFAULTS, Limits, check_duration
+from .mount import Mount
 from .tools.call import ToolCall, ToolRecord
 from .tools.catalogue import ToolExecutor
 from .tools.gate import Approver
@@ -46,6 +47,7 @@ class RequestFields(TypedDict, total=False):
     inputs: Mapping[str, Any] | None
     stdin: str | bytes | None
     files: Mapping[str, str | bytes] | None
+    mounts: Sequence[Mount]
     limits: Limits | None
     seed: int | None
     on_output: OutputListener | None
@@ -66,6 +68,7 @@ class CodeExecutionRequest:
     inputs: Mapping[str, Any] | None = None
     stdin: str | bytes | None = None
     files: Mapping[str, str | bytes] | None = None
+    mounts: Sequence[Mount] = ()
     limits: Limits | None = None
     seed: int | None = None
     on_output: OutputListener | None = None

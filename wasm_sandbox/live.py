@@ -69,6 +69,9 @@ class LiveOutside:
             self._collect(left_ns)
         self._seeded_ns += duration_ns
 
+    def witness(self, seen: object) -> None:
+        """Only a recording needs to know."""
+
     def submit(self, number: int, name: str, arguments: bytes | int) -> None:
         if number in self._in_flight or len(self._in_flight) >= MAX_CALLS_IN_FLIGHT:
             raise GuestFault("it reused a call's number, or had too many calls in flight")

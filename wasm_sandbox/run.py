@@ -14,12 +14,15 @@ from .control import Control, watchdog
 from .endings import CANCELLED
 from .engine.instance import Instance
 from .errors import UsageError
-from .guests import cpython
+from .guests.environment import Environment
+from .guests.guest import Guest
 from .guests.turn import take_turn
 from .job import Job, Rejected, limits_for, make_job
 from .limits import Limits
 from .live import LiveOutside
 from .mailbox import Mailbox
+from .mount import Mount, index_mounts
+from .mounted import Mounted
 from .system.system import System
 from .tools.catalogue import Catalogue
 from .tools.gate import Approver, Gate
@@ -33,6 +36,8 @@ class Defaults:
     tools: ToolIndex
     limits: Limits
     approve: Approver | None
+    mounts: dict[str, Mount]
+    environment: Environment
 
 
 class Run:
@@ -77,7 +82,7 @@ class Run:
             tools = defaults.tools | index_tools(request.tools)
             catalogue = Catalogue(tools, request.user, request.tool_names, request.tool_executor)
             job = make_job(request, limits, catalogue)
-            guest = cpython.load()
+            guest = defaults.environment.load()
             instance = guest.instantiate(limits)
         except Rejected as rejection:
             return self.end_unstarted(CodeExecutionResult(error=str(rejection), status="rejected"))
@@ -94,13 +99,12 @@ class Run:
             except BaseException as error:
                 self._end(error)
 
-    def _execute(
-        self, guest: cpython.Guest, instance: Instance, job: Job, gate: Gate, limits: Limits
-    ) -> CodeExecutionResult:
+    def _execute(self, guest: Guest, instance: Instance, job: Job, gate: Gate, limits: Limits) -> CodeExecutionResult:
         request = self._request
         outside = LiveOutside(gate, self.control, limits, seed=request.seed, loop=self._mailbox.loop)
         on_output = self._mailbox.put_output if request.on_output else None
         system = System(outside, limits, guest.layers, stdin=job.stdin, on_output=on_output)
+        mounted = Mounted(self._defaults.mounts | index_mounts(request.mounts), system, outside)
         _put_files(system, job)
         before = system.work_files()
         started = time.monotonic()
@@ -109,6 +113,7 @@ class Run:
             ending = take_turn(instance, job, system, outside, self.control, limits)
         finally:
             outside.close()
+        ending = mounted.settle(ending)
         usage = Usage(
             fuel=instance.fuel_used,
             peak_memory_bytes=instance.memory.size,

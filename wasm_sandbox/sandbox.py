@@ -1,12 +1,15 @@
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable
 from typing import Self, Unpack
 
 from .contract import CodeExecutionRequest, CodeExecutionResult, ExecutorInfo, RequestFields
 from .errors import UsageError
+from .guests.environment import Environment
 from .limits import DEFAULTS, Limits, inherit
 from .mailbox import Mailbox
+from .mount import Mount, index_mounts
 from .run import Defaults, Run
 from .scheduler import Scheduler
 from .tools.catalogue import Catalogue
@@ -22,12 +25,17 @@ class Sandbox:
         *,
         tools: Iterable[ToolLike] = (),
         limits: Limits | None = None,
+        mounts: Iterable[Mount] = (),
+        packages: Iterable[str | os.PathLike[str]] = (),
+        preload: Iterable[str] = (),
         approve: Approver | None = None,
         max_concurrency: int = 64,
     ) -> None:
         if isinstance(max_concurrency, bool) or not isinstance(max_concurrency, int) or max_concurrency < 1:
             raise UsageError(f"max_concurrency must be a whole number from 1, not {max_concurrency!r}")
-        self._defaults = Defaults(index_tools(tools), inherit(limits, DEFAULTS), approve)
+        self._defaults = Defaults(
+            index_tools(tools), inherit(limits, DEFAULTS), approve, index_mounts(mounts), Environment(packages, preload)
+        )
         Catalogue(self._defaults.tools, None, None, None)  # raises now if two helpers would clash
         self._scheduler = Scheduler(max_concurrency)
 
@@ -63,7 +71,7 @@ class Sandbox:
             raise
 
     def describe(self) -> ExecutorInfo:
-        return ExecutorInfo(limits=self._defaults.limits)
+        return ExecutorInfo(packages=self._defaults.environment.package_names, limits=self._defaults.limits)
 
     def close(self) -> None:
         """Cancels the runs that are under way or queued, and waits for them to stop."""

@@ -7,22 +7,23 @@ import functools
 import inspect
 import math
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from typing import Any
 
-from . import calls, helpers
+from . import calls, helpers, missing, threads
 from .protocol import FOREVER
 
 _native_run = asyncio.run
 _private: Any = asyncio
-_top_level: asyncio.AbstractEventLoop | None = None
 
 
 class _Selector:
     def select(self, timeout: float | None) -> list[object]:
+        if timeout != 0 and threads.run_next(time.monotonic()):
+            return []
         if calls.any_in_flight():
             calls.wait(FOREVER if timeout is None else math.ceil(timeout * 1e9))
-        elif timeout is None:
+        elif timeout is None and not threads.run_next():
             raise RuntimeError("deadlock: every task is waiting, and no timer or tool call is left to wake one")
         elif timeout:
             time.sleep(timeout)
@@ -31,6 +32,7 @@ class _Selector:
 
 class EventLoop(asyncio.BaseEventLoop):
     _selector = _Selector()
+    _make_subprocess_transport = missing.no_processes
 
     def _process_events(self, events: object) -> None:
         """There are no descriptors to watch."""
@@ -78,19 +80,12 @@ async def _to_thread(func: Callable[..., Any], /, *args: Any, **kwargs: Any) -> 
     return func(*args, **kwargs) if twin is func else await twin(*args, **kwargs)
 
 
-def run_top_level(code: Coroutine[Any, Any, Any]) -> None:
-    global _top_level
-    with asyncio.Runner() as runner:
-        _top_level = runner.get_loop()
-        runner.run(code)
-
-
 @functools.wraps(_native_run)
 def _run(main: Any, **options: Any) -> Any:
     outer = asyncio._get_running_loop()
-    if outer is None or outer is not _top_level:
+    if outer is None:
         return _native_run(_as_coroutine(main), **options)
-    # The code did not ask for the loop that top-level await runs on, so that loop must not get in its way.
+    # The outer loop may be top-level await's, or that of another thread, which the code cannot know to be in its way.
     task = _private.tasks._swap_current_task(outer, None)
     asyncio._set_running_loop(None)
     try:

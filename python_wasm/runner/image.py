@@ -6,8 +6,10 @@ import gc
 import importlib
 import os
 import sys
+import tempfile
+from importlib.util import cache_from_source
 
-from . import event_loop, helpers, program, stdio
+from . import event_loop, helpers, missing, program, stand_ins, stdio, threads
 
 # An import that is already in the image costs a run nothing.
 COMMON_MODULES = """
@@ -23,20 +25,33 @@ _FREE_HEAP_BYTES = 2 << 20
 def set_up() -> None:
     os.chdir("/work")
     os.environ.update(HOME="/work", TMPDIR="/tmp")
-    stdio.install()
-    helpers.install()
-    event_loop.install()
+    for part in (stdio, helpers, threads, event_loop, stand_ins, missing):
+        part.install()
     program.start_afresh()
     for name in COMMON_MODULES.split():
         importlib.import_module(name)
-    sys.path[:] = ["/work", "/python"]
+    sys.path[:] = ["/work", "/python", "/packages"]
+
+
+def compile_packages() -> None:
+    """Leaves the bytecode in /work. A file that does not compile fails when it is imported, as it normally would."""
+    import py_compile
+
+    for folder, inner, names in os.walk("/packages"):
+        inner[:] = [name for name in inner if name != "tests"]
+        for source in (f"{folder}/{name}" for name in names if name.endswith(".py")):
+            target = cache_from_source(source).replace("/packages", "/work", 1)
+            py_compile.compile(source, target, invalidation_mode=py_compile.PycInvalidationMode.UNCHECKED_HASH, quiet=2)
 
 
 def seal() -> None:
     helpers.provide([], program.namespace)
     program.start_afresh()
     stdio.open_stdin()
-    sys.path_importer_cache.pop("/work", None)
+    os.chdir("/work")
+    vars(tempfile)["_name_sequence"] = None
+    for folder in ("/work", "/packages"):
+        sys.path_importer_cache.pop(folder, None)
     gc.collect()
     # Otherwise a run's first collection writes to every page of the image.
     gc.freeze()

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from . import calls, channel, failures, helpers, image, program, stdio
+from . import calls, channel, failures, helpers, image, program, stdio, threads
 from .protocol import ERROR, FINISH, JOB, OK, OUT_OF_MEMORY, VERSION, split_parts
 from .values import to_json
 
@@ -42,6 +42,10 @@ def _do_job() -> tuple[bool, int, bytes]:
         return _run(settings, code.decode(), inputs, tools)
     if settings["task"] == "set_up":
         image.set_up()
+    elif settings["task"] == "compile_packages":
+        image.compile_packages()
+    elif settings["task"] == "preload":
+        __import__(json.loads(inputs))
     else:
         _reserve[:] = [bytes(_RESERVE_BYTES)]
         image.seal()
@@ -57,6 +61,7 @@ def _run(settings: dict[str, Any], code: str, inputs: bytes, tools: bytes) -> tu
         program.namespace.update(json.loads(inputs.decode()))
     try:
         program.run(code)
+        threads.finish()
     except SystemExit as request:
         if isinstance(request.code, int) and request.code:
             return False, request.code % 256 or 1, f"SystemExit: the code exited with status {request.code}".encode()

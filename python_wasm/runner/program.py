@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import asyncio
 import builtins
 import inspect
 import io
@@ -45,7 +46,7 @@ def run(source: str) -> None:
     code = _compile("".join(lines))
     outcome = eval(code, namespace)
     if code.co_flags & inspect.CO_COROUTINE:
-        event_loop.run_top_level(outcome)
+        asyncio.run(outcome)
 
 
 def result() -> tuple[Any, bool]:

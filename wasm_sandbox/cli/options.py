@@ -11,9 +11,12 @@ import sys
 from contextlib import redirect_stdout
 from decimal import Decimal, InvalidOperation
 from pathlib import Path
+from typing import Any, cast
 
 from ..errors import UsageError
 from ..limits import DEFAULTS, Limits, size_text
+from ..mount import Mount
+from ..sandbox import Sandbox
 from ..tools.tool import Tool, ToolLike
 
 _SIZE = re.compile(r"(\d+(?:\.\d+)?)\s*(?:([kmg])i?)?b?", re.IGNORECASE)
@@ -50,7 +53,39 @@ def seconds(text: str) -> float | None:
         raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds, or none") from None
 
 
+def mount(text: str) -> Mount:
+    *paths, last = parts = text.split(":")
+    has_mode = len(parts) > 2 and not last.startswith("/")
+    if len(parts) < 2:
+        raise argparse.ArgumentTypeError(f"{text!r} is not HOST:GUEST or HOST:GUEST:MODE")
+    *host, guest = paths if has_mode else parts
+    try:
+        return Mount(":".join(host), guest, cast(Any, last) if has_mode else "ro")
+    except UsageError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
+def add_environment_options(parser: argparse.ArgumentParser) -> None:
+    repeated: dict[str, Any] = {"action": "append", "default": []}
+    parser.add_argument("--package", metavar="NAME", help="an installed package, a wheel or a folder", **repeated)
+    parser.add_argument("--preload", metavar="MODULE", help="a module to import once, ahead of every run", **repeated)
+
+
+def sandbox_from(options: argparse.Namespace) -> Sandbox:
+    return Sandbox(
+        tools=tools_from(options),
+        limits=limits_from(options),
+        mounts=options.mount,
+        packages=options.package,
+        preload=options.preload,
+    )
+
+
 def add_sandbox_options(parser: argparse.ArgumentParser) -> None:
+    add_environment_options(parser)
+    parser.add_argument(
+        "--mount", type=mount, action="append", default=[], metavar="HOST:GUEST[:MODE]", help="ro, overlay or rw"
+    )
     parser.add_argument(
         "--tools", metavar="FILE.py", action="append", default=[], help="a file of tools; may be repeated"
     )

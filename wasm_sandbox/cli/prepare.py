@@ -7,14 +7,16 @@ import argparse
 from ..engine import cache
 from ..errors import SetupError
 from ..sandbox import Sandbox
+from .options import add_environment_options
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    add_environment_options(parser)
     parser.epilog = f"The cache is in {cache.folder()}. Set {cache.ENVIRONMENT_VARIABLE} to move it."
 
 
 def main(options: argparse.Namespace) -> int:
-    with Sandbox() as sandbox:
+    with Sandbox(packages=options.package, preload=options.preload) as sandbox:
         if error := sandbox.run("").error:
             raise SetupError(f"The guest does not run: {error}")
     if cache.fell_back_to_memory:

@@ -14,8 +14,7 @@ from typing import TextIO
 
 from ..contract import CodeExecutionResult
 from ..errors import UsageError
-from ..sandbox import Sandbox
-from .options import add_sandbox_options, limits_from, tools_from
+from .options import add_sandbox_options, limits_from, sandbox_from
 from .terminal import show
 
 
@@ -39,7 +38,7 @@ def main(options: argparse.Namespace) -> int:
     streams = {"stdout": stdout, "stderr": sys.stderr}
     on_output = None if options.json else lambda name, text: show(text, streams[name])
     # What a tool prints is not the code's output.
-    with Sandbox(tools=tools_from(options), limits=limits) as sandbox, redirect_stdout(sys.stderr):
+    with sandbox_from(options) as sandbox, redirect_stdout(sys.stderr):
         result = sandbox.run(code, user=options.user, stdin=stdin, seed=options.seed, on_output=on_output)
     if options.json:
         print(_as_json(result))

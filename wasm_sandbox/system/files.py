@@ -171,7 +171,7 @@ class Files:
 
     def _movable(self, old: Place, new: Place) -> File | Directory:
         node = old.node
-        if old.name in _DOTS or new.name in _DOTS or (isinstance(node, Directory) and node.pinned):
+        if old.name in _DOTS or new.name in _DOTS or (node is not None and node.pinned):
             raise failure(errno.EBUSY)
         if node is None:
             raise failure(errno.ENOENT)
@@ -197,7 +197,7 @@ class Files:
         node = place.node
         assert node is not None
         _require_writable(place.parent)
-        if isinstance(node, Directory) and (node.pinned or node.entries or self.tree.names(node)):
+        if node.pinned or (isinstance(node, Directory) and (node.entries or self.tree.names(node))):
             raise failure(errno.EBUSY if node.pinned else errno.ENOTEMPTY)
         self.tree.detach(place.parent, place.name)
         self.quota.used_entries -= node.counted

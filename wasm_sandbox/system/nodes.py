@@ -25,6 +25,9 @@ class Node:
     source: Source | None = None
     # Whether the guest made it, so that it counts against the number of entries.
     counted: bool = False
+    is_mount: bool = False
+    # A mount, or on the way to one: it cannot be moved or removed.
+    pinned: bool = False
 
 
 @dataclass(eq=False, slots=True)
@@ -45,9 +48,6 @@ class Directory(Node):
     entries: dict[str, File | Directory] = field(default_factory=dict)
     # Names in the source that the guest removed.
     hidden: set[str] = field(default_factory=set)
-    is_mount: bool = False
-    # A mount, or on the way to one: it cannot be moved or removed.
-    pinned: bool = False
 
 
 def failure(code: int) -> OSError:

@@ -25,6 +25,9 @@ class Outside(Protocol):
 
     def sleep(self, duration_ns: int) -> None: ...
 
+    def witness(self, seen: object) -> None:
+        """Is shown each thing that is read from a mount, so that a replay can tell whether it has changed."""
+
     def submit(self, number: int, name: str, arguments: bytes | int) -> None:
         """Starts a tool call. For arguments past the size limit, `arguments` is only their size."""
 

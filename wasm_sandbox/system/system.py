@@ -46,7 +46,7 @@ class System:
         """Each layer's name is the absolute path at which a new state mounts it."""
         origin = outside.origin()
         self.state = state = state or new_state(limits, layers, origin.wall_ns)
-        state.tree.layers = layers
+        self.layers = state.tree.layers = dict(layers)
         self.clock = Clock(outside, start_ns=state.monotonic_ns, wall_ns=origin.wall_ns)
         self.entropy = Entropy(origin.entropy_seed)
         self.files = Files(state.tree, state.quota, self.clock.wall_ns)
@@ -92,7 +92,7 @@ class System:
 def new_state(limits: Limits, layers: Mapping[str, Layer], wall_ns: int) -> State:
     tree = Tree(layers, wall_ns)
     for name in ("work", "tmp"):
-        tree.mount((name,))
-    for path in layers:
-        tree.mount(tuple(path.split("/")[1:]), layer=path, read_only=True)
+        tree.add_scratch(name)
+    for layer in layers:
+        tree.mount(layer)
     return State(tree, Quota(limits.file_bytes, limits.open_files), Handles(limits.open_files), _UPTIME_NS)

@@ -30,6 +30,9 @@ class Tree:
         self.root = Directory(1, created_ns, read_only=True, pinned=True)
         # Kept apart from the nodes, so that they form no cycles and are freed as soon as a run ends.
         self.parents: dict[Directory, tuple[Directory, str]] = {}
+        self.mounts: dict[str, File | Directory] = {}
+        # Each entry of a writable layer that the guest came across, and whether it is a directory.
+        self.found: dict[Source, bool] = {}
 
     def new_inode(self) -> int:
         self.last_inode += 1
@@ -67,12 +70,18 @@ class Tree:
         if directory.source is None or name in directory.hidden:
             return None
         source = Source(directory.source.layer, (*directory.source.path, name))
-        if len(source.path) > MAX_DEPTH or (info := self.layers[source.layer].info(source.path)) is None:
-            return None
-        common = (self.new_inode(), info.modified_ns, directory.read_only, source)
-        node = Directory(*common) if info.is_directory else File(*common, source_size=info.size)
-        self.attach(directory, name, node)
+        node = self._from_layer(source, directory.read_only) if len(source.path) <= MAX_DEPTH else None
+        if node is not None:
+            self.attach(directory, name, node)
         return node
+
+    def _from_layer(self, source: Source, read_only: bool) -> File | Directory | None:
+        if (info := self.layers[source.layer].info(source.path)) is None:
+            return None
+        if source.path and not read_only:
+            self.found[source] = info.is_directory
+        common = (self.new_inode(), info.modified_ns, read_only, source)
+        return Directory(*common) if info.is_directory else File(*common, source_size=info.size)
 
     def names(self, directory: Directory) -> list[str]:
         names = set(directory.entries)
@@ -89,7 +98,7 @@ class Tree:
         node = parent.entries.pop(name)
         if isinstance(node, Directory):
             del self.parents[node]
-        if (source := parent.source) is not None and self.layers[source.layer].info((*source.path, name)):
+        if (source := parent.source) is not None and Source(source.layer, (*source.path, name)) in self.found:
             parent.hidden.add(name)
 
     def ancestry(self, directory: Directory) -> Iterator[tuple[Directory, str]]:
@@ -109,20 +118,34 @@ class Tree:
             if len(prefix + path) > MAX_DEPTH or len("/".join(prefix + path).encode()) >= MAX_PATH_BYTES:
                 raise failure(errno.ENAMETOOLONG)
 
-    def mount(self, path: Parts, *, layer: str | None = None, read_only: bool = False) -> Directory:
-        """Puts a layer at `path`, or with no layer an empty directory."""
+    def add_scratch(self, name: str) -> None:
+        self.attach(self.root, name, Directory(self.new_inode(), self.root.modified_ns, pinned=True))
+
+    def mount(self, layer: str, top: Parts = (), *, read_only: bool = True) -> None:
+        """Shows that part of a layer at the path that is the layer's name."""
+        *folders, last = layer.split("/")[1:]
         parent = self.root
-        for name in path[:-1]:
+        for name in folders:
             child = self.child(parent, name)
-            if not isinstance(child, Directory):
+            if isinstance(child, File):
+                raise failure(errno.ENOTDIR)
+            if child is None:
                 child = Directory(self.new_inode(), self.root.modified_ns, parent.read_only)
                 self.attach(parent, name, child)
             child.pinned = True
             parent = child
-        source = None if layer is None else Source(layer, ())
-        top = Directory(self.new_inode(), self.root.modified_ns, read_only, source, is_mount=bool(layer), pinned=True)
-        self.attach(parent, path[-1], top)
-        return top
+        source = Source(layer, top)
+        # A whole layer is not looked at until the guest does.
+        node = (
+            self._from_layer(source, read_only)
+            if top
+            else Directory(self.new_inode(), self.root.modified_ns, read_only, source)
+        )
+        if node is None:
+            raise failure(errno.ENOENT)
+        node.is_mount = node.pinned = True
+        self.attach(parent, last, node)
+        self.mounts[layer] = node
 
 
 def walk(top: Directory) -> Iterator[tuple[Parts, File | Directory]]:
@@ -131,8 +154,7 @@ def walk(top: Directory) -> Iterator[tuple[Parts, File | Directory]]:
     while waiting:
         prefix, directory = waiting.pop()
         for name, node in directory.entries.items():
-            if isinstance(node, File):
+            if not node.is_mount:
                 yield (*prefix, name), node
-            elif not node.is_mount:
-                yield (*prefix, name), node
-                waiting.append(((*prefix, name), node))
+                if isinstance(node, Directory):
+                    waiting.append(((*prefix, name), node))

@@ -1,0 +1,89 @@
+"""A guest with a sandbox's packages and preloaded modules added."""
+
+from __future__ import annotations
+
+import io
+import json
+import os
+import zipfile
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+from ..engine import cache
+from ..engine.image import Image
+from ..engine.progress import progress
+from ..errors import SetupError, UsageError
+from ..job import Job
+from ..system.layers import Archive, Bundle
+from . import cpython
+from .guest import Guest
+from .workshop import workshop
+
+if TYPE_CHECKING:
+    from ..packages import Packages
+
+
+class Environment:
+    def __init__(self, packages: Iterable[str | os.PathLike[str]], preload: Iterable[str]) -> None:
+        if isinstance(packages, str | os.PathLike) or isinstance(preload, str):
+            raise UsageError("packages and preload are lists, not single names")
+        self._preload = tuple(preload)
+        for name in self._preload:
+            if not isinstance(name, str) or not all(part.isidentifier() for part in name.split(".")):
+                raise UsageError(f"preload takes the names that modules are imported by, not {name!r}")
+        self._packages: Packages | None = None
+        if listed := list(packages):
+            from ..packages import resolve
+
+            self._packages = resolve(listed)
+        self._guest: Guest | None = None
+
+    @property
+    def package_names(self) -> tuple[str, ...]:
+        return self._packages.names if self._packages else ()
+
+    def load(self) -> Guest:
+        """Call it on a guest thread."""
+        self._guest = self._guest or _extended(cpython.load(), self._packages, self._preload)
+        return self._guest
+
+
+@lru_cache(maxsize=8)
+def _extended(guest: Guest, packages: Packages | None, preload: tuple[str, ...]) -> Guest:
+    if packages is not None:
+        guest = _with_packages(guest, packages)
+    return _with_preload(guest, preload) if preload else guest
+
+
+def _with_packages(guest: Guest, packages: Packages) -> Guest:
+    def make_archive() -> bytes:
+        try:
+            files = packages.read()
+        except (OSError, zipfile.BadZipFile) as error:
+            raise SetupError(f"Cannot read a package: {error}") from error
+        layers = guest.layers | {"/packages": Bundle(files)}
+        with progress("compiling packages, once"), workshop(guest.program, guest.image, layers) as shop:
+            shop.do(Job("compile_packages"), "The packages could not be compiled")
+            files |= shop.system.work_files()
+        with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+            for name, content in sorted(files.items()):
+                archive.writestr(zipfile.ZipInfo(name), content)
+        return buffer.getvalue()
+
+    key = f"{guest.key} {packages.key}"
+    entry = cache.fetch("packages", key, make_archive)
+    archive = Archive(entry.content if isinstance(entry, cache.InMemory) else entry)
+    return Guest(key, guest.program, guest.image, guest.layers | {"/packages": archive})
+
+
+def _with_preload(guest: Guest, modules: tuple[str, ...]) -> Guest:
+    def make_image() -> bytes:
+        with progress("preloading modules, once"), workshop(guest.program, guest.image, guest.layers) as shop:
+            for name in modules:
+                shop.do(Job("preload", inputs=json.dumps(name).encode()), f"{name} could not be preloaded")
+            shop.do(Job("seal"), "The preloaded modules broke the interpreter")
+            return shop.instance.snapshot()
+
+    key = f"{guest.key} {modules}"
+    return Guest(key, guest.program, Image(cache.fetch("image", key, make_image)), guest.layers)

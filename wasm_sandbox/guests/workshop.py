@@ -1,0 +1,52 @@
+"""An instance that prepares things for later runs. It runs no user's code, has no tools, and has its own budget."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from ..control import Control
+from ..engine.image import Image
+from ..engine.instance import Instance
+from ..engine.program import Program
+from ..errors import SetupError
+from ..job import Job
+from ..limits import MIB, Limits
+from ..live import LiveOutside
+from ..system.layers import Layer
+from ..system.system import System, new_state
+from ..tools.catalogue import Catalogue
+from ..tools.gate import Gate
+from .turn import take_turn
+
+BUDGET = Limits(timeout=600, fuel=10**13, memory_bytes=1024 * MIB, file_bytes=1024 * MIB)
+# Handles that an image holds on to must not be mistaken for a run's own.
+_FIRST_HANDLE = 1 << 30
+
+
+class Workshop:
+    """Entropy and clocks are fixed, so the same jobs give the same image on every machine."""
+
+    def __init__(self, instance: Instance, layers: dict[str, Layer], monotonic_ns: int) -> None:
+        self.instance = instance
+        self._control = Control()
+        gate = Gate(Catalogue({}, None, None, None), BUDGET, None)
+        self._outside = LiveOutside(gate, self._control, BUDGET, seed=0, loop=None)
+        state = new_state(BUDGET, layers, 0)
+        state.monotonic_ns, state.handles.last = monotonic_ns, _FIRST_HANDLE
+        self.system = System(self._outside, BUDGET, layers, state=state)
+
+    def do(self, job: Job, failure: str) -> None:
+        self._control.start_clock(BUDGET.timeout)
+        ending = take_turn(self.instance, job, self.system, self._outside, self._control, BUDGET)
+        if ending.status != "ok":
+            raise SetupError(f"{failure}:\n{ending.error}\n{self.system.stderr.finish()}".rstrip())
+
+
+@contextmanager
+def workshop(program: Program, image: Image | None, layers: dict[str, Layer]) -> Iterator[Workshop]:
+    instance = Instance(program, image)
+    try:
+        yield Workshop(instance, layers, 0 if image is None else 60 * 10**9)
+    finally:
+        instance.close()

@@ -1,0 +1,45 @@
+"""The mounts of one run."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import ExitStack
+
+from .endings import Ending
+from .errors import UsageError
+from .mount import Mount
+from .system.commit import Commit
+from .system.host_folder import HostFolder
+from .system.outside import Outside
+from .system.system import System
+
+
+class Mounted:
+    def __init__(self, mounts: Mapping[str, Mount], system: System, outside: Outside) -> None:
+        self._tree = system.state.tree
+        self._writable: dict[str, HostFolder] = {}
+        for path, mount in sorted(mounts.items()):
+            try:
+                folder = system.layers[path] = HostFolder(str(mount.host_path), outside.witness)
+                self._tree.mount(path, folder.top, read_only=mount.mode == "ro")
+            except OSError as error:
+                raise UsageError(f"Cannot mount {mount.host_path} at {path}: {error.strerror}") from None
+            if mount.mode == "rw":
+                self._writable[path] = folder
+
+    def settle(self, ending: Ending) -> Ending:
+        """Writes to the host if the run ended well."""
+        if ending.status != "ok" or not self._writable:
+            return ending
+        outcome = "none was"
+        try:
+            with ExitStack() as clean_up:
+                commits = [Commit(self._tree, path, folder, clean_up) for path, folder in self._writable.items()]
+                outcome = "only some were"
+                for commit in commits:
+                    commit.apply()
+        except OSError as error:
+            return Ending(
+                "error", f"The code ran, but of its changes to mounted files {outcome} saved: {error.strerror}", 1
+            )
+        return ending

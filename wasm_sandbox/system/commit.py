@@ -1,0 +1,151 @@
+"""Writes what a run changed in a read-write mount to the host.
+
+All new content is first staged beside its destination, and a failure there changes nothing. Then each file is
+renamed into place. Only entries that the guest saw and removed are removed.
+"""
+
+from __future__ import annotations
+
+import errno
+import os
+import shutil
+import stat
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+
+from .host_folder import HostFolder
+from .layers import Parts
+from .nodes import Directory, File, Source
+from .tree import Tree, walk
+
+
+class Commit:
+    def __init__(self, tree: Tree, layer: str, host: HostFolder, clean_up: ExitStack) -> None:
+        self._host = host
+        self._clean_up = clean_up
+        self._final = _final_entries(tree, layer, host.top)
+        self._found = {
+            source.path: is_directory for source, is_directory in tree.found.items() if source.layer == layer
+        }
+        self._staged: dict[Parts, Parts] = {}
+        self._new_folders = [
+            path
+            for path, node in self._final.items()
+            if isinstance(node, Directory) and not self._stays(path) and not node.pinned
+        ]
+        for path in self._new_folders:
+            self._require_free(path, stat.S_ISDIR)
+        for path, node in self._final.items():
+            if isinstance(node, File) and node.source != Source(layer, path):
+                self._stage(path, node)
+
+    def _stays(self, path: Parts) -> bool:
+        """Whether the host's entry at `path` is still of the right kind at the end."""
+        node = self._final.get(path)
+        return (
+            node is not None
+            and path in self._found
+            and (node.pinned or isinstance(node, Directory) == self._found[path])
+        )
+
+    def _require_free(self, path: Parts, is_same_kind: Callable[[int], bool]) -> os.stat_result | None:
+        status = self._host.status(path)
+        if status is None or is_same_kind(status.st_mode):
+            return status
+        if path not in self._found:
+            raise OSError(errno.EEXIST, f"{'/'.join(path)} is taken by something that the sandbox does not show")
+        if stat.S_ISDIR(status.st_mode):
+            self._require_removable(path)
+        return None
+
+    def _require_removable(self, path: Parts) -> None:
+        with self._host.folder(path) as folder:
+            inside = [(*path, name) for name in os.listdir(folder)]
+        for child in inside:
+            if child not in self._found:
+                raise OSError(errno.ENOTEMPTY, f"{'/'.join(path)} holds something that the sandbox does not show")
+            if self._found[child]:
+                self._require_removable(child)
+
+    def _stage(self, path: Parts, file: File) -> None:
+        replaced = self._require_free(path, stat.S_ISREG)
+        place = path[:-1]
+        while place and not (self._stays(place) and self._found[place]):
+            place = place[:-1]
+        name = f".wasm-sandbox-{os.urandom(8).hex()}"
+        self._staged[path] = (*place, name)
+        self._clean_up.callback(self._remove, (*place, name), False)
+        with self._host.folder(place) as folder:
+            if replaced is not None and not os.access(path[-1], os.W_OK, dir_fd=folder):
+                raise OSError(errno.EACCES, f"{'/'.join(path)} is read-only")
+            if file.source is not None and self._link(file.source.path, name, folder):
+                return
+            with open(os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=folder), "wb") as target:
+                if replaced is not None:
+                    os.fchmod(target.fileno(), replaced.st_mode & 0o777)
+                    with suppress(PermissionError):
+                        os.fchown(target.fileno(), replaced.st_uid, replaced.st_gid)
+                if file.source is None:
+                    target.write(file.data)
+                else:
+                    with self._host.file(file.source.path) as source, open(source, "rb", closefd=False) as content:
+                        shutil.copyfileobj(content, target)
+
+    def _link(self, source: Parts, name: str, folder: int) -> bool:
+        """A file that was only moved need not be copied."""
+        with suppress(OSError), self._host.folder(source[:-1]) as parent:
+            os.link(source[-1], name, src_dir_fd=parent, dst_dir_fd=folder, follow_symlinks=False)
+            return True
+        return False
+
+    def _remove(self, path: Parts, is_directory: bool) -> None:
+        try:
+            with self._host.folder(path[:-1]) as parent:
+                (os.rmdir if is_directory else os.unlink)(path[-1], dir_fd=parent)
+        except OSError as error:
+            # A folder stays if it holds what the guest never saw.
+            if error.errno not in (errno.ENOENT, errno.ENOTEMPTY):
+                raise
+
+    def _make_folder(self, path: Parts) -> None:
+        for depth in range(1, len(path) + 1):
+            if self._host.status(path[:depth]) is None:
+                with self._host.folder(path[: depth - 1]) as parent:
+                    os.mkdir(path[depth - 1], dir_fd=parent)
+
+    def apply(self) -> None:
+        gone = sorted((path for path in self._found if not self._stays(path)), key=len, reverse=True)
+        in_the_way = {
+            path
+            for path in gone
+            if any(
+                path[:depth] in self._final and path[:depth] in self._found and not self._stays(path[:depth])
+                for depth in range(1, len(path) + 1)
+            )
+        }
+        for path in gone:
+            if path in in_the_way:
+                self._remove(path, self._found[path])
+        for path in {*self._new_folders, *(path[:-1] for path in self._staged)}:
+            self._make_folder(path)
+        for path, staged in self._staged.items():
+            with self._host.folder(staged[:-1]) as old, self._host.folder(path[:-1]) as new:
+                os.replace(staged[-1], path[-1], src_dir_fd=old, dst_dir_fd=new)
+        # Last, so that a failure on the way loses no file that was moved.
+        for path in gone:
+            if path not in in_the_way:
+                self._remove(path, self._found[path])
+
+
+def _final_entries(tree: Tree, layer: str, top_path: Parts) -> dict[Parts, File | Directory]:
+    top = tree.mounts[layer]
+    if isinstance(top, File):
+        return {top_path: top}
+    entries: dict[Parts, File | Directory] = {}
+    for path, node in walk(top):
+        entries[path] = node
+        if isinstance(node, Directory) and node.source not in (None, Source(layer, path)):
+            # All that is in a moved folder moves too. The walk comes to these entries next.
+            for name in tree.names(node):
+                tree.child(node, name)
+    return entries

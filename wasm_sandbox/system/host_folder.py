@@ -1,0 +1,99 @@
+"""A folder of the host, as a layer. Only regular files and folders are visible.
+
+Each operation opens its way down from the folder one name at a time and follows no link, so neither a path nor a
+race leads outside. No descriptor stays open between operations.
+"""
+
+from __future__ import annotations
+
+import errno
+import os
+import stat
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+
+from .layers import Info, Parts
+from .nodes import failure
+
+_INVISIBLE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
+
+
+class HostFolder:
+    def __init__(self, path: str, witness: Callable[[object], object]) -> None:
+        """`witness` is shown everything that the guest learns from the host."""
+        self._witness = witness
+        self._root = os.path.realpath(path)
+        # The place in the layer that is mounted: the whole folder, or one file in it.
+        self.top: Parts = ()
+        if not os.path.isdir(self._root):
+            self._root, name = os.path.split(self._root)
+            self.top = (name,)
+        self._identity = os.stat(self._root)
+
+    @contextmanager
+    def folder(self, path: Parts) -> Iterator[int]:
+        descriptor = os.open(self._root, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            if not os.path.samestat(os.fstat(descriptor), self._identity):
+                raise failure(errno.ENOENT)
+            for name in path:
+                if name in ("", ".", "..") or "/" in name:
+                    raise failure(errno.ENOENT)
+                outer, descriptor = (
+                    descriptor,
+                    os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=descriptor),
+                )
+                os.close(outer)
+            yield descriptor
+        finally:
+            os.close(descriptor)
+
+    @contextmanager
+    def file(self, path: Parts) -> Iterator[int]:
+        if not path or "/" in path[-1]:
+            raise failure(errno.ENOENT)
+        with self.folder(path[:-1]) as parent:
+            # O_NONBLOCK, because opening a pipe that took the file's place would hang.
+            descriptor = os.open(path[-1], os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY, dir_fd=parent)
+        try:
+            if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+                raise failure(errno.ENOENT)
+            yield descriptor
+        finally:
+            os.close(descriptor)
+
+    def status(self, path: Parts) -> os.stat_result | None:
+        """Of whatever has that name, visible or not."""
+        try:
+            with self.folder(path[:-1]) as parent:
+                return os.stat(path[-1], dir_fd=parent, follow_symlinks=False) if path else os.fstat(parent)
+        except OSError as error:
+            if error.errno in _INVISIBLE:
+                return None
+            raise
+
+    def info(self, path: Parts) -> Info | None:
+        status, info = self.status(path), None
+        if status is not None and stat.S_ISDIR(status.st_mode):
+            info = Info(True, 0, status.st_mtime_ns)
+        elif status is not None and stat.S_ISREG(status.st_mode):
+            info = Info(False, status.st_size, status.st_mtime_ns)
+        self._witness(info)
+        return info
+
+    def names(self, path: Parts) -> Iterable[str]:
+        with self.folder(path) as descriptor, os.scandir(descriptor) as entries:
+            names = sorted(entry.name for entry in entries if _is_visible(entry))
+        self._witness(names)
+        return names
+
+    def read(self, path: Parts, offset: int, size: int) -> bytes:
+        with self.file(path) as descriptor:
+            data = os.pread(descriptor, size, offset)
+        self._witness(data)
+        return data
+
+
+def _is_visible(entry: os.DirEntry[str]) -> bool:
+    is_text = entry.name.encode(errors="replace").decode() == entry.name
+    return is_text and (entry.is_file(follow_symlinks=False) or entry.is_dir(follow_symlinks=False))
