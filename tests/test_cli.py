@@ -13,6 +13,7 @@ from wasm_sandbox.cli.terminal import show
 TOOLS = """
 from __future__ import annotations
 from dataclasses import dataclass
+from functools import partial
 from os import getcwd
 from wasm_sandbox import Tool, ToolCall
 print("loading")
@@ -23,7 +24,7 @@ def who(pair: Pair, call: ToolCall):
     print("called")
     return call.qualified_name
 def pay(): ...
-guarded = Tool(pay, name="checked_pay", needs_approval=True)
+guarded = Tool(partial(pay), name="checked_pay", needs_approval=True)
 def _private(): ...
 """
 

@@ -5,13 +5,14 @@ import contextvars
 import functools
 import threading
 import time
+from typing import Annotated
 
 import pydantic
 import pytest
 from support import RAW, eventually
 
 from wasm_sandbox import CodeExecutionRequest, Limits, Sandbox, Tool, Toolbox, ToolCall, ToolError, UsageError
-from wasm_sandbox.tools.stragglers import MAX_FOR_ONE_NAME, stragglers
+from wasm_sandbox.tools.stragglers import MAX_FOR_ONE_TOOL, MAX_FOR_ONE_USER, stragglers
 
 SCHEMA = {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}
 
@@ -203,15 +204,15 @@ def test_a_hung_tool_does_not_hold_the_run_and_its_threads_are_capped(sandbox):
         result = sandbox.run("hang()", tools=[hang], timeout_ms=300, user="stuck")
         assert (result.status, result.tool_calls[0].outcome) == ("timeout", "abandoned")
         toolbox = Toolbox([Tool(hang, timeout=0.01)], user="stuck")
-        for _ in range(MAX_FOR_ONE_NAME - 1):
+        for _ in range(MAX_FOR_ONE_TOOL - 1):
             with pytest.raises(ToolError, match=r"did not answer within its limit of 0\.01 s"):
                 toolbox.call("hang")
         with pytest.raises(ToolError, match="too many earlier calls"):
             toolbox.call("hang")
-        assert not stragglers.too_many("user_other_tool_hang")
+        assert Toolbox([Tool(lambda: 1, name="hang")], user="other").call("hang") == 1
     finally:
         release.set()
-    eventually(lambda: not stragglers.too_many("user_stuck_tool_hang"))
+    eventually(lambda: not stragglers.too_many(result.tool_calls[0].call))
 
 
 def test_a_hung_async_tool_is_cancelled(sandbox):
@@ -266,3 +267,134 @@ def test_approval(sandbox, entered, approve, error):
 def test_waiting_for_approval_does_not_count_against_the_timeout(value):
     pay = Tool(lambda: "paid", name="pay", needs_approval=True)
     assert value("pay()", tools=[pay], approve=lambda call: time.sleep(1.3) or True, timeout_ms=1000) == "paid"
+
+
+@pytest.mark.parametrize(
+    "start", ["asyncio.create_task(pay()); await asyncio.sleep(0)", "await asyncio.wait([pay()], timeout=0.01)"]
+)
+def test_the_clock_runs_while_the_code_does_even_with_an_approval_open(sandbox, start):
+    release = threading.Event()
+    pay = Tool(lambda: "paid", name="pay", needs_approval=True)
+    code = f"import asyncio\n{start}\nwhile True: pass"
+    result = sandbox.run(code, tools=[pay], approve=lambda call: release.wait(), timeout_ms=200)
+    release.set()
+    assert result.status == "timeout"
+
+
+def test_the_approver_sees_what_will_run(sandbox):
+    def drop(force: bool, table: str = "all"): ...
+
+    seen = []
+    sandbox.run(
+        "drop('yes')", tools=[Tool(drop, needs_approval=True)], approve=lambda call: seen.append(call.arguments)
+    )
+    assert seen == [{"force": True, "table": "all"}]
+
+
+def test_the_code_can_never_supply_a_tool_call():
+    def annotated(call: Annotated[ToolCall | None, "note"] = None):
+        return call.user
+
+    def unresolved(call: "unimported.ToolCall", **rest):  # noqa: F821
+        return call.user
+
+    def nested(calls: list[ToolCall]): ...
+
+    toolbox = Toolbox([annotated, Tool(unresolved, schema={"additionalProperties": True})], user="bob")
+    for name in ("annotated", "unresolved"):
+        assert toolbox.call(name) == "bob"
+        with pytest.raises(ToolError, match="call: Extra"):
+            toolbox.call(name, {"call": {"user": "admin"}})
+    with pytest.raises(UsageError, match="forge"):
+        Tool(nested)
+
+
+@pytest.mark.parametrize("schema", [None, {"additionalProperties": True}])
+def test_a_partials_keywords_stay_fixed_behind_a_decorator(schema):
+    fixed = functools.partial(lambda tenant: tenant, tenant="bob")
+    decorated = functools.wraps(fixed)(lambda **arguments: fixed(**arguments))
+    with pytest.raises(ToolError, match="tenant: Extra"):
+        Toolbox([Tool(decorated, name="f", schema=schema)]).call("f", {"tenant": "admin"})
+
+
+def test_a_tool_cannot_change_its_record():
+    def meddle(items: list, call: ToolCall):
+        call.arguments["items"].clear()
+
+    toolbox = Toolbox([meddle])
+    toolbox.call("meddle", {"items": [1]})
+    assert toolbox.records[0].call.arguments == {"items": [1]}
+
+
+def test_too_many_values_are_refused_before_parsing_but_text_may_hold_anything(sandbox):
+    tools = [Tool(lambda data: len(data), name="f")]
+    assert "hold more than 104,857 values" in sandbox.run("f([[]] * 60_000)", tools=tools).error
+    assert sandbox.run("f('[,\\\\\"' * 300_000)", tools=tools).value == 1_200_000
+    assert "more than 1,048,576 values" in sandbox.run("[0] * 1_100_000").error
+
+
+def test_validation_stops_at_the_first_bad_item_even_inside_a_model():
+    checked = []
+
+    class Batch(pydantic.BaseModel):
+        items: list[Annotated[int, pydantic.BeforeValidator(checked.append)]]
+
+    def take(batch: Batch): ...
+
+    with pytest.raises(ToolError, match=r"batch\.items\.0"):
+        Toolbox([take]).call("take", {"batch": {"items": [1] * 1000}})
+    assert checked == [1]
+
+
+def test_abandoned_calls_still_count_against_the_room_for_arguments(sandbox, entered):
+    release = threading.Event()
+    slow = Tool(lambda text: entered.append(1) or release.wait(), name="slow")
+    code = "import asyncio\nwhile True:\n    try: await asyncio.wait_for(slow('x' * 900), 0.05)\n    except TimeoutError: pass"
+    result = sandbox.run(code, tools=[slow], limits=Limits(payload_bytes=1000, timeout=0.6))
+    release.set()
+    assert (result.status, len(entered)) == ("timeout", 2)
+
+
+def test_one_user_cannot_use_up_the_threads_under_many_names():
+    release = threading.Event()
+    tools = [Tool(lambda: release.wait(), name=f"f{n}", timeout=0.001) for n in range(MAX_FOR_ONE_USER + 1)]
+    toolbox = Toolbox(tools, user="greedy")
+    for item in tools:
+        with pytest.raises(ToolError) as caught:
+            toolbox.call(item.name)
+    release.set()
+    assert "too many earlier calls" in str(caught.value)
+
+
+def test_a_requests_toolbox_obeys_its_timeout_and_cancel():
+    release, cancel = threading.Event(), threading.Event()
+    tools = [Tool(lambda: cancel.set() or release.wait(), name="hang")]
+    for fields, reason in [({"cancel": cancel}, "cancelled"), ({"timeout_ms": 50}, "time is up")]:
+        with pytest.raises(ToolError, match=reason):
+            CodeExecutionRequest("", tools=tools, **fields).toolbox().call("hang")
+    release.set()
+
+
+def test_an_async_tool_may_not_block_the_shared_loop(sandbox):
+    async def outer():
+        sandbox.run("1")
+
+    assert "failed with UsageError" in sandbox.run("outer()", tools=[outer]).error
+
+
+def test_aliases_methods_and_models_as_tools():
+    class Service:
+        @Tool
+        def send(self, sender: Annotated[str, pydantic.Field(alias="from")] = "me"):
+            return sender
+
+    class Point(pydantic.BaseModel):
+        x: int
+
+    toolbox = Toolbox([Service().send, Point])
+    assert [toolbox.call("send", {"from": "a"}), toolbox.call("send"), toolbox.call("Point", {"x": "1"})] == [
+        "a",
+        "me",
+        {"x": 1},
+    ]
+    assert toolbox.specs[1].description == ""

@@ -111,3 +111,15 @@ def test_the_loop_stays_free_and_cancelling_the_task_stops_the_guest():
             return await sandbox.arun("'the one slot is free'")
 
     assert asyncio.run(main()).value == "the one slot is free"
+
+
+def test_a_queued_run_keeps_the_inputs_it_was_given():
+    async def main():
+        async with Sandbox(max_concurrency=1) as sandbox:
+            inputs = {"n": [0]}
+            both = asyncio.gather(sandbox.arun("import time; time.sleep(0.1)"), sandbox.arun("n", inputs=inputs))
+            await asyncio.sleep(0)
+            inputs["n"][0] = 99
+            return (await both)[1].value
+
+    assert asyncio.run(main()) == [0]

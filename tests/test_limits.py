@@ -103,3 +103,8 @@ def test_overflowing_the_engines_stack_harms_only_the_run(sandbox):
     result = sandbox.run("a = ()\nfor _ in range(2_000_000): a = (a,)\nhash(a)")
     assert result.status == "crashed"
     assert "stack" in result.error
+
+
+def test_the_hosts_work_on_files_costs_fuel(sandbox):
+    code = "f = open('a', 'wb')\nfor _ in range(10): f.truncate(10**7); f.truncate(0)"
+    assert sandbox.run(code, limits=Limits(fuel=50_000_000)).status == "out_of_fuel"

@@ -19,6 +19,11 @@ from wasm_sandbox import CodeExecutionRequest, CodeExecutionResult, CodeExecutor
         ("while False: pass\nelse: return 1\nreturn 2", 1, True),
         ("try:\n    return 1\nexcept BaseException:\n    return 2", 1, True),
         ("a = []\ntry:\n    return a\nfinally:\n    a.append(1)", [1], True),
+        (
+            "class C:\n    __enter__ = __exit__ = lambda s, *a: a and 1 / 0\ntry:\n    with C(): return 1\nexcept: pass\n2",
+            2,
+            False,
+        ),
         ("match 1:\n    case 1: return 'one'\n2", "one", True),
         ("'''doc'''\nfrom __future__ import annotations\nfrom math import *\nx: No = 1\nreturn __doc__", "doc", True),
         ("n = 0\ndef f():\n    global n\n    n += 1\nf()\nreturn [n, globals()['n']]", [1, 1], True),

@@ -8,7 +8,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal, Protocol, TypedDict, runtime_checkable
 
 from .errors import UsageError
-from .limits import DEFAULTS, Limits, check_duration
+from .limits import DEFAULTS, Limits, check_duration, for_request
 from .mount import Mount
 from .tools.call import ToolCall, ToolRecord
 from .tools.catalogue import ToolExecutor
@@ -83,8 +83,8 @@ class CodeExecutionRequest:
         check_duration("timeout_ms", self.timeout_ms)
 
     def toolbox(self) -> Toolbox:
-        """A new gate for this request, with its own call budget."""
-        return Toolbox(
+        """A new gate for this request, with its own call budget. The request's time limit starts now."""
+        toolbox = Toolbox(
             self.tools,
             user=self.user,
             tool_names=self.tool_names,
@@ -92,6 +92,8 @@ class CodeExecutionRequest:
             approve=self.approve,
             limits=self.limits,
         )
+        toolbox._stop_with(for_request(self.limits, self.timeout_ms, DEFAULTS).timeout, self.cancel)
+        return toolbox
 
 
 @dataclass(frozen=True, kw_only=True)

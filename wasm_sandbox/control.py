@@ -5,8 +5,7 @@ from __future__ import annotations
 import math
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Literal
 
 from . import forking
@@ -24,29 +23,34 @@ class Stopped(Exception):
 class Control:
     def __init__(self, cancel: threading.Event | None = None) -> None:
         self.reason: StopReason | None = None
-        self._cancel = cancel
+        self.cancel = cancel
         self._deadline = math.inf
         self._lock = threading.Lock()
         self._listeners: list[Callable[[], object]] = []
-        self._holds = 0
-        self._time_left = math.inf
+        self._questions: set[object] = set()
+        self._blocked = False
+        self._time_left: float | None = None
 
     def start_clock(self, timeout: float | None) -> None:
         self._deadline = math.inf if timeout is None else time.monotonic() + timeout
 
-    @contextmanager
-    def clock_held(self) -> Iterator[None]:
+    def set_asking(self, question: object, asking: bool) -> None:
         with self._lock:
-            self._holds += 1
-            if self._holds == 1:
-                self._time_left, self._deadline = self._deadline - time.monotonic(), math.inf
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._holds -= 1
-                if not self._holds:
-                    self._deadline = time.monotonic() + self._time_left
+            (self._questions.add if asking else self._questions.discard)(question)
+            self._hold_or_release_clock()
+
+    def set_blocked(self, blocked: bool) -> None:
+        with self._lock:
+            self._blocked = blocked
+            self._hold_or_release_clock()
+
+    def _hold_or_release_clock(self) -> None:
+        """The clock stands still only while somebody is asked for approval and the guest does nothing but wait."""
+        held = self._blocked and bool(self._questions)
+        if held and self._time_left is None:
+            self._time_left, self._deadline = self._deadline - time.monotonic(), math.inf
+        elif not held and self._time_left is not None:
+            self._deadline, self._time_left = time.monotonic() + self._time_left, None
 
     def on_stop(self, listener: Callable[[], object]) -> None:
         with self._lock:
@@ -63,7 +67,7 @@ class Control:
             listener()
 
     def poll(self) -> None:
-        if self._cancel is not None and self._cancel.is_set():
+        if self.cancel is not None and self.cancel.is_set():
             self.stop("cancelled")
         elif time.monotonic() >= self._deadline:
             self.stop("timeout")

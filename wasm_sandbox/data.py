@@ -1,4 +1,4 @@
-"""Reads the JSON that a guest sends."""
+"""Reads the JSON that a guest sends. A parsed value can take 50 times the room of its text, so values are counted."""
 
 from __future__ import annotations
 
@@ -6,6 +6,8 @@ import json
 from typing import Any
 
 from pydantic_core import from_json
+
+from .limits import Limits
 
 
 def parse(data: bytes) -> Any:
@@ -16,3 +18,25 @@ def parse(data: bytes) -> Any:
 def as_text(value: Any) -> str | None:
     """Raises ValueError for a number, such as 1e999, that was parsed as infinity."""
     return value if value is None or isinstance(value, str) else json.dumps(value, ensure_ascii=False, allow_nan=False)
+
+
+def count_values(data: bytes, limit: int) -> int:
+    """At least as many as parsing would make, found without making any. Exact enough only up to `limit`."""
+    if (rough := _separators(data)) <= min(limit, 1000):
+        return rough
+    unescaped = data.replace(b"\\\\", b"").replace(b'\\"', b"")
+    if unescaped.count(b'"') > 4 * limit:
+        return limit + 1
+    return _separators(b"".join(unescaped.split(b'"')[::2]))
+
+
+def _separators(data: bytes) -> int:
+    return data.count(b",") + data.count(b"[") + data.count(b"{")
+
+
+def max_argument_values(limits: Limits) -> int:
+    return max(100_000, limits.payload_bytes // 160)
+
+
+def max_result_values(limits: Limits) -> int:
+    return max(1_000_000, limits.payload_bytes // 16)

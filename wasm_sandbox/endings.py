@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import re
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,6 +14,7 @@ from .limits import Limits, size_text
 from .system.handles import TooManyHandles
 from .system.quota import Quota
 
+_QUOTA_ERRORS = re.compile(r"No space left on device|No file descriptors|Too many open files")
 _log = logging.getLogger("wasm_sandbox")
 
 
@@ -67,7 +69,7 @@ def interrupted(cause: Exception, limits: Limits, *, memory_is_full: bool) -> En
 
 def with_quota_note(ending: Ending, quota: Quota) -> Ending:
     """An OSError names no limit."""
-    if ending.status != "error" or quota.reached is None:
+    if ending.status != "error" or quota.reached is None or not _QUOTA_ERRORS.search(ending.error or ""):
         return ending
     note = {
         "file_bytes": f"Files are limited to {size_text(quota.file_bytes)} in all. Write less, or remove some first",

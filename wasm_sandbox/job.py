@@ -5,14 +5,14 @@ from __future__ import annotations
 import keyword
 import posixpath
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from python_wasm.runner.values import NotData, to_json
 
 from .contract import CodeExecutionRequest
 from .errors import UsageError
-from .limits import Limits, inherit, size_text
+from .limits import Limits, size_text
 from .tools.catalogue import Catalogue
 from .tools.names import identifier
 
@@ -20,6 +20,7 @@ _LANGUAGES = {
     **dict.fromkeys(("", "python", "py", "python3"), "python"),
     **dict.fromkeys(("javascript", "js", "ecmascript"), "javascript"),
 }
+_RESERVED = ("callTool", "ToolError", "__builtins__", "__sandbox__")
 
 
 class Rejected(Exception):
@@ -35,13 +36,6 @@ class Job:
     has_tools: bool = False
     stdin: bytes = b""
     files: Mapping[str, bytes] = field(default_factory=dict)
-
-
-def limits_for(request: CodeExecutionRequest, outer: Limits) -> Limits:
-    limits = inherit(request.limits, outer)
-    if request.timeout_ms is not None and (limits.timeout is None or request.timeout_ms / 1000 < limits.timeout):
-        return replace(limits, timeout=request.timeout_ms / 1000)
-    return limits
 
 
 def make_job(request: CodeExecutionRequest, limits: Limits, catalogue: Catalogue) -> Job:
@@ -71,8 +65,8 @@ def _inputs(inputs: Mapping[str, Any], helper_names: Collection[str]) -> bytes:
     for name, value in inputs.items():
         if not isinstance(name, str) or not name.isidentifier() or keyword.iskeyword(name):
             raise UsageError(f"The input {name!r} becomes a variable, so its name must be a Python identifier")
-        if (variable := identifier(name)) in helper_names:
-            raise UsageError(f"The input {name!r} has the same name as a tool")
+        if (variable := identifier(name)) in helper_names or variable in _RESERVED:
+            raise UsageError(f"The input {name!r} has the same name as a tool, or as something of the sandbox's")
         try:
             members.append(to_json(variable) + b":" + to_json(value))
         except NotData as error:

@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass, fields, replace
 
 from .errors import UsageError
@@ -53,9 +52,7 @@ class Limits:
 
 
 def check_duration(name: str, value: object) -> None:
-    if value is not None and (
-        isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < math.inf
-    ):
+    if value is not None and (isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < 1e12):
         raise UsageError(f"{name} must be a positive number or None, not {value!r}")
 
 
@@ -66,6 +63,13 @@ def inherit(own: Limits | None, outer: Limits) -> Limits:
         raise UsageError(f"limits must be a Limits, not {type(own).__name__}")
     chosen = {item.name: value for item in fields(own) if not isinstance(value := getattr(own, item.name), _Unset)}
     return replace(outer, **chosen)
+
+
+def for_request(own: Limits | None, timeout_ms: float | None, outer: Limits) -> Limits:
+    limits = inherit(own, outer)
+    if timeout_ms is not None and (limits.timeout is None or timeout_ms / 1000 < limits.timeout):
+        return replace(limits, timeout=timeout_ms / 1000)
+    return limits
 
 
 def size_text(size: int) -> str:

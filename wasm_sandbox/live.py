@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 
 from python_wasm.runner.protocol import MAX_CALLS_IN_FLIGHT
 
-from .control import Control
+from .control import TICK_SECONDS, Control
 from .engine.faults import GuestFault, Trapped
 from .limits import Limits
 from .system.outside import Answer, Origin
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 GRAIN_NS = 100_000
 SEEDED_WALL_NS = 1_735_689_600 * 10**9  # 2025-01-01T00:00:00Z
 SEEDED_TICK_NS = 10_000
+_MAX_HELD_WEIGHT = 2
 
 
 class LiveOutside:
@@ -42,7 +43,8 @@ class LiveOutside:
         self._loop = loop
         self._started_ns = time.monotonic_ns()
         self._seeded_ns = self._slept_ns = 0
-        self._in_flight: dict[int, tuple[Invocation, int]] = {}
+        self._in_flight: dict[int, Invocation] = {}
+        self._holders: list[Invocation] = []
         self._arrivals: SimpleQueue[int | None] = SimpleQueue()
         self._ready: deque[int] = deque()
         self.waited_for_tools = 0.0
@@ -75,18 +77,21 @@ class LiveOutside:
     def submit(self, number: int, name: str, arguments: bytes | int) -> None:
         if number in self._in_flight or len(self._in_flight) >= MAX_CALLS_IN_FLIGHT:
             raise GuestFault("it reused a call's number, or had too many calls in flight")
-        size = 0 if isinstance(arguments, int) else len(arguments)
-        # Parsed arguments take far more room than their JSON, so large calls go one at a time.
-        while (
-            size + sum(held for call, held in self._in_flight.values() if not call.outcome) > self._limits.payload_bytes
-        ):
-            self._collect(None)
+        # Parsed arguments take far more room than their JSON, so large calls take turns.
+        weight = min(self._gate.weigh(arguments), 1)
+        while self._held_weight() + weight > _MAX_HELD_WEIGHT:
+            self._collect(int(TICK_SECONDS * 1e9))
         arrivals = self._arrivals
-        self._in_flight[number] = self._gate.start(name, arguments, lambda _: arrivals.put(number), self._loop), size
+        self._in_flight[number] = self._gate.start(name, arguments, lambda _: arrivals.put(number), self._loop)
+        self._holders.append(self._in_flight[number])
+
+    def _held_weight(self) -> float:
+        self._holders = [call for call in self._holders if call.holds_arguments]
+        return sum(call.weight for call in self._holders)
 
     def abandon(self, number: int) -> None:
         if number in self._in_flight:
-            self._in_flight.pop(number)[0].end("abandoned", error="The code stopped waiting for the answer")
+            self._in_flight.pop(number).end("abandoned", error="The code stopped waiting for the answer")
             while not self._arrivals.empty():
                 self._collect(0)
             self._ready = deque(item for item in self._ready if item in self._in_flight)
@@ -95,6 +100,7 @@ class LiveOutside:
         if not self._in_flight:
             raise GuestFault("it waited for an answer with no call in flight")
         started_ns = time.monotonic_ns()
+        self._control.set_blocked(True)
         try:
             while (answer := self._take_ready()) is None:
                 left_ns = None if timeout_ns is None else max(0, timeout_ns - (time.monotonic_ns() - started_ns))
@@ -103,13 +109,14 @@ class LiveOutside:
                     break
             return answer
         finally:
+            self._control.set_blocked(False)
             self.waited_for_tools += (time.monotonic_ns() - started_ns) / 1e9
 
     def _take_ready(self) -> Answer | None:
         while self._ready:
             number = self._ready.popleft()
-            if number in self._in_flight and self._in_flight[number][0].outcome:
-                ended = self._in_flight.pop(number)[0]
+            if number in self._in_flight and self._in_flight[number].outcome:
+                ended = self._in_flight.pop(number)
                 ok = ended.outcome == "ok"
                 return Answer(number, ok, ended.answer if ok else (ended.error or "").encode(errors="replace"))
         return None
@@ -127,6 +134,6 @@ class LiveOutside:
         return number is not None
 
     def close(self) -> None:
-        for invocation, _ in self._in_flight.values():
+        for invocation in self._in_flight.values():
             invocation.end("abandoned", error="The run ended before the answer came")
         self._in_flight.clear()

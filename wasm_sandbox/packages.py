@@ -69,7 +69,7 @@ class Packages:
 def resolve(packages: Iterable[str | os.PathLike[str]]) -> Packages:
     items = tuple(packages)
     if all(isinstance(item, str) and not _is_path(item) for item in items):
-        return _resolve_installed(items)
+        return _resolve_installed(tuple(map(str, items)))
     return _resolve(items)
 
 

@@ -7,9 +7,8 @@ import errno
 import threading
 import time
 from contextlib import ExitStack
-from dataclasses import dataclass
 
-from .contract import CodeExecutionRequest, CodeExecutionResult, Usage
+from .contract import CodeExecutionResult, Usage
 from .control import Control, watchdog
 from .endings import CANCELLED
 from .engine.instance import Instance
@@ -17,36 +16,20 @@ from .errors import UsageError
 from .guests.environment import Environment
 from .guests.guest import Guest
 from .guests.turn import take_turn
-from .job import Job, Rejected, limits_for, make_job
-from .limits import Limits
+from .job import Job, Rejected
 from .live import LiveOutside
 from .mailbox import Mailbox
-from .mount import Mount, index_mounts
 from .mounted import Mounted
+from .plan import Plan
 from .system.system import System
-from .tools.catalogue import Catalogue
-from .tools.gate import Approver, Gate
-from .tools.tool import ToolIndex, index_tools
-
-
-@dataclass(frozen=True)
-class Defaults:
-    """What a sandbox gives each of its runs."""
-
-    tools: ToolIndex
-    limits: Limits
-    approve: Approver | None
-    mounts: dict[str, Mount]
-    environment: Environment
+from .tools.gate import Gate
 
 
 class Run:
-    def __init__(
-        self, request: CodeExecutionRequest, defaults: Defaults, mailbox: Mailbox[CodeExecutionResult]
-    ) -> None:
-        self.control = Control(request.cancel)
-        self._request = request
-        self._defaults = defaults
+    def __init__(self, plan: Plan, environment: Environment, mailbox: Mailbox[CodeExecutionResult]) -> None:
+        self.control = Control(plan.request.cancel)
+        self._plan = plan
+        self._environment = environment
         self._mailbox = mailbox
         self._context = contextvars.copy_context()
         # Whoever takes this ends the run: its thread, or a cancel that comes while it queues or the guest compiles.
@@ -54,7 +37,7 @@ class Run:
 
     def wait_in_line(self) -> None:
         self.control.on_stop(self._cancel_unstarted)
-        if self._request.cancel is not None:
+        if self._plan.request.cancel is not None:
             watchdog.watch(self.control.poll)
 
     def _cancel_unstarted(self) -> None:
@@ -76,35 +59,29 @@ class Run:
                 self._context.run(self._perform, afterwards)
 
     def _perform(self, afterwards: ExitStack) -> None:
-        request, defaults = self._request, self._defaults
         try:
-            limits = limits_for(request, defaults.limits)
-            tools = defaults.tools | index_tools(request.tools)
-            catalogue = Catalogue(tools, request.user, request.tool_names, request.tool_executor)
-            job = make_job(request, limits, catalogue)
-            guest = defaults.environment.load()
-            instance = guest.instantiate(limits)
-        except Rejected as rejection:
-            return self.end_unstarted(CodeExecutionResult(error=str(rejection), status="rejected"))
+            guest = self._environment.load()
+            instance = guest.instantiate(self._plan.limits)
         except BaseException as error:
             return self.end_unstarted(error)
         afterwards.callback(guest.spares.give_back, instance)
         self.control.poll()
         if self._claim.acquire(blocking=False):
-            gate = Gate(catalogue, limits, request.approve or defaults.approve, while_asking=self.control.clock_held)
             try:
-                self._end(self._execute(guest, instance, job, gate, limits))
+                self._end(self._execute(guest, instance))
             except Rejected as rejection:
                 self._end(CodeExecutionResult(error=str(rejection), status="rejected"))
             except BaseException as error:
                 self._end(error)
 
-    def _execute(self, guest: Guest, instance: Instance, job: Job, gate: Gate, limits: Limits) -> CodeExecutionResult:
-        request = self._request
+    def _execute(self, guest: Guest, instance: Instance) -> CodeExecutionResult:
+        plan = self._plan
+        request, job, limits = plan.request, plan.job, plan.limits
+        gate = Gate(plan.catalogue, limits, plan.approve, self.control)
         outside = LiveOutside(gate, self.control, limits, seed=request.seed, loop=self._mailbox.loop)
         on_output = self._mailbox.put_output if request.on_output else None
         system = System(outside, limits, guest.layers, stdin=job.stdin, on_output=on_output)
-        mounted = Mounted(self._defaults.mounts | index_mounts(request.mounts), system, outside)
+        mounted = Mounted(plan.mounts, system, outside)
         _put_files(system, job)
         before = system.work_files()
         started = time.monotonic()

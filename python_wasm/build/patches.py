@@ -9,6 +9,7 @@ from .wasm.module import I32, Function, Module, load_constant
 EIO, ENOSPC, EMFILE = 29, 51, 33
 # libc's errno for each of WASI's first error codes, which each of its source files repeats. The last is "quota".
 _ERRNO_TABLE = (2, 6, 7, 8, 10, 16, 19)
+O_APPEND, _OPEN_FLAGS_OFFSET = 1, 16
 _STACK_BYTES = 1 << 20
 
 # CPython notices deep recursion by watching the C stack in linear memory. These recurse with little or none of it,
@@ -29,8 +30,37 @@ def patch(module: Module) -> None:
     # WASI 0.2 has no code for too many open files, so the host sends "quota".
     old, new = (struct.pack("<7I", *_ERRNO_TABLE[:-1], last) for last in (_ERRNO_TABLE[-1], EMFILE))
     replace_data(module, old, new, expected=21)
+    # WASI has no permissions. Without these, an archive made in the guest would hold files that nobody can read.
+    old, new = (
+        struct.pack("<6I", 0x6000, 0x2000, 0x4000 | folder, 0, 0xA000, 0x8000 | file)
+        for folder, file in ((0, 0), (0o755, 0o644))
+    )
+    replace_data(module, old, new, expected=2)
+    _correct_append_mode(module)
     for name, size in _STACK_PADDING.items():
         pad_stack(module.function_named(name), stack_pointer(module), size)
+
+
+def _correct_append_mode(module: Module) -> None:
+    """libc moves to the end at every seek, so `seek(0); read()` gives nothing. It should do so at every write."""
+    replace_constant(module.function_named("file_seek"), O_APPEND, 0, expected=2)
+    seek_end = len(module.imports) + module.functions.index(module.function_named("file_seek_end"))
+    file = bytes([code.LOCAL_GET, 0])
+    is_appending = (
+        file + bytes([code.I32_LOAD8_U, 0, _OPEN_FLAGS_OFFSET]) + load_constant(O_APPEND, I32) + bytes([code.I32_AND])
+    )
+    move = file + bytes([code.CALL]) + unsigned(seek_end) + bytes([code.DROP])
+    function = module.function_named("file_get_write_stream")
+    declarations, block = code.as_block(function.body, function.signature.results)
+    function.body = (
+        declarations
+        + is_appending
+        + bytes([code.IF, code.NO_RESULT])
+        + move
+        + bytes([code.END])
+        + block
+        + bytes([code.END])
+    )
 
 
 def replace_constant(function: Function, old: int, new: int, *, expected: int) -> None:

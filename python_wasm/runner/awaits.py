@@ -46,6 +46,7 @@ class _Finder:
         self._functions = {name: name for name in _CONSUMERS if namespace.get(name) is getattr(asyncio, name)}
         # For each variable, the uses that await it (False) or that await each of its items (True).
         self._awaited: dict[tuple[str, bool], set[ast.AST]] = defaultdict(set)
+        self._awaited_values: dict[str, set[ast.AST]] = defaultdict(set)
         for node in nodes:
             if isinstance(node, ast.Import):
                 self._modules |= {alias.asname or alias.name for alias in node.names if alias.name == "asyncio"}
@@ -95,6 +96,8 @@ class _Finder:
                 self.maps.add(collection)
             case ast.Call(ast.Name("list" | "tuple"), [inner]):
                 self.each(inner)
+            case ast.Call(ast.Attribute(ast.Name(name) as use, "values"), []):
+                self._awaited_values[name].add(use)
             case ast.Name(name):
                 self._awaited[name, True].add(collection)
 
@@ -111,6 +114,7 @@ class _Finder:
         assigned: dict[str, list[ast.expr]] = defaultdict(list)
         added: dict[str, list[ast.expr]] = defaultdict(list)
         blind: set[ast.AST] = set()
+        keys_only: set[ast.AST] = set()
         for node in self._nodes:
             match node:
                 case ast.Name(name, ast.Load()):
@@ -124,6 +128,12 @@ class _Finder:
                     blind.add(use)
                 case ast.Call(ast.Name("len"), [ast.Name() as use]):
                     blind.add(use)
+                case ast.Call(ast.Attribute(use, "keys")) | ast.Call(ast.Name("zip" | "list"), [use, *_]):
+                    keys_only.add(use)
+        for name, uses in self._awaited_values.items():
+            for value in assigned[name] if reads[name] <= uses | blind | keys_only else ():
+                if isinstance(value, ast.Dict | ast.DictComp):
+                    self._items(value.values if isinstance(value, ast.Dict) else [value.value])
         for (name, is_collection), uses in list(self._awaited.items()):
             if is_collection and reads[name] <= uses | blind:
                 self._items(added[name])

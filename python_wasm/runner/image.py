@@ -24,12 +24,17 @@ _FREE_HEAP_BYTES = 2 << 20
 
 def set_up() -> None:
     os.chdir("/work")
-    os.environ.update(HOME="/work", TMPDIR="/tmp")
+    os.environ.update(HOME="/work", TMPDIR="/tmp", USER="sandbox")
     for part in (stdio, helpers, threads, event_loop, stand_ins, missing):
         part.install()
     program.start_afresh()
     for name in COMMON_MODULES.split():
         importlib.import_module(name)
+    # CPython was built to find the sources of its frozen modules elsewhere.
+    built_for, vars(sys)["_stdlib_dir"] = vars(sys)["_stdlib_dir"], "/python"
+    for module in sys.modules.values():
+        if (file := vars(module).get("__file__") or "").startswith(built_for):
+            module.__file__ = file.replace(built_for, "/python")
     sys.path[:] = ["/work", "/python", "/packages"]
 
 

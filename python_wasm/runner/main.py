@@ -7,8 +7,8 @@ import gc
 import io
 import json
 import random
+import sys
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 from . import calls, channel, failures, helpers, image, program, stdio, threads
@@ -77,5 +77,11 @@ def _flush_open_files() -> None:
     """An interpreter that exits does this for files that were never closed."""
     for item in gc.get_objects():
         if issubclass(type(item), io.TextIOWrapper | io.BufferedWriter | io.BufferedRandom):
-            with suppress(Exception):
+            try:
                 item.flush()
+            except OSError as error:
+                print(
+                    f"{getattr(item, 'name', 'A file')} was never closed, and its end is lost: {error}", file=sys.stderr
+                )
+            except Exception:
+                continue  # it is closed already

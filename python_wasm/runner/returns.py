@@ -77,6 +77,9 @@ def _lower(block: list[ast.stmt], *, leave: bool) -> bool:
             if leave and isinstance(statement, _LOOPS):
                 has_returned = ast.Compare(hook("returned"), [ast.IsNot()], [ast.Constant(None)])
                 added.append(ast.If(has_returned, [ast.Break()], []))
+            elif isinstance(statement, ast.Try | ast.With | ast.AsyncWith):
+                # Getting here means that an exception overtook the return.
+                added.append(assign("returned", ast.Constant(None), statement))
         for item in added:
             located(item, statement)
         lowered += added

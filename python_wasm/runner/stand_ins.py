@@ -1,12 +1,16 @@
-"""Small parts of the standard library that this build lacks, and that everyday code or packages use."""
+"""Small parts of the standard library that this build lacks or gets wrong, and that everyday code or packages use."""
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import hmac
+import os
+import random
 import struct
+import sys
 from types import ModuleType
-from typing import NoReturn
+from typing import Any, NoReturn
 
 
 def _no_ctypes(name: str) -> NoReturn:
@@ -42,5 +46,30 @@ def pbkdf2_hmac(hash_name: str, password: bytes, salt: bytes, iterations: int, d
     return derived[:size]
 
 
+_native_chdir, _native_sample = os.chdir, random.Random.sample
+
+
+@functools.wraps(_native_chdir)
+def _chdir(path: Any) -> None:
+    _native_chdir(path)
+    # libc would leave `..` in the name of the current folder.
+    _native_chdir(os.path.normpath(os.getcwd()))
+
+
+@functools.wraps(_native_sample)
+def _sample(generator: random.Random, population: Any, k: int, **options: Any) -> list[Any]:
+    """len() fails on a range of ten-digit numbers, which is a usual way to make up identifiers."""
+    size = -((population.start - population.stop) // population.step) if isinstance(population, range) else 0
+    if size <= sys.maxsize or options or k < 0:
+        return _native_sample(generator, population, k, **options)
+    chosen: dict[int, None] = {}
+    while len(chosen) < k:
+        chosen[generator.randrange(size)] = None
+    return [population[index] for index in chosen]
+
+
 def install() -> None:
+    vars(os)["chdir"] = _chdir
+    setattr(random.Random, "sample", _sample)  # noqa: B010
+    vars(random)["sample"] = vars(random)["_inst"].sample
     vars(hashlib).setdefault("pbkdf2_hmac", pbkdf2_hmac)

@@ -220,10 +220,11 @@ def install() -> None:
     vars(_threading_local)["current_thread"] = threading.current_thread
     vars(queue)["SimpleQueue"] = vars(queue)["_PySimpleQueue"]
     vars(time)["sleep"] = _sleep
-    for owner, methods in {
+    replaced: dict[type, dict[str, object]] = {
         threading.Thread: {"start": _start, "join": _join, "is_alive": _is_alive},
         threading.Event: {name: _watched(getattr(threading.Event, name)) for name in ("is_set", "wait")},
         concurrent.futures.ThreadPoolExecutor: {"submit": _submit, "shutdown": _shutdown},
-    }.items():
+    }
+    for owner, methods in replaced.items():
         for name, method in methods.items():
             setattr(owner, name, method)

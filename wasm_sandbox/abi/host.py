@@ -41,6 +41,11 @@ class Host:
         self.memory.write(address, data)
         return address, len(data)
 
+    def charge_for_files(self) -> None:
+        tree = self.system.state.tree
+        effort, tree.effort = tree.effort, 0
+        self.instance.charge(effort)
+
     def path(self, address: int, size: int) -> str:
         if size > MAX_PATH_BYTES:
             raise failure(errno.ENAMETOOLONG)

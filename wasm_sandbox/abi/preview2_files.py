@@ -6,7 +6,7 @@ import errno
 from collections.abc import Callable
 from struct import Struct
 
-from ..system.files import Descriptor, file_of
+from ..system.files import file_of
 from ..system.handles import ROOT, Cursor
 from ..system.nodes import Directory, File, failure
 from .host import MAX_TRANSFER_BYTES, POINTER_AND_SIZE, Host, Table
@@ -58,6 +58,7 @@ def _method(*names: str, ok: str = "", alignment: int = 1, of: str = "descriptor
                 host.memory.pack(error, arguments[-1], 1, _ERROR_CODES.get(problem.errno or 0, _IO_ERROR))
             else:
                 host.memory.pack(success, arguments[-1], 0, *values or ())
+            host.charge_for_files()
 
         IMPORTS.add("filesystem/types", *(f"[method]{of}.{name}" for name in names))(handler)
         return method
@@ -110,14 +111,16 @@ def open_at(host: Host, handle: int, follow_links: int, address: int, size: int,
 def read_via_stream(host: Host, handle: int, offset: int) -> Values:
     descriptor = host.system.descriptor(handle)
     file_of(descriptor, descriptor.readable)
-    return (host.system.handles.add(Cursor(handle, offset)),)
+    descriptor.position = offset
+    return (host.system.handles.add(Cursor(handle)),)
 
 
 @_method("write-via-stream", "append-via-stream", ok="I", alignment=4)
 def write_via_stream(host: Host, handle: int, offset: int | None = None) -> Values:
     descriptor = host.system.descriptor(handle)
     file_of(descriptor, descriptor.writable)
-    return (host.system.handles.add(Cursor(handle, offset)),)
+    descriptor.position = offset or 0
+    return (host.system.handles.add(Cursor(handle, appends=offset is None)),)
 
 
 @_method("read", ok="IIB", alignment=4)
@@ -129,7 +132,7 @@ def read(host: Host, handle: int, size: int, offset: int) -> Values:
 
 @_method("write", ok="Q", alignment=8)
 def write(host: Host, handle: int, address: int, size: int, offset: int) -> Values:
-    data = host.memory.read(address, min(size, MAX_TRANSFER_BYTES))
+    data = host.memory.borrow(address, size)
     host.system.files.write(host.system.descriptor(handle), offset, data)
     return (len(data),)
 
@@ -193,21 +196,18 @@ def set_times_at(host: Host, handle: int, follow_links: int, address: int, size:
 
 @_method("read-directory", ok="I", alignment=4)
 def read_directory(host: Host, handle: int) -> Values:
-    names = host.system.files.tree.names(_directory(host, handle))
-    host.system.descriptor(handle).listing = names
-    return (host.system.handles.add(Cursor(handle, 0)),)
+    descriptor = host.system.descriptor(handle)
+    descriptor.listing, descriptor.position = host.system.files.tree.names(_directory(host, handle)), 0
+    return (host.system.handles.add(Cursor(handle)),)
 
 
 @_method("read-directory-entry", ok="B3xB3xII", alignment=4, of="directory-entry-stream")
 def read_directory_entry(host: Host, handle: int) -> Values:
-    cursor = host.system.handles.get(handle, Cursor)
-    directory, names = (
-        _directory(host, cursor.descriptor),
-        host.system.handles.get(cursor.descriptor, Descriptor).listing,
-    )
-    while cursor.position is not None and names and cursor.position < len(names):
-        name = names[cursor.position]
-        cursor.position += 1
+    opened = host.system.handles.get(handle, Cursor).descriptor
+    directory, descriptor = _directory(host, opened), host.system.descriptor(opened)
+    while descriptor.listing and descriptor.position < len(descriptor.listing):
+        name = descriptor.listing[descriptor.position]
+        descriptor.position += 1
         if node := host.system.files.tree.child(directory, name):
             return 1, _type(node), *host.give(name.encode())
     return 0, 0, 0, 0

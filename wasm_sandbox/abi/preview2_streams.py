@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from struct import Struct
 
-from ..engine.faults import GuestFault
+from ..system.files import file_of
 from ..system.handles import PLACEHOLDER, STDERR, STDIN, STDOUT, Cursor
 from .host import MAX_TRANSFER_BYTES, Host, Table
 
@@ -16,6 +16,8 @@ _OK_WITH_SIZE = Struct("<B7xQ")
 _OK_WITH_LIST = Struct("<B3xII")
 _ERROR = Struct("<B3xB3xI")
 _FAILED, _CLOSED = 0, 1
+# Code that writes to a file unbuffered does not expect a short write.
+_ANY_SIZE = 2**31 - 1
 
 
 @add("io/streams", "[method]input-stream.read")
@@ -25,9 +27,9 @@ def read(host: Host, handle: int, size: int, out: int) -> None:
         if handle == STDIN:
             data = system.read_stdin(size)
         else:
-            cursor = system.handles.get(handle, Cursor)
-            data = system.files.read(system.descriptor(cursor.descriptor), cursor.position or 0, size)
-            cursor.position = (cursor.position or 0) + len(data)
+            descriptor = system.descriptor(system.handles.get(handle, Cursor).descriptor)
+            data = system.files.read(descriptor, descriptor.position, size)
+            descriptor.position += len(data)
     except OSError:
         return host.memory.pack(_ERROR, out, 1, _FAILED, PLACEHOLDER)
     if size and not data:
@@ -37,22 +39,23 @@ def read(host: Host, handle: int, size: int, out: int) -> None:
 
 @add("io/streams", "[method]output-stream.check-write")
 def check_write(host: Host, handle: int, out: int) -> None:
-    host.memory.pack(_OK_WITH_SIZE, out, 0, MAX_TRANSFER_BYTES)
+    host.memory.pack(_OK_WITH_SIZE, out, 0, _ANY_SIZE)
 
 
 @add("io/streams", "[method]output-stream.write", "[method]output-stream.blocking-write-and-flush")
 def write(host: Host, handle: int, address: int, size: int, out: int) -> None:
-    if size > MAX_TRANSFER_BYTES:
-        raise GuestFault("it wrote more than the stream allowed")
-    system, data = host.system, host.memory.read(address, size)
+    system, data = host.system, host.memory.borrow(address, size)
     try:
         if handle in (STDOUT, STDERR):
             (system.stdout if handle == STDOUT else system.stderr).write(data)
         else:
             cursor = system.handles.get(handle, Cursor)
-            system.files.write(system.descriptor(cursor.descriptor), cursor.position, data)
-            if cursor.position is not None:
-                cursor.position += size
+            descriptor = system.descriptor(cursor.descriptor)
+            if cursor.appends:
+                descriptor.position = file_of(descriptor, descriptor.writable).size
+            system.files.write(descriptor, descriptor.position, data)
+            descriptor.position += size
+            host.charge_for_files()
     except OSError:
         return host.memory.pack(_ERROR, out, 1, _FAILED, PLACEHOLDER)
     host.memory.pack(_OK, out, 0)

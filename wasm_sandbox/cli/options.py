@@ -9,7 +9,7 @@ import inspect
 import re
 import sys
 from contextlib import redirect_stdout
-from decimal import Decimal, InvalidOperation
+from decimal import Decimal
 from pathlib import Path
 from typing import Any, cast
 
@@ -17,6 +17,7 @@ from ..errors import UsageError
 from ..limits import DEFAULTS, Limits, size_text
 from ..mount import Mount
 from ..sandbox import Sandbox
+from ..tools.functions import layers
 from ..tools.tool import Tool, ToolLike
 
 _SIZE = re.compile(r"(\d+(?:\.\d+)?)\s*(?:([kmg])i?)?b?", re.IGNORECASE)
@@ -39,7 +40,7 @@ def count(text: str) -> int:
     try:
         if (number := Decimal(text)) == number.to_integral_value() and abs(number) < 10**30:
             return int(number)
-    except InvalidOperation:
+    except ArithmeticError:
         pass
     raise argparse.ArgumentTypeError(f"{text!r} is not a whole number such as 1000 or 5e9")
 
@@ -119,12 +120,12 @@ def _load_tools(path: Path, module_name: str) -> list[ToolLike]:
             loader.exec_module(module)
         if hasattr(module, "__all__"):
             return [getattr(module, name) for name in module.__all__]
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise UsageError(f"Cannot load tools from {path}: {type(error).__name__}: {error}") from error
     public = [value for name, value in vars(module).items() if not name.startswith("_")]
     tools: list[ToolLike] = [value for value in public if isinstance(value, Tool)]
     # A function that a Tool wraps must not also be offered bare, without that Tool's user or approval.
-    wrapped = [value.function for value in vars(module).values() if isinstance(value, Tool)]
+    wrapped = [inner for value in vars(module).values() if isinstance(value, Tool) for inner in layers(value.function)]
     functions = [value for value in public if callable(value) and inspect.isfunction(inspect.unwrap(value))]
     tools += [value for value in functions if value.__module__ == module_name and value not in wrapped]
     if not tools:

@@ -32,9 +32,13 @@ class Memory:
             raise GuestFault("it passed an address outside its memory")
         return self._view[address:end]
 
-    def read(self, address: int, size: int) -> bytes:
+    def borrow(self, address: int, size: int) -> memoryview:
+        """Only for use before the host call returns."""
         self.moved_bytes += size
-        return self._span(address, size).tobytes()
+        return self._span(address, size)
+
+    def read(self, address: int, size: int) -> bytes:
+        return self.borrow(address, size).tobytes()
 
     def write(self, address: int, data: bytes | bytearray | memoryview) -> None:
         self.moved_bytes += len(data)

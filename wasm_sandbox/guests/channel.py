@@ -97,16 +97,22 @@ class Channel:
             text = host.memory.read(address, min(size, _MAX_ERROR_BYTES)).decode(errors="replace") or "The code failed"
             failed = Ending("error", text, exit_code % 256 or 1)
             self.ending = out_of_memory(self._limits, text) if how == protocol.OUT_OF_MEMORY else failed
-        elif size > self._limits.payload_bytes:
-            limit = size_text(self._limits.payload_bytes)
-            self.ending = Ending("error", f"The result is {size:,} bytes, over the limit of {limit}. Return less", 1)
         else:
-            try:
-                value = data.parse(host.memory.read(address, size))
-                self.ending = Ending("ok", None, 0, value, data.as_text(value), explicit)
-            except ValueError:
-                raise GuestFault("its result is not valid JSON") from None
+            self.ending = self._result(host, address, size, explicit)
         return b"\1" if host.system.has_open_writers else b""
+
+    def _result(self, host: Host, address: int, size: int, explicit: bool) -> Ending:
+        if size > self._limits.payload_bytes:
+            limit = size_text(self._limits.payload_bytes)
+            return Ending("error", f"The result is {size:,} bytes, over the limit of {limit}. Return less", 1)
+        text, most = host.memory.read(address, size), data.max_result_values(self._limits)
+        if data.count_values(text, most) > most:
+            return Ending("error", f"The result holds more than {most:,} values. Return less, or write a file", 1)
+        try:
+            value = data.parse(text)
+            return Ending("ok", None, 0, value, data.as_text(value), explicit)
+        except ValueError:
+            raise GuestFault("its result is not valid JSON") from None
 
 
 _HANDLERS: dict[int, Callable[..., bytes]] = {

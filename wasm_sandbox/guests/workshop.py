@@ -30,7 +30,7 @@ class Workshop:
     def __init__(self, instance: Instance, layers: dict[str, Layer], monotonic_ns: int) -> None:
         self.instance = instance
         self._control = Control()
-        gate = Gate(Catalogue({}, None, None, None), BUDGET, None)
+        gate = Gate(Catalogue({}, None, None, None), BUDGET, None, self._control)
         self._outside = LiveOutside(gate, self._control, BUDGET, seed=0, loop=None)
         state = new_state(BUDGET, layers, 0)
         state.monotonic_ns, state.handles.last = monotonic_ns, _FIRST_HANDLE

@@ -18,6 +18,8 @@ class Descriptor:
     node: File | Directory
     readable: bool
     writable: bool
+    # In the file, or in the listing.
+    position: int = 0
     listing: list[str] | None = None
 
 
@@ -79,12 +81,11 @@ class Files:
             return self.tree.layers[file.source.layer].read(file.source.path, offset, size)
         return bytes(memoryview(file.data)[offset : offset + size])
 
-    def write(self, descriptor: Descriptor, offset: int | None, data: bytes) -> None:
-        """Writes all of `data` or none of it. No offset means at the end."""
+    def write(self, descriptor: Descriptor, offset: int, data: bytes | memoryview) -> None:
+        """Writes all of `data` or none of it."""
         file = file_of(descriptor, descriptor.writable)
         if data:
-            start = file.size if offset is None else offset
-            self._resize(file, max(file.size, start + len(data)))[start : start + len(data)] = data
+            self._resize(file, max(file.size, offset + len(data)))[offset : offset + len(data)] = data
 
     def set_size(self, descriptor: Descriptor, size: int) -> None:
         if not descriptor.writable:
@@ -103,6 +104,7 @@ class Files:
         except OSError:
             self.quota.add_bytes(-growth)
             raise
+        self.tree.effort += abs(growth) if content is file.data else size
         del content[size:]
         content += bytes(size - len(content))
         file.data, file.source, file.modified_ns = content, None, self._now_ns()
@@ -175,12 +177,12 @@ class Files:
             raise failure(errno.EBUSY)
         if node is None:
             raise failure(errno.ENOENT)
-        if isinstance(node, File) and (old.must_be_directory or new.must_be_directory):
-            raise failure(errno.ENOTDIR)
         if any(above is node for above, _ in self.tree.ancestry(new.parent)):
             raise failure(errno.EINVAL)
         if any(above is new.node for above, _ in self.tree.ancestry(old.parent)):
             raise failure(errno.ENOTEMPTY)
+        if isinstance(node, File) and (old.must_be_directory or new.must_be_directory):
+            raise failure(errno.ENOTDIR)
         return node
 
     def _mount_of(self, directory: Directory) -> Directory | None:

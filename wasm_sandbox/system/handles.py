@@ -18,10 +18,10 @@ _PER_OPEN_FILE, _SPARE = 4, 64
 
 @dataclass(slots=True)
 class Cursor:
-    """A position in the file or the listing of a descriptor. None is the end of a file, however it grows."""
+    """Reads or writes at the position of a descriptor. libc expects its two streams on one file to share that."""
 
     descriptor: int
-    position: int | None
+    appends: bool = False
 
 
 @dataclass(slots=True)

@@ -26,14 +26,16 @@ class Output:
     def truncated(self) -> bool:
         return self._dropped > 0
 
-    def write(self, data: bytes) -> None:
-        if head := data[: self._head_room]:
+    def write(self, data: bytes | memoryview) -> None:
+        if head := bytes(data[: self._head_room]):
             self._head_room -= len(head)
             self._head += head
             if self._emit is not None and (text := self._decoder.decode(head)):
                 self._emit(text)
         if len(head) < len(data):
-            self._tail += data[len(head) :]
+            start = max(len(head), len(data) - self._tail_limit)
+            self._dropped += start - len(head)
+            self._tail += data[start:]
             if (excess := len(self._tail) - self._tail_limit) > 0:
                 self._dropped += excess
                 del self._tail[:excess]

@@ -12,6 +12,7 @@ from .nodes import Directory, File, Source, failure
 MAX_NAME_BYTES = 255
 MAX_PATH_BYTES = 4096
 MAX_DEPTH = 64
+_ENTRY_EFFORT = 5000
 
 
 class Place(NamedTuple):
@@ -27,6 +28,8 @@ class Tree:
     def __init__(self, layers: Mapping[str, Layer], created_ns: int) -> None:
         self.layers = layers
         self.last_inode = 1
+        # Host work that no copy to or from the guest shows, in fuel, until the guest is charged for it.
+        self.effort = 0
         self.root = Directory(1, created_ns, read_only=True, pinned=True)
         # Kept apart from the nodes, so that they form no cycles and are freed as soon as a run ends.
         self.parents: dict[Directory, tuple[Directory, str]] = {}
@@ -44,6 +47,7 @@ class Tree:
         if len(path.encode()) > MAX_PATH_BYTES:
             raise failure(errno.ENAMETOOLONG)
         *folders, name = [part for part in path.split("/") if part] or ["."]
+        self.effort += _ENTRY_EFFORT * len(folders)
         parent = self.root if path.startswith("/") else base
         for folder in folders:
             child = self.child(parent, folder)
@@ -87,6 +91,7 @@ class Tree:
         names = set(directory.entries)
         if (source := directory.source) is not None:
             names |= set(self.layers[source.layer].names(source.path)) - directory.hidden
+        self.effort += _ENTRY_EFFORT * len(names)
         return sorted(names)
 
     def attach(self, parent: Directory, name: str, node: File | Directory) -> None:
@@ -114,6 +119,7 @@ class Tree:
             raise failure(errno.ENOENT)
         prefix = (*(folder for _, folder in self.ancestry(parent)), name)
         below = [path for path, _ in walk(node)] if isinstance(node, Directory) else []
+        self.effort += _ENTRY_EFFORT * len(below)
         for path in ((), *below):
             if len(prefix + path) > MAX_DEPTH or len("/".join(prefix + path).encode()) >= MAX_PATH_BYTES:
                 raise failure(errno.ENAMETOOLONG)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import Any, Protocol
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple, Protocol
 
 from python_wasm.runner.protocol import shorten
 
@@ -20,9 +20,16 @@ class InvalidArguments(Exception):
         super().__init__("; ".join(shorten(part, 300) for part in parts))
 
 
+class Bound(NamedTuple):
+    positional: list[Any]
+    keywords: dict[str, Any]
+    # The arguments as the tool will see them, as JSON data.
+    as_data: Callable[[], dict[str, Any]]
+
+
 class Arguments(Protocol):
     schema: Schema
     returns: Schema | None
 
-    def bind(self, call: ToolCall, as_json: bytes) -> tuple[list[Any], dict[str, Any]]:
-        """Validates, and gives the function's positional and keyword arguments."""
+    def bind(self, call: ToolCall, as_json: bytes) -> Bound:
+        """Validates, or raises InvalidArguments."""

@@ -21,8 +21,8 @@ class Catalogue:
     ) -> None:
         if user is not None and not isinstance(user, str):
             raise UsageError(f"user must be text, not {type(user).__name__}")
-        if isinstance(tool_names, str):
-            raise UsageError("tool_names must be a list of names, not one string")
+        if isinstance(tool_names, str) or not isinstance(tool_names, Iterable | None):
+            raise UsageError("tool_names must be a list of names")
         self.user = user or None
         self.executor = executor
         self._whitelist = None if tool_names is None else dict.fromkeys(tool_names)

@@ -1,16 +1,16 @@
 """Every tool call passes here, in this order: budget, whitelist, lookup, size, validation, approval, dispatch, record.
 
-The steps that can run the caller's code (validation and after) happen on a tool thread, so none holds up a deadline.
+The steps that can run the caller's code (validation and after) happen on a tool thread, so a deadline need not wait.
 """
 
 from __future__ import annotations
 
 import contextvars
+import copy
 import logging
 import os
 import threading
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -19,6 +19,7 @@ from python_wasm.runner.protocol import MAX_ERROR_CHARACTERS, MAX_NAME_CHARACTER
 from python_wasm.runner.values import NotData, to_json
 
 from .. import data
+from ..control import Control
 from ..engine.threads import tool_threads
 from ..errors import ToolError
 from ..limits import Limits, size_text
@@ -42,22 +43,15 @@ class _Refused(Exception):
 
 
 class Gate:
-    def __init__(
-        self,
-        catalogue: Catalogue,
-        limits: Limits,
-        approve: Approver | None,
-        *,
-        while_asking: Callable[[], AbstractContextManager[None]] = nullcontext,
-    ) -> None:
+    def __init__(self, catalogue: Catalogue, limits: Limits, approve: Approver | None, control: Control) -> None:
         self.catalogue = catalogue
         self.id = os.urandom(12).hex()
         self._limits = limits
         self._approve = approve
-        self._while_asking = while_asking
+        self._control = control
         self._lock = threading.Lock()
         self._count = 0
-        self._room_for_arguments = limits.payload_bytes
+        self._room_for_arguments = 1.0
         self._records: dict[int, ToolRecord] = {}
 
     @property
@@ -66,6 +60,13 @@ class Gate:
         with self._lock:
             return tuple(self._records[number] for number in sorted(self._records))
 
+    def weigh(self, arguments: bytes | int) -> float:
+        """The share of the limits on size and on values that these arguments take."""
+        if isinstance(arguments, int):
+            return 0
+        most = data.max_argument_values(self._limits)
+        return max(len(arguments) / self._limits.payload_bytes, data.count_values(arguments, most) / most)
+
     def start(
         self, name: str, arguments: bytes | int, on_end: Callable[[Invocation], object], loop: AbstractEventLoop | None
     ) -> Invocation:
@@ -73,14 +74,14 @@ class Gate:
         with self._lock:
             number = self._count = self._count + 1
         name, user = name[: MAX_NAME_CHARACTERS + 1], self.catalogue.user
-        size = arguments if isinstance(arguments, int) else len(arguments)
+        weight = self.weigh(arguments)
         parsed, as_json, problem = (
-            self._parse(arguments, size) if number <= self._limits.tool_calls else ({}, b"", None)
+            self._parse(arguments, weight) if number <= self._limits.tool_calls else ({}, b"", None)
         )
         call = ToolCall(
             name=name, qualified_name=qualify(user, name), user=user, arguments=parsed, id=f"{self.id}-{number}"
         )
-        invocation = Invocation(call, partial(self._record, number, size, on_end), loop)
+        invocation = Invocation(call, partial(self._record, number, on_end), loop, weight)
         try:
             tool = self._admit(number, call, problem)
             context = contextvars.copy_context()
@@ -92,10 +93,13 @@ class Gate:
             invocation.end("refused", error="The host has no thread free for the call")
         return invocation
 
-    def _parse(self, arguments: bytes | int, size: int) -> tuple[dict[str, Any], bytes, str | None]:
+    def _parse(self, arguments: bytes | int, weight: float) -> tuple[dict[str, Any], bytes, str | None]:
         """Done for refused calls too, so that their records show what was asked."""
+        size = arguments if isinstance(arguments, int) else len(arguments)
         if isinstance(arguments, int) or size > self._limits.payload_bytes:
             return {}, b"", f"are {size:,} bytes, over the limit of {size_text(self._limits.payload_bytes)}"
+        if weight > 1:
+            return {}, b"", f"hold more than {data.max_argument_values(self._limits):,} values"
         try:
             parsed = data.parse(arguments)
             if not isinstance(parsed, dict):
@@ -114,7 +118,7 @@ class Gate:
             raise _Refused(f"There is no tool named {call.name!r}. The tools are: {shorten(known, 1000)}")
         if problem:
             raise _Refused(f"The arguments for {call.name} {problem}")
-        if stragglers.too_many(call.qualified_name):
+        if stragglers.too_many(call):
             raise _Refused(f"{call.name} is unavailable: too many earlier calls have not returned")
         return tool
 
@@ -134,30 +138,35 @@ class Gate:
                 invocation.end("failed", error=f"{call.name} failed with {type(error).__name__}")
 
     def _dispatch(self, invocation: Invocation, tool: Tool | None, as_json: bytes) -> Any:
-        call = invocation.call
+        # The caller's code gets a copy, so that it cannot change the record.
+        call = replace(invocation.call, arguments=data.parse(as_json))
         if tool is None:
             assert self.catalogue.executor is not None
             with invocation.timed(None):
                 return invocation.invoke(self.catalogue.executor, call)
         try:
-            positional, keywords = tool._arguments.bind(call, as_json)
+            bound = tool._arguments.bind(call, as_json)
         except InvalidArguments as error:
             raise _Refused(f"Invalid arguments for {call.name}: {error}") from None
         if tool.needs_approval:
+            # What is approved is what will run: True, where the code sent "yes".
+            invocation.call = replace(call, arguments=copy.deepcopy(bound.as_data()))
             self._ask(invocation)
         with invocation.timed(tool.timeout):
-            return invocation.invoke(tool.function, *positional, **keywords)
+            return invocation.invoke(tool.function, *bound.positional, **bound.keywords)
 
     def _ask(self, invocation: Invocation) -> None:
-        name = invocation.call.name
+        call = invocation.call
         if self._approve is None:
-            raise _Refused(f"{name} needs approval, and there is nobody to ask")
-        with self._while_asking():
-            decision = invocation.invoke(self._approve, invocation.call)
+            raise _Refused(f"{call.name} needs approval, and there is nobody to ask")
+        try:
+            self._control.set_asking(call.id, True)
+            decision = invocation.invoke(self._approve, copy.deepcopy(call))
+        finally:
+            self._control.set_asking(call.id, False)
         if decision is not True:
-            raise _Refused(
-                f"{name} was not approved" + (f": {decision}" if decision and isinstance(decision, str) else "")
-            )
+            reason = f": {decision}" if decision and isinstance(decision, str) else ""
+            raise _Refused(f"{call.name} was not approved{reason}")
 
     def _encode(self, call: ToolCall, value: object) -> bytes:
         try:
@@ -169,14 +178,15 @@ class Gate:
             raise ToolError(f"{call.name} ran, but its answer is {len(answer):,} bytes, over the limit of {limit}")
         return answer
 
-    def _record(self, number: int, size: int, on_end: Callable[[Invocation], object], ended: Invocation) -> None:
+    def _record(self, number: int, on_end: Callable[[Invocation], object], ended: Invocation) -> None:
         assert ended.outcome is not None
+        self._control.set_asking(ended.call.id, False)
         with self._lock:
             # A guest can ask without end, so records stop after the first call past the budget, and their
-            # arguments once those add up to payload_bytes.
+            # arguments once those add up to one call's limit.
             if number <= self._limits.tool_calls + 1:
-                kept = size <= self._room_for_arguments
-                self._room_for_arguments -= size if kept else 0
+                kept = ended.weight <= self._room_for_arguments
+                self._room_for_arguments -= ended.weight if kept else 0
                 call = ended.call if kept else replace(ended.call, arguments={})
                 self._records[number] = ToolRecord(
                     call=call, outcome=ended.outcome, error=ended.error, seconds=ended.seconds

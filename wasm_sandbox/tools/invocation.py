@@ -24,8 +24,11 @@ class Abandoned(Exception):
 
 
 class Invocation:
-    def __init__(self, call: ToolCall, on_end: Callable[[Invocation], object], loop: AbstractEventLoop | None) -> None:
+    def __init__(
+        self, call: ToolCall, on_end: Callable[[Invocation], object], loop: AbstractEventLoop | None, weight: float
+    ) -> None:
         self.call = call
+        self.weight = weight
         self.outcome: Outcome | None = None
         self.answer = b""
         self.error: str | None = None
@@ -36,6 +39,10 @@ class Invocation:
         self._lock = threading.Lock()
         self._has_thread = self._straggling = False
         self._awaited: Future[Any] | None = None
+
+    @property
+    def holds_arguments(self) -> bool:
+        return self.outcome is None or (self._straggling and self._has_thread)
 
     def end(self, outcome: Outcome, *, answer: bytes = b"", error: str | None = None) -> None:
         """Only the first outcome counts."""
@@ -48,7 +55,7 @@ class Invocation:
             awaited = self._awaited
             if outcome == "abandoned" and self._has_thread and awaited is None:
                 self._straggling = True
-                stragglers.change(self.call.qualified_name, +1)
+                stragglers.change(self.call, +1)
         if awaited is not None:
             awaited.cancel()
         on_end(self)
@@ -63,7 +70,7 @@ class Invocation:
             with self._lock:
                 self._has_thread = False
                 if self._straggling:
-                    stragglers.change(self.call.qualified_name, -1)
+                    stragglers.change(self.call, -1)
 
     @contextmanager
     def timed(self, timeout: float | None) -> Iterator[None]:

@@ -6,10 +6,12 @@ import threading
 from typing import TYPE_CHECKING
 
 from .. import forking
+from ..errors import UsageError
 
 if TYPE_CHECKING:
     import asyncio
 
+_THREAD_NAME = "wasm-sandbox-loop"
 _lock = forking.Lock()
 _loop: asyncio.AbstractEventLoop | None = None
 
@@ -22,9 +24,14 @@ def shared_loop() -> asyncio.AbstractEventLoop:
     with _lock:
         if _loop is None:
             loop = asyncio.new_event_loop()
-            threading.Thread(target=loop.run_forever, name="wasm-sandbox-loop", daemon=True).start()
+            threading.Thread(target=loop.run_forever, name=_THREAD_NAME, daemon=True).start()
             _loop = loop
         return _loop
+
+
+def refuse_to_block_shared_loop() -> None:
+    if threading.current_thread().name == _THREAD_NAME:
+        raise UsageError("In an async tool, use arun() or acall(). Blocking would stop every other async tool")
 
 
 def _forget() -> None:

@@ -9,10 +9,10 @@ from typing import Any
 import jsonschema_rs
 
 from ..errors import UsageError
-from .arguments import InvalidArguments, Schema
+from .arguments import Bound, InvalidArguments, Schema
 from .call import ToolCall
+from .functions import call_parameters, fixed_keywords
 from .shapes import accepts_more, properties
-from .signatures import call_parameters
 
 
 class SchemaArguments:
@@ -28,14 +28,14 @@ class SchemaArguments:
             raise UsageError(f"schema is not a usable JSON Schema: {str(error).splitlines()[0]}") from error
         self._known = None if accepts_more(self.schema) else set(properties(self.schema))
         self._call_parameters = call_parameters(function)
+        self._fixed = {*self._call_parameters, *fixed_keywords(function)}
 
-    def bind(self, call: ToolCall, as_json: bytes) -> tuple[list[Any], dict[str, Any]]:
+    def bind(self, call: ToolCall, as_json: bytes) -> Bound:
         for name in call.arguments:
-            if name in self._call_parameters or (self._known is not None and name not in self._known):
+            if name in self._fixed or (self._known is not None and name not in self._known):
                 raise InvalidArguments([([name], "Extra inputs are not permitted")])
         try:
             self._validator.validate(call.arguments)
         except jsonschema_rs.ValidationError as error:
             raise InvalidArguments([(error.instance_path, error.message)]) from None
-        # The tool gets its own copy, so that changing it does not change the record.
-        return [], copy.deepcopy(call.arguments) | dict.fromkeys(self._call_parameters, call)
+        return Bound([], call.arguments | dict.fromkeys(self._call_parameters, call), lambda: call.arguments)

@@ -2,51 +2,27 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
 import typing
 from collections.abc import Callable
 from contextlib import suppress
 from inspect import Parameter
-from types import SimpleNamespace
 from typing import Annotated, Any, NotRequired
 
 import pydantic
 from pydantic.fields import FieldInfo
+from pydantic_core import SchemaValidator
 from typing_extensions import TypedDict
 
 from python_wasm.runner.values import NotData, to_data
 
 from ..errors import UsageError
-from .arguments import MAX_PROBLEMS, InvalidArguments, Schema
+from .arguments import MAX_PROBLEMS, Bound, InvalidArguments, Schema
 from .call import ToolCall
+from .functions import call_parameters, fixed_keywords, resolve
 
-
-def underlying(function: Any) -> Any:
-    while isinstance(function, functools.partial):
-        function = function.func
-    return inspect.unwrap(function)
-
-
-def _resolve(function: Any, annotation: object) -> Any:
-    """One annotation at a time, so that a name which exists only for type checkers spoils no other."""
-    if annotation is Parameter.empty:
-        return Any
-    target = underlying(function)
-    scope = getattr(target, "__globals__", None) or getattr(inspect.getmodule(target), "__dict__", {})
-    holder = SimpleNamespace(__annotations__={"value": annotation})
-    return typing.get_type_hints(holder, scope, {}, include_extras=True)["value"]
-
-
-def call_parameters(function: Callable[..., Any]) -> list[str]:
-    """The parameters that the host fills with the ToolCall."""
-    names = []
-    with suppress(ValueError):  # some built-in functions have no signature
-        for parameter in inspect.signature(function).parameters.values():
-            with suppress(NameError):
-                if _resolve(function, parameter.annotation) in (ToolCall, ToolCall | None):
-                    names.append(parameter.name)
-    return names
+_COLLECTIONS = ("list", "tuple", "set", "frozenset", "dict")
+_NOT_SCHEMAS = ("default", "expected", "members", "metadata", "config", "serialization")
 
 
 class SignatureArguments:
@@ -61,38 +37,62 @@ class SignatureArguments:
         signature = inspect.signature(function)
         self._call_parameters = call_parameters(function)
         # A partial's keywords are the host's choice, so the guest may not set them.
-        self._fixed = {*self._call_parameters, *getattr(function, "keywords", ())}
+        self._fixed = {*self._call_parameters, *fixed_keywords(function)}
         self._positional = [item for item in signature.parameters.values() if item.kind is Parameter.POSITIONAL_ONLY]
         offered = [item for item in signature.parameters.values() if item.name not in self._fixed]
         named = [item for item in offered if item.kind not in (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)]
-        rest = [_resolve(function, item.annotation) for item in offered if item.kind is Parameter.VAR_KEYWORD]
-        fields = {item.name: _field(_resolve(function, item.annotation), item.default) for item in named}
+        if not named and any(item.kind is Parameter.VAR_POSITIONAL for item in offered):
+            raise TypeError("arguments are passed by name, so *args can never be filled")
+        rest = [resolve(function, item.annotation) for item in offered if item.kind is Parameter.VAR_KEYWORD]
+        fields = {item.name: _field(resolve(function, item.annotation), item.default) for item in named}
         make: Any = TypedDict
         shape = make("Arguments", fields, extra_items=rest[0]) if rest else make("Arguments", fields)
         self._adapter = pydantic.TypeAdapter(shape if rest else pydantic.with_config(extra="forbid")(shape))
+        self._validator = SchemaValidator(_failing_fast(self._adapter.core_schema), _use_prebuilt=False)
         self.schema: Schema = self._adapter.json_schema()
         self.schema.pop("title", None)
-        for item in named:
+        self._defaults: dict[str, Any] = {}
+        for item, (key, described) in zip(named, self.schema.get("properties", {}).items(), strict=True):
             if item.default is not Parameter.empty:
                 with suppress(NotData):
-                    self.schema["properties"][item.name].setdefault("default", to_data(item.default))
+                    self._defaults[key] = described.setdefault("default", to_data(item.default))
         self.returns: Schema | None = None
         with suppress(NameError, TypeError, pydantic.PydanticUserError):
-            adapter = pydantic.TypeAdapter(_resolve(function, signature.return_annotation))
+            returned = function if isinstance(function, type) else resolve(function, signature.return_annotation)
+            adapter = pydantic.TypeAdapter(returned)
             self.returns = adapter.json_schema(mode="serialization") or None
 
-    def bind(self, call: ToolCall, as_json: bytes) -> tuple[list[Any], dict[str, Any]]:
+    def bind(self, call: ToolCall, as_json: bytes) -> Bound:
         if fixed := sorted(self._fixed & call.arguments.keys()):
             raise InvalidArguments(([name], "Extra inputs are not permitted") for name in fixed)
         try:
-            keywords: dict[str, Any] = self._adapter.validate_json(as_json)
+            valid: dict[str, Any] = self._validator.validate_json(as_json)
         except pydantic.ValidationError as error:
             if error.error_count() > 10_000:
                 raise InvalidArguments([((), f"{error.error_count()} values are invalid")]) from None
             found = error.errors(include_url=False, include_context=False, include_input=False)[:MAX_PROBLEMS]
             raise InvalidArguments((item["loc"], item["msg"]) for item in found) from None
-        keywords.update(dict.fromkeys(self._call_parameters, call))
-        return [keywords.pop(item.name, item.default) for item in self._positional], keywords
+        keywords = valid | dict.fromkeys(self._call_parameters, call)
+        positional = [keywords.pop(item.name, item.default) for item in self._positional]
+        return Bound(positional, keywords, lambda: self._defaults | self._as_data(valid))
+
+    def _as_data(self, valid: dict[str, Any]) -> dict[str, Any]:
+        return dict(to_data(self._adapter.dump_python(valid, mode="json", by_alias=True)))
+
+
+def _failing_fast(schema: Any) -> Any:
+    """A copy in which a collection stops at its first bad item. A report on each of them can take gigabytes."""
+    if isinstance(schema, list | tuple):
+        return type(schema)(map(_failing_fast, schema))
+    if not isinstance(schema, dict):
+        return schema
+    if schema.get("cls") is ToolCall:
+        raise TypeError("a ToolCall inside another type would come from the code, which could forge it")
+    is_schema = isinstance(schema.get("type"), str)
+    copied = {
+        key: value if is_schema and key in _NOT_SCHEMAS else _failing_fast(value) for key, value in schema.items()
+    }
+    return copied | {"fail_fast": True} if is_schema and schema["type"] in _COLLECTIONS else copied
 
 
 def _field(annotation: Any, default: object) -> Any:

@@ -6,10 +6,12 @@ import threading
 from collections import Counter
 
 from .. import forking
+from .call import ToolCall
 
-# For each user's use of one tool, so that one tenant cannot take the tool from the others; and for the process.
-MAX_FOR_ONE_NAME = 32
-MAX_IN_ALL = 512
+# One hung tool must leave a user its other tools, and one user must leave the others theirs.
+MAX_FOR_ONE_TOOL = 64
+MAX_FOR_ONE_USER = 128
+MAX_IN_ALL = 1024
 
 
 class Stragglers:
@@ -19,17 +21,22 @@ class Stragglers:
 
     def _reset(self) -> None:
         self._lock = threading.Lock()
-        self._counts = Counter[str]()
+        self._counts = Counter[tuple[str | None, ...]]()
 
-    def change(self, qualified_name: str, by: int) -> None:
+    def change(self, call: ToolCall, by: int) -> None:
         with self._lock:
-            self._counts[qualified_name] += by
-            if self._counts[qualified_name] <= 0:
-                del self._counts[qualified_name]
+            for key in _limits(call):
+                self._counts[key] += by
+                if self._counts[key] <= 0:
+                    del self._counts[key]
 
-    def too_many(self, qualified_name: str) -> bool:
+    def too_many(self, call: ToolCall) -> bool:
         with self._lock:
-            return self._counts[qualified_name] >= MAX_FOR_ONE_NAME or self._counts.total() >= MAX_IN_ALL
+            return any(self._counts[key] >= most for key, most in _limits(call).items())
+
+
+def _limits(call: ToolCall) -> dict[tuple[str | None, ...], int]:
+    return {(call.user, call.name): MAX_FOR_ONE_TOOL, (call.user,): MAX_FOR_ONE_USER, (): MAX_IN_ALL}
 
 
 stragglers = Stragglers()

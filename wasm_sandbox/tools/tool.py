@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property, partial
-from types import FunctionType
+from types import FunctionType, MethodType
 from typing import Any, overload
 from weakref import WeakKeyDictionary
 
@@ -52,18 +52,30 @@ class Tool:
             raise UsageError(f"Bad tool name {name!r}: {problem}")
         if user is not None and not (isinstance(user, str) and user):
             raise UsageError(f"A tool's user is non-empty text, or None for a shared tool, not {user!r}")
+        if not isinstance(description, str | None):
+            raise UsageError(f"A tool's description is text, not {description!r}")
         check_duration("timeout", timeout)
         self.function = function
         self.name = str(name)
-        self.description = (inspect.getdoc(named) or "") if description is None else description
+        # getdoc() would give a class the docstring of its base.
+        doc = inspect.cleandoc(named.__doc__ or "") if isinstance(named, type) else inspect.getdoc(named) or ""
+        self.description = doc if description is None else description
         self.user = user
         self.needs_approval = needs_approval
         self.timeout = timeout
+        self._schema = schema
         self._arguments = _arguments_of(function, schema)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Calls the function directly, with no gate."""
         return self.function(*args, **kwargs)
+
+    def __get__(self, owner: object, kind: type | None = None) -> Tool:
+        """Lets `@tool` decorate a method."""
+        if owner is None or not isinstance(self.function, FunctionType):
+            return self
+        options = {name: getattr(self, name) for name in ("name", "description", "user", "needs_approval", "timeout")}
+        return Tool(MethodType(self.function, owner), schema=self._schema, **options)
 
     def __repr__(self) -> str:
         return f"Tool({self.name!r}, user={self.user!r})"

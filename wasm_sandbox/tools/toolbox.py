@@ -1,24 +1,28 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from queue import SimpleQueue
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from python_wasm.runner.values import NotData, to_json
 
 from .. import data
-from ..errors import ToolError
+from ..control import Control, watchdog
+from ..errors import ToolError, UsageError
 from ..limits import DEFAULTS, Limits, inherit
 from .call import ToolRecord
 from .catalogue import Catalogue, ToolExecutor
 from .gate import Approver, Gate
 from .invocation import Invocation
+from .loop import refuse_to_block_shared_loop
 from .stubs import render_stubs
 from .tool import ToolLike, ToolSpec, index_tools
 
-_GAVE_UP = "The caller stopped waiting"
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
 
 
 class Toolbox:
@@ -35,7 +39,43 @@ class Toolbox:
         limits: Limits | None = None,
     ) -> None:
         catalogue = Catalogue(index_tools(tools), user, tool_names, tool_executor)
-        self._gate = Gate(catalogue, inherit(limits, DEFAULTS), approve)
+        self._control = Control()
+        self._gate = Gate(catalogue, inherit(limits, DEFAULTS), approve, self._control)
+
+    def _stop_with(self, timeout: float | None, cancel: threading.Event | None) -> None:
+        self._control.cancel = cancel
+        self._control.start_clock(timeout)
+        self._control.set_blocked(True)
+
+    @contextmanager
+    def _calling(
+        self,
+        name: str,
+        arguments: Mapping[str, Any] | str | None,
+        on_end: Callable[[Invocation], object],
+        loop: AbstractEventLoop | None,
+    ) -> Iterator[Invocation]:
+        def problem() -> str | None:
+            self._control.poll()
+            return {"timeout": "The run's time is up", "cancelled": "The run was cancelled", None: None}[
+                self._control.reason
+            ]
+
+        def poll() -> None:
+            if error := problem():
+                invocation.end("abandoned", error=error)
+
+        if not isinstance(name, str):
+            raise UsageError(f"A tool's name is text, not {name!r}")
+        if error := problem():
+            raise ToolError(error)
+        invocation = self._gate.start(name, _as_json(name, arguments), on_end, loop)
+        watchdog.watch(poll)
+        try:
+            yield invocation
+        finally:
+            watchdog.forget(poll)
+            invocation.end("abandoned", error="The caller stopped waiting")
 
     @property
     def specs(self) -> tuple[ToolSpec, ...]:
@@ -53,12 +93,10 @@ class Toolbox:
 
     def call(self, name: str, arguments: Mapping[str, Any] | str | None = None) -> Any:
         """Returns the answer as JSON data. A refusal or a failure raises ToolError."""
+        refuse_to_block_shared_loop()
         ended: SimpleQueue[Invocation] = SimpleQueue()
-        invocation = self._gate.start(name, _as_json(name, arguments), ended.put, None)
-        try:
+        with self._calling(name, arguments, ended.put, None):
             return _answer(ended.get())
-        finally:
-            invocation.end("abandoned", error=_GAVE_UP)
 
     async def acall(self, name: str, arguments: Mapping[str, Any] | str | None = None) -> Any:
         import asyncio
@@ -69,12 +107,9 @@ class Toolbox:
             with suppress(RuntimeError):  # the loop has closed
                 loop.call_soon_threadsafe(ended.set)
 
-        invocation = self._gate.start(name, _as_json(name, arguments), wake, loop)
-        try:
+        with self._calling(name, arguments, wake, loop) as invocation:
             await ended.wait()
             return _answer(invocation)
-        finally:
-            invocation.end("abandoned", error=_GAVE_UP)
 
 
 def _as_json(name: str, arguments: Mapping[str, Any] | str | None) -> bytes:
