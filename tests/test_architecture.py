@@ -4,10 +4,15 @@ from importlib.util import resolve_name
 import pytest
 from support import ROOT
 
+import runtimes
 import wasm_sandbox
 
 PUBLIC = """ClosedError CodeExecutionRequest CodeExecutionResult CodeExecutor ExecutorInfo Limits Mount Sandbox
 SandboxError SetupError Tool ToolCall ToolError ToolRecord ToolSpec Toolbox Usage UsageError http_tool tool"""
+PUBLIC_IN_RUNTIMES = """Agent AgentContext AgentEvent AgentMemory AgentPrompt AgentRequest AgentResult AgentRuntime
+AnthropicMessages BaseAgentRuntime CodeActRuntime DeepResearchRuntime EventType GraphResult
+InMemoryMemory Message ModelClient ModelError ModelResponse ModelSettings ModelToolCall OpenAIChat
+Planner ReActRuntime SQLiteMemory ScriptedModel StateGraph TokenUsage ToolOutput Tracing"""
 
 
 def imports(folder):
@@ -43,3 +48,4 @@ def test_only_the_engine_imports_wasmtime_and_one_module_its_internals():
 
 def test_the_public_names():
     assert sorted(wasm_sandbox.__all__) == PUBLIC.split()
+    assert sorted(runtimes.__all__) == PUBLIC_IN_RUNTIMES.split()

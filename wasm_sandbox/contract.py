@@ -144,6 +144,8 @@ class ExecutorInfo:
 
     languages: Sequence[str] = ("python",)
     packages: Sequence[str] = ()
+    # Guest paths, with their modes.
+    mounts: Mapping[str, str] = field(default_factory=dict)
     limits: Limits = DEFAULTS
 
 

@@ -82,7 +82,8 @@ class Sandbox:
             raise
 
     def describe(self) -> ExecutorInfo:
-        return ExecutorInfo(packages=self._environment.package_names, limits=self._defaults.limits)
+        mounts = {path: mount.mode for path, mount in self._defaults.mounts.items()}
+        return ExecutorInfo(mounts=mounts, packages=self._environment.package_names, limits=self._defaults.limits)
 
     def close(self) -> None:
         """Cancels the runs that are under way or queued, and waits for them to stop."""

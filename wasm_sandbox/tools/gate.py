@@ -28,6 +28,7 @@ from .call import ToolCall, ToolRecord
 from .catalogue import Catalogue
 from .invocation import Abandoned, Invocation
 from .names import qualify
+from .observer import CallEnded, announce
 from .stragglers import stragglers
 from .tool import Tool
 
@@ -81,10 +82,11 @@ class Gate:
         call = ToolCall(
             name=name, qualified_name=qualify(user, name), user=user, arguments=parsed, id=f"{self.id}-{number}"
         )
-        invocation = Invocation(call, partial(self._record, number, on_end), loop, weight)
+        context = contextvars.copy_context()
+        observed = context.run(announce, call) if number <= self._limits.tool_calls + 1 else None
+        invocation = Invocation(call, partial(self._record, number, observed, on_end), loop, weight)
         try:
             tool = self._admit(number, call, problem)
-            context = contextvars.copy_context()
             tool_threads.submit(partial(context.run, self._carry_out, invocation, tool, as_json))
         except _Refused as refusal:
             invocation.end("refused", error=str(refusal))
@@ -178,7 +180,9 @@ class Gate:
             raise ToolError(f"{call.name} ran, but its answer is {len(answer):,} bytes, over the limit of {limit}")
         return answer
 
-    def _record(self, number: int, on_end: Callable[[Invocation], object], ended: Invocation) -> None:
+    def _record(
+        self, number: int, observed: CallEnded | None, on_end: Callable[[Invocation], object], ended: Invocation
+    ) -> None:
         assert ended.outcome is not None
         self._control.set_asking(ended.call.id, False)
         with self._lock:
@@ -191,6 +195,8 @@ class Gate:
                 self._records[number] = ToolRecord(
                     call=call, outcome=ended.outcome, error=ended.error, seconds=ended.seconds
                 )
+        if observed is not None:
+            observed(self._records[number], ended.answer)
         on_end(ended)
 
 

@@ -1,0 +1,137 @@
+from __future__ import annotations
+
+import asyncio
+import inspect
+from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Sequence
+from contextlib import closing
+from typing import Any, Unpack
+
+from wasm_sandbox import CodeExecutor, Sandbox, Toolbox, ToolCall, UsageError
+from wasm_sandbox.limits import check_duration
+from wasm_sandbox.tools.tool import index_tools
+
+from .bridge import drive, finish
+from .contract import (
+    AgentContext,
+    AgentEvent,
+    AgentRequest,
+    AgentResult,
+    AgentRuntime,
+    Listener,
+    RunFields,
+    ToolLike,
+    last_event,
+)
+from .memory import AgentMemory, InMemoryMemory
+from .messages import ModelClient, ModelSettings
+from .progress import tell
+from .react import ReActRuntime
+from .tracing import Tracing
+
+
+class Agent:
+    """A model, tools and a runtime. It holds no state of a run, so threads, tasks and tenants can share one."""
+
+    def __init__(
+        self,
+        model: ModelClient,
+        *,
+        tools: Iterable[ToolLike] = (),
+        runtime: AgentRuntime | None = None,
+        executor: CodeExecutor | None = None,
+        system_prompt: str = "",
+        instructions: str = "",
+        model_settings: ModelSettings | None = None,
+        memory: AgentMemory | None = None,
+        approve: Callable[[ToolCall], Any] | None = None,
+        listeners: Iterable[Listener] = (),
+        max_steps: int = 20,
+        timeout: float | None = None,
+        max_total_tokens: int | None = None,
+        tracing: Tracing | None = None,
+    ) -> None:
+        check_duration("timeout", timeout)
+        check_duration("max_total_tokens", max_total_tokens)
+        if not isinstance(model, ModelClient):
+            raise UsageError(f"model must be a model client, such as OpenAIChat(name), not {model!r}")
+        if runtime is not None and (isinstance(runtime, type) or not hasattr(runtime, "run_stream")):
+            raise UsageError(f"runtime must be a runtime, such as CodeActRuntime(), not {runtime!r}")
+        if not isinstance(max_steps, int) or not isinstance(model_settings, ModelSettings | None):
+            raise UsageError("max_steps must be a whole number, and model_settings a ModelSettings")
+        self._listeners = tuple(listeners)
+        if any(map(inspect.iscoroutinefunction, self._listeners)):
+            raise UsageError("A listener is a plain function. To await something for each event, use astream()")
+        self._tools = index_tools(tools)
+        self._runtime = runtime or ReActRuntime()
+        self._settings: dict[str, Any] = {
+            "model": model,
+            "executor": executor or Sandbox(),
+            "system_prompt": system_prompt,
+            "instructions": instructions,
+            "model_settings": model_settings or ModelSettings(),
+            "memory": InMemoryMemory() if memory is None else memory,
+            "approve": approve,
+            "max_steps": max_steps,
+            "timeout": timeout,
+            "max_total_tokens": max_total_tokens,
+            "tracing": tracing or Tracing(),
+        }
+
+    def run(self, input: str, **fields: Unpack[RunFields]) -> AgentResult:
+        return finish(self._on_this_thread(AgentRequest(input, **fields), streaming=False))
+
+    async def arun(self, input: str, **fields: Unpack[RunFields]) -> AgentResult:
+        request = AgentRequest(input, **fields)
+        return await self._runtime.run(self._context(request, self._listeners), request)
+
+    def stream(self, input: str, **fields: Unpack[RunFields]) -> Generator[AgentEvent, None, AgentResult]:
+        """The last event holds the result. Closing the stream early stops the run."""
+        return self._on_this_thread(AgentRequest(input, **fields), streaming=True)
+
+    async def astream(self, input: str, **fields: Unpack[RunFields]) -> AsyncGenerator[AgentEvent, None]:
+        request = AgentRequest(input, **fields)
+        events: asyncio.Queue[AgentEvent | None] = asyncio.Queue()
+        task = asyncio.create_task(self._streamed(self._context(request, self._listeners), events.put_nowait))
+        task.add_done_callback(lambda _: events.put_nowait(None))
+        try:
+            while event := await events.get():
+                yield event
+            await task
+        finally:
+            if task.cancel():
+                await asyncio.wait([task])
+
+    async def _streamed(self, context: AgentContext, listener: Listener) -> AgentResult:
+        ended = False
+
+        def watch(event: AgentEvent) -> None:
+            nonlocal ended
+            ended = isinstance(event.payload, AgentResult)
+            listener(event)
+
+        result = await self._runtime.run_stream(context, context.request, watch)
+        if not ended:  # a custom runtime need not send the last event itself
+            listener(last_event(result))
+        return result
+
+    def _on_this_thread(self, request: AgentRequest, *, streaming: bool) -> Generator[AgentEvent, None, AgentResult]:
+        """Listeners are called here, where a slow one holds up no other run."""
+
+        async def start(send: Listener) -> AgentResult:
+            if streaming:
+                return await self._streamed(self._context(request, ()), send)
+            return await self._runtime.run(self._context(request, [send]), request)
+
+        with closing(drive(start)) as events:
+            while True:
+                try:
+                    event: AgentEvent = next(events)
+                except StopIteration as end:
+                    return end.value  # type: ignore[no-any-return]
+                tell(self._listeners, event)
+                yield event
+
+    def _context(self, request: AgentRequest, listeners: Sequence[Listener]) -> AgentContext:
+        tools = tuple((self._tools | index_tools(request.tools)).values())
+        toolbox = Toolbox(tools, user=request.user, tool_names=request.tool_names, approve=self._settings["approve"])
+        return AgentContext(request=request, tools=tools, toolbox=toolbox, listeners=listeners, **self._settings)

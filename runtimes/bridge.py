@@ -1,0 +1,48 @@
+"""Runs the async core for a sync caller, on the loop that also serves the sandbox's async tools."""
+
+from __future__ import annotations
+
+import asyncio
+import threading
+from collections.abc import Callable, Coroutine, Generator
+from queue import SimpleQueue
+from typing import Any, TypeVar
+
+from wasm_sandbox.tools.loop import refuse_to_block_shared_loop, shared_loop
+
+E = TypeVar("E")
+T = TypeVar("T")
+_UNWIND_SECONDS = 5.0
+
+
+def drive(start: Callable[[Callable[[E], None]], Coroutine[Any, Any, T]]) -> Generator[E, None, T]:
+    """Yields what the coroutine sends, and returns its value. Closing the generator, or Ctrl-C, cancels it."""
+    refuse_to_block_shared_loop()
+    items: SimpleQueue[list[E]] = SimpleQueue()
+    unwound = threading.Event()
+
+    async def main() -> T:
+        try:
+            return await start(lambda item: items.put([item]))
+        finally:
+            unwound.set()
+
+    future = asyncio.run_coroutine_threadsafe(main(), shared_loop())
+    future.add_done_callback(lambda _: items.put([]))
+    try:
+        while batch := items.get():
+            yield batch[0]
+        return future.result()
+    finally:
+        if future.cancel():
+            unwound.wait(_UNWIND_SECONDS)
+
+
+def finish(generator: Generator[Any, None, T]) -> T:
+    try:
+        while True:
+            next(generator)
+    except StopIteration as end:
+        return end.value  # type: ignore[no-any-return]
+    finally:
+        generator.close()

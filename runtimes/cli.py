@@ -1,0 +1,91 @@
+"""The `wasm-agent` command."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import sys
+import textwrap
+from collections.abc import Sequence
+
+from wasm_sandbox import Sandbox
+from wasm_sandbox.cli.main import exit_code_of
+from wasm_sandbox.cli.options import add_sandbox_options, limits_from, tools_from
+from wasm_sandbox.cli.terminal import show
+
+from .agent import Agent
+from .codeact import CodeActRuntime
+from .contract import AgentEvent, AgentRuntime, EventType, ToolOutput
+from .deep_research import DeepResearchRuntime, Planner
+from .messages import ModelError, ModelToolCall
+from .models.anthropic import AnthropicMessages
+from .models.openai import OpenAIChat
+from .react import ReActRuntime
+from .tracing import Tracing
+
+_CLIENTS = {"openai": OpenAIChat, "anthropic": AnthropicMessages}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="wasm-agent", description="Answers a question with a model and tools.")
+    parser.add_argument("question")
+    parser.add_argument("--model", required=True, metavar="NAME")
+    parser.add_argument("--base-url", metavar="URL", help="such as http://localhost:8080/v1")
+    parser.add_argument("--api", type=str.lower, choices=_CLIENTS, default="openai", help="the server's wire format")
+    parser.add_argument("--runtime", type=str.lower, choices=("react", "codeact", "deepresearch"), default="react")
+    parser.add_argument(
+        "--react", action="store_true", help="with codeact: the model sees each result before it answers"
+    )
+    parser.add_argument("--max-steps", type=int, default=20, metavar="N")
+    parser.add_argument("--trace", action="store_true", help="show model, sandbox and tool time at the end")
+    add_sandbox_options(parser)
+    options = parser.parse_args(arguments)
+    return exit_code_of(parser.prog, lambda: _answer(options))
+
+
+def _answer(options: argparse.Namespace) -> int:
+    runtimes: dict[str, AgentRuntime] = {
+        "react": ReActRuntime(),
+        "codeact": CodeActRuntime(react=options.react),
+        "deepresearch": DeepResearchRuntime(planner=Planner.from_model()),
+    }
+    with Sandbox(
+        limits=limits_from(options), mounts=options.mount, packages=options.package, preload=options.preload
+    ) as sandbox:
+        agent = Agent(
+            _CLIENTS[options.api](options.model, base_url=options.base_url),
+            tools=tools_from(options),
+            runtime=runtimes[options.runtime],
+            executor=sandbox,
+            listeners=[lambda event: _show_event(event, is_code=options.runtime == "codeact")],
+            max_steps=options.max_steps,
+            tracing=Tracing.console() if options.trace else None,
+        )
+        try:
+            result = agent.run(options.question, user=options.user)
+        except ModelError as error:
+            show(f"wasm-agent: {error}\n", sys.stderr)
+            return 1
+    show(result.output + "\n", sys.stdout)
+    if result.status != "ok":
+        print(f"wasm-agent: the run ended with status {result.status}", file=sys.stderr)
+    return 0 if result.status == "ok" else 1
+
+
+def _show_event(event: AgentEvent, *, is_code: bool) -> None:
+    match event.payload:
+        case None if event.type is EventType.STEP_START:
+            text = f"Step {event.step}"
+        case ModelToolCall(name, arguments):
+            text = textwrap.indent(
+                json.loads(arguments)["code"].strip("\n") if is_code else f"{name}({arguments})", "  | ", lambda _: True
+            )
+        case ToolOutput(execution=None, text=output):
+            text = textwrap.indent(output, "  ")
+        case ToolOutput(execution=ran) if ran:
+            text = textwrap.indent(
+                "\n".join(filter(None, [ran.stdout.rstrip("\n"), ran.result, ran.error])) or "(no output)", "  "
+            )
+        case _:
+            return
+    show(text + "\n", sys.stderr)

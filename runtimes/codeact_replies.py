@@ -1,0 +1,107 @@
+"""Reads a model's reply in the CodeAct protocol, as models really write it, in linear time."""
+
+from __future__ import annotations
+
+import json
+import re
+import textwrap
+from dataclasses import dataclass
+from typing import Any
+
+_OBJECT_START = re.compile(r'\{\s*"')
+_CODE_FENCE = re.compile(
+    r"^[ \t]*(`{3,})[ \t]*(python3?|py|javascript|js|ecmascript)?[ \t]*\n", re.IGNORECASE | re.MULTILINE
+)
+_MEANT_AS_PROTOCOL = re.compile(r"""["']type["']\s*:\s*["'](code|final)\b|^\s*(```\w*\s*)?\{""", re.IGNORECASE)
+# Each failure costs time in proportion to the reply's length.
+_MAX_FAILURES = 32
+_decoder = json.JSONDecoder(strict=False)
+
+
+@dataclass(frozen=True)
+class Code:
+    language: str
+    code: str
+
+
+@dataclass(frozen=True)
+class Final:
+    output: str
+
+
+@dataclass(frozen=True)
+class Broken:
+    problem: str
+
+
+Action = Code | Final | Broken
+
+
+def parse_reply(reply: str) -> Action:
+    text = reply.removeprefix("\ufeff").replace("\r\n", "\n").strip()
+    if text.startswith("<think>"):
+        text = text.partition("</think>")[2].strip()
+    if not text:
+        return Broken("it is empty")
+    start, action, problem = _first_object(text)
+    fence_start, fenced = _first_fence(text)
+    if fenced and fence_start < start:
+        return fenced
+    if action:
+        return action
+    if (problem and _MEANT_AS_PROTOCOL.search(text)) or re.search(r"""["']type["']\s*:\s*["'](code|final)["']""", text):
+        return Broken(problem or "it is not valid JSON, or its object lies inside another")
+    return Broken("it is not valid JSON") if text[0] == "{" and "}" not in text else Final(text)
+
+
+def _first_object(text: str) -> tuple[int, Action | None, str | None]:
+    position, failures, problem = 0, 0, None
+    while failures < _MAX_FAILURES and (found := _OBJECT_START.search(text, position)):
+        try:
+            value, position = _decoder.raw_decode(text, found.start())
+        except json.JSONDecodeError as error:
+            position, failures, problem = (
+                found.end(),
+                failures + 1,
+                problem or f"its JSON is broken or cut off ({error})",
+            )
+        except (RecursionError, ValueError):
+            return len(text), None, "its JSON is nested too deeply, or holds a huge number"
+        else:
+            if action := _action({key.lower(): item for key, item in value.items()}):
+                return found.start(), action, None
+    return len(text), None, problem
+
+
+def _action(fields: dict[str, Any]) -> Action | None:
+    kind = str(fields.get("type", "code" if {"language", "code"} <= fields.keys() else "")).strip().lower()
+    if kind == "code":
+        code = fields.get("code")
+        if not isinstance(code, str) or not code.strip():
+            return Broken('its "code" is missing, empty or not a string')
+        start, fenced = _first_fence(code.strip())
+        code = (
+            fenced.code
+            if isinstance(fenced, Code) and not start
+            else textwrap.dedent(code)
+            if code.lstrip("\n")[0] == " "
+            else code
+        )
+        return Code(str(fields.get("language") or "python").strip().lower(), code)
+    if kind == "final":
+        if (output := fields.get("output")) is None:
+            return Broken('its "output" is missing')
+        return Final(output if isinstance(output, str) else json.dumps(output, ensure_ascii=False))
+    return Broken('its "type" is neither "code" nor "final"') if kind and fields.keys() & {"code", "output"} else None
+
+
+def _first_fence(text: str) -> tuple[int, Action | None]:
+    # A fence with no language, among prose, is more likely to show output than to be code.
+    opening = next((found for found in _CODE_FENCE.finditer(text) if found[2] or not found.start()), None)
+    if opening is None or text[opening.end() :].lstrip().startswith("{"):
+        return 0, None
+    closing = re.compile(rf"^[ \t]*{opening[1][:16]}+[ \t]*$", re.MULTILINE).search(text, opening.end())
+    end = closing.start() if closing else len(text.rstrip("`"))
+    if end == len(text):
+        return opening.start(), Broken("its code block is cut off")
+    return opening.start(), Code((opening[2] or "python").lower(), textwrap.dedent(text[opening.end() : end]))

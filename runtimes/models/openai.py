@@ -1,0 +1,164 @@
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from wasm_sandbox import UsageError
+
+from ..messages import AgentPrompt, Message, ModelResponse, ModelToolCall, TokenUsage
+from .wire import arguments_of, given, object_schema, wire_name, with_real_names
+
+_OFFICIAL = "https://api.openai.com/v1"
+
+
+class OpenAIChat:
+    """Any server that speaks Chat Completions. It reads OPENAI_API_KEY and OPENAI_BASE_URL."""
+
+    provider = "openai"
+
+    def __init__(
+        self,
+        model: str,
+        *,
+        base_url: str | None = None,
+        api_key: str | None = None,
+        headers: Mapping[str, str] | None = None,
+        timeout: float | None = 600.0,
+        max_retries: int = 2,
+    ) -> None:
+        from .transport import Transport
+
+        self.model = model
+        base_url = base_url or os.environ.get("OPENAI_BASE_URL") or _OFFICIAL
+        key = (os.environ.get("OPENAI_API_KEY", "") if api_key is None else api_key).strip()
+        is_official = base_url.startswith(_OFFICIAL)
+        if is_official and not key:
+            raise UsageError("Set OPENAI_API_KEY, or pass api_key, or give the base_url of another server")
+        # OpenAI's newer models refuse the older name, which is the only one that some other servers know.
+        self._limit_name = "max_completion_tokens" if is_official else "max_tokens"
+        sent = given(authorization=f"Bearer {key}" if key else None) | dict(headers or {})
+        self._transport = Transport(
+            base_url, "/chat/completions", sent, key=key, timeout=timeout, max_retries=max_retries
+        )
+
+    async def complete(self, prompt: AgentPrompt, on_delta: Callable[[str], object]) -> ModelResponse:
+        return await self._transport.post(self._body(prompt), lambda forward: _Assembler(prompt, forward), on_delta)
+
+    def _body(self, prompt: AgentPrompt) -> dict[str, Any]:
+        settings = prompt.settings
+        body = given(
+            model=self.model, messages=_messages(prompt), temperature=settings.temperature, top_p=settings.top_p
+        )
+        body |= given(**{self._limit_name: settings.max_tokens})
+        if prompt.tools:
+            functions = [
+                {
+                    "name": wire_name(spec.name),
+                    "description": spec.description,
+                    "parameters": object_schema(spec.parameters),
+                }
+                for spec in prompt.tools
+            ]
+            choice: Any = settings.tool_choice
+            if choice not in (None, "auto", "none", "required"):
+                choice = {"type": "function", "function": {"name": wire_name(choice)}}
+            tools = [{"type": "function", "function": function} for function in functions]
+            body |= given(tools=tools, tool_choice=choice, parallel_tool_calls=settings.parallel_tool_calls)
+        if prompt.stream:
+            body |= {"stream": True, "stream_options": {"include_usage": True}}
+        return given(**body | dict(settings.extra))
+
+
+def _messages(prompt: AgentPrompt) -> list[dict[str, Any]]:
+    sent: list[dict[str, Any]] = [{"role": "system", "content": prompt.system}] if prompt.system else []
+    for message in map(_message, prompt.messages):
+        # Many chat templates insist that roles alternate.
+        if message["role"] == "user" and sent and sent[-1]["role"] == "user":
+            sent[-1]["content"] += "\n\n" + message["content"]
+        elif message["role"] != "assistant" or message["content"] or "tool_calls" in message:
+            sent.append(message)
+    return sent
+
+
+def _message(message: Message) -> dict[str, Any]:
+    if message.role == "tool":
+        return {"role": "tool", "tool_call_id": message.tool_call_id, "content": message.content}
+    if message.role != "assistant":
+        # A system message in mid-conversation holds program output, which must not carry the system's authority.
+        return {"role": "user", "content": message.content}
+    calls = [
+        {
+            "id": call.id,
+            "type": "function",
+            "function": {"name": wire_name(call.name), "arguments": json.dumps(arguments_of(call), ensure_ascii=False)},
+        }
+        for call in message.tool_calls
+    ]
+    return {"role": "assistant", "content": message.content or None} | given(tool_calls=calls or None)
+
+
+@dataclass
+class _Call:
+    id: str = ""
+    name: str = ""
+    arguments: list[str] = field(default_factory=list)
+
+
+class _Assembler:
+    def __init__(self, prompt: AgentPrompt, on_delta: Callable[[str], object]) -> None:
+        self.is_complete = False
+        self._prompt = prompt
+        self._on_delta = on_delta
+        self._text: list[str] = []
+        self._calls: list[_Call] = []
+        self._by_index: dict[object, _Call] = {}
+        self._usage = TokenUsage()
+        self._truncated = False
+
+    def add_whole(self, body: Any) -> None:
+        choices = [choice | {"delta": choice["message"]} for choice in body["choices"][:1]]
+        for index, call in enumerate(choices[0]["delta"].get("tool_calls") or () if choices else ()):
+            call["index"] = index
+        self.add_event(body | {"choices": choices})
+
+    def add_event(self, event: Any) -> None:
+        if usage := event.get("usage"):
+            self._usage = TokenUsage(int(usage.get("prompt_tokens") or 0), int(usage.get("completion_tokens") or 0))
+        for choice in event.get("choices") or ():
+            if choice.get("index"):
+                continue
+            delta = choice.get("delta") or {}
+            content = delta.get("content") or delta.get("refusal") or ""
+            if text := content if isinstance(content, str) else "".join(part.get("text", "") for part in content):
+                self._text.append(text)
+                if self._prompt.stream:
+                    self._on_delta(text)
+            for fragment in delta.get("tool_calls") or ():
+                self._add_fragment(fragment)
+            if reason := choice.get("finish_reason"):
+                self.is_complete, self._truncated = True, reason == "length"
+
+    def _add_fragment(self, fragment: Any) -> None:
+        index, new_id, function = fragment.get("index"), str(fragment.get("id") or ""), fragment.get("function") or {}
+        call = self._by_index.get(index)
+        # Some servers give every call the same index, or none.
+        if call is None or (new_id and call.id and new_id != call.id and function.get("name")):
+            self._calls.append(call := _Call())
+            self._by_index[index] = call
+        call.id = call.id or new_id
+        if (name := function.get("name") or "") != call.name:
+            call.name += name
+        if arguments := function.get("arguments"):
+            call.arguments.append(arguments if isinstance(arguments, str) else json.dumps(arguments))
+
+    def response(self) -> ModelResponse:
+        calls = (ModelToolCall(call.name, "".join(call.arguments), call.id) for call in self._calls)
+        return ModelResponse(
+            "".join(self._text),
+            tool_calls=with_real_names(calls, self._prompt),
+            usage=self._usage,
+            truncated=self._truncated,
+        )

@@ -1,0 +1,190 @@
+"""Posts a request to a model's server, with a time limit, retries, and server-sent events."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import logging
+import random
+import re
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
+from contextlib import aclosing, suppress
+from email.utils import parsedate_to_datetime
+from functools import cache
+from typing import Any, Protocol
+
+import httpx
+
+from python_wasm.runner.protocol import shorten
+from wasm_sandbox import UsageError
+from wasm_sandbox.limits import check_duration
+
+from ..messages import ModelError, ModelResponse
+
+MAX_REPLY_BYTES = 64 << 20
+MAX_RETRY_AFTER_SECONDS = 120
+FIRST_BACKOFF_SECONDS, MAX_BACKOFF_SECONDS = 0.5, 8.0
+_CONNECT_SECONDS = 10.0
+_LINE_END = re.compile(rb"\r\n|\n|\r")
+_tls = cache(httpx.create_ssl_context)
+_log = logging.getLogger("wasm_sandbox")
+
+
+class Assembler(Protocol):
+    """Builds a response from a whole body, or from the events of a stream."""
+
+    is_complete: bool
+
+    def add_whole(self, body: Any) -> None: ...
+
+    def add_event(self, event: Any) -> None: ...
+
+    def response(self) -> ModelResponse: ...
+
+
+class _Failure(Exception):
+    def __init__(self, message: str, *, retry: bool, status_code: int | None = None, wait: float | None = None) -> None:
+        super().__init__(message)
+        self.retry, self.status_code, self.wait = retry, status_code, wait
+
+
+class Transport:
+    def __init__(
+        self, base_url: str, path: str, headers: Mapping[str, str], *, key: str, timeout: float | None, max_retries: int
+    ) -> None:
+        check_duration("timeout", timeout)
+        if not isinstance(max_retries, int) or max_retries < 0:
+            raise UsageError(f"max_retries must be a whole number from 0, not {max_retries!r}")
+        if not all(value.isascii() and value.isprintable() for value in headers.values()):
+            raise UsageError("The API key, or a header, holds a character that cannot be sent")
+        try:
+            base = httpx.URL(base_url.strip())
+        except httpx.InvalidURL:
+            base = httpx.URL()
+        if base.scheme not in ("http", "https") or not base.host:
+            raise UsageError("base_url must be a URL that starts with http:// or https://")
+        self._url = base.copy_with(path=base.path.rstrip("/").removesuffix(path) + path)
+        self._headers = {"content-type": "application/json", **{name.lower(): value for name, value in headers.items()}}
+        self._key = key
+        self._timeout = timeout
+        self._max_retries = max_retries
+
+    async def post(
+        self,
+        body: Mapping[str, Any],
+        make: Callable[[Callable[[str], object]], Assembler],
+        on_delta: Callable[[str], object],
+    ) -> ModelResponse:
+        content = json.dumps(body, ensure_ascii=False).encode(errors="replace")
+        attempt, has_spoken = 0, False
+
+        def forward(text: str) -> None:
+            nonlocal has_spoken
+            has_spoken = True
+            on_delta(text)
+
+        while True:
+            try:
+                return await self._attempt(content, make(forward))
+            except _Failure as failure:
+                message = shorten(str(failure).replace(self._key, "[key]") if self._key else str(failure), 1000)
+                status_code, wait, retry = failure.status_code, failure.wait, failure.retry
+            # Text that was already streamed cannot be taken back.
+            if not retry or has_spoken or attempt == self._max_retries or (wait or 0) > MAX_RETRY_AFTER_SECONDS:
+                raise ModelError(f"{self._url.host}: {message}", status_code=status_code)
+            if wait is None:
+                wait = min(FIRST_BACKOFF_SECONDS * 2 ** min(attempt, 8), MAX_BACKOFF_SECONDS) * random.uniform(0.75, 1)
+            _log.info("Asking %s again in %.1f s (status %s)", self._url.host, wait, status_code)
+            await asyncio.sleep(wait)
+            attempt += 1
+
+    async def _attempt(self, content: bytes, assembler: Assembler) -> ModelResponse:
+        try:
+            # A client for each request, so that a model client belongs to no event loop and needs no closing.
+            async with (
+                asyncio.timeout(self._timeout),
+                httpx.AsyncClient(
+                    verify=await asyncio.to_thread(_tls), timeout=httpx.Timeout(None, connect=_CONNECT_SECONDS)
+                ) as client,
+                client.stream("POST", self._url, content=content, headers=self._headers) as response,
+                aclosing(_capped(response)) as chunks,
+            ):
+                await _read(response, chunks, assembler)
+            return assembler.response()
+        except TimeoutError:
+            raise _Failure(f"no complete reply within {self._timeout:g} s", retry=True) from None
+        except httpx.HTTPError as error:
+            raise _Failure(f"the request failed with {type(error).__name__}: {error}", retry=True) from None
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+            raise _Failure(
+                f"the reply is not in the expected format ({type(error).__name__}: {error})", retry=False
+            ) from None
+
+
+async def _read(response: httpx.Response, chunks: AsyncIterator[bytes], assembler: Assembler) -> None:
+    status = response.status_code
+    if response.is_success and "event-stream" in response.headers.get("content-type", "").lower():
+        async with aclosing(_events(chunks)) as events:
+            async for data in events:
+                if data.strip() == b"[DONE]":
+                    return
+                assembler.add_event(_parsed(data))
+        if not assembler.is_complete:
+            raise _Failure("the stream was cut short", retry=True)
+        return
+    body = b"".join([chunk async for chunk in chunks])
+    if not response.is_success:
+        retry = {"true": True, "false": False}.get(
+            response.headers.get("x-should-retry", ""), status in (408, 409, 429) or status >= 500
+        )
+        raise _Failure(
+            f"status {status}: {body[:100_000].decode(errors='replace')}",
+            retry=retry,
+            status_code=status,
+            wait=_retry_after(response.headers),
+        )
+    if not body.strip():
+        raise _Failure("the reply has no body", retry=True)
+    assembler.add_whole(_parsed(body))
+
+
+def _parsed(data: bytes) -> Any:
+    value = json.loads(data)
+    if value.get("error"):
+        raise _Failure(f"the server reported {json.dumps(value['error'], ensure_ascii=False)}", retry=True)
+    return value
+
+
+async def _capped(response: httpx.Response) -> AsyncGenerator[bytes, None]:
+    size = 0
+    async for chunk in response.aiter_bytes():
+        if (size := size + len(chunk)) > MAX_REPLY_BYTES:
+            raise _Failure(f"the reply is over {MAX_REPLY_BYTES >> 20} MiB", retry=False)
+        yield chunk
+
+
+async def _events(chunks: AsyncIterator[bytes]) -> AsyncGenerator[bytes, None]:
+    """Each event's data. Lines are split as bytes: text may hold other characters that end a line."""
+    line, data, after_return = bytearray(), list[bytes](), False
+    async for chunk in chunks:
+        *ends, rest = _LINE_END.split(chunk.removeprefix(b"\n") if after_return else chunk)
+        after_return = chunk.endswith(b"\r")
+        for end in ends:
+            whole, line = bytes(line + end).removeprefix(b"\xef\xbb\xbf"), bytearray()
+            if whole.startswith(b"data:") and whole[5:].strip():
+                data.append(whole[5:])
+            elif data and not whole:
+                yield b"\n".join(data)
+                data = []
+        line += rest
+
+
+def _retry_after(headers: httpx.Headers) -> float | None:
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
+        with suppress(ValueError):
+            if (seconds := float(headers.get(name, "")) * unit) >= 0:
+                return seconds
+    with suppress(ValueError):
+        return max(0.0, parsedate_to_datetime(headers.get("retry-after", "")).timestamp() - time.time())
+    return None

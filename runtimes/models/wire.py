@@ -1,0 +1,41 @@
+"""What both wire formats need."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from ..messages import AgentPrompt, ModelToolCall
+
+
+def wire_name(name: str) -> str:
+    """Servers take only 64 ASCII letters, digits, `_` and `-` in a tool's name, and in a call's id."""
+    legal = re.sub(r"[^a-zA-Z0-9_-]", "_", name)
+    if legal == name and 0 < len(name) <= 64:
+        return name
+    return f"{legal[:55]}_{hashlib.sha256(name.encode(errors='replace')).hexdigest()[:8]}"
+
+
+def with_real_names(calls: Iterable[ModelToolCall], prompt: AgentPrompt) -> tuple[ModelToolCall, ...]:
+    names = {wire_name(spec.name): spec.name for spec in prompt.tools}
+    return tuple(ModelToolCall(names.get(call.name, call.name), call.arguments or "{}", call.id) for call in calls)
+
+
+def arguments_of(call: ModelToolCall) -> dict[str, Any]:
+    """Servers refuse a conversation that holds a call with broken arguments, although it was their model's."""
+    try:
+        arguments = json.loads(call.arguments, parse_constant=str)
+    except (ValueError, RecursionError):
+        return {}
+    return arguments if isinstance(arguments, dict) else {}
+
+
+def object_schema(schema: dict[str, Any]) -> dict[str, Any]:
+    return {"type": "object", "properties": {}, **schema}
+
+
+def given(**fields: Any) -> dict[str, Any]:
+    return {key: value for key, value in fields.items() if value is not None}

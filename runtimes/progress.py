@@ -1,0 +1,106 @@
+"""One run of an agent: what it has said and used so far, and who is told of it."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from wasm_sandbox import ToolCall, ToolRecord
+
+from .contract import AgentContext, AgentEvent, AgentResult, AgentStatus, EventType, Listener, Payload
+from .memory import windowed
+from .messages import AgentPrompt, Message, ModelResponse, TokenUsage
+from .tracing import Spans
+
+_log = logging.getLogger("wasm_sandbox")
+
+
+def tell(listeners: Sequence[Listener], event: AgentEvent) -> None:
+    for listener in listeners:
+        try:
+            listener(event)
+        except Exception:
+            _log.exception("A listener failed on %s", event.type)
+
+
+def new_call_id() -> str:
+    return f"call_{os.urandom(12).hex()}"
+
+
+class Progress:
+    def __init__(self, context: AgentContext, listener: Listener | None) -> None:
+        self.context = context
+        self.streaming = listener is not None
+        self.spans = Spans(context.tracing)
+        self.step = 0
+        self.usage = TokenUsage()
+        self.messages: list[Message] = []
+        self.stored = 0
+        self.files: dict[str, bytes] = {}
+        self.records: list[ToolRecord | None] = []
+        # The answer, should the run end now.
+        self.last_output = ""
+        self.failures = 0
+        self._listeners = [*context.listeners, *([listener] if listener else [])]
+        self._tool_names = {tool.name for tool in context.tools}
+
+    @property
+    def is_last_step(self) -> bool:
+        return 0 < self.context.max_steps <= self.step
+
+    def emit(self, kind: EventType, payload: Payload = None) -> None:
+        tell(self._listeners, AgentEvent(kind, self.step, payload))
+
+    def window(self) -> list[Message]:
+        return windowed(self.messages, getattr(self.context.memory, "window", None))
+
+    async def load(self) -> None:
+        request = self.context.request
+        if request.conversation is not None:
+            self.messages = list(
+                await asyncio.to_thread(self.context.memory.load, request.user or None, request.conversation)
+            )
+            self.stored = len(self.messages)
+
+    async def store(self) -> None:
+        """A step is stored whole, so that no other run on the conversation gets between a call and its output."""
+        request, new = self.context.request, self.messages[self.stored :]
+        self.stored = len(self.messages)
+        if request.conversation is not None and new:
+            await asyncio.shield(
+                asyncio.to_thread(self.context.memory.append, request.user or None, request.conversation, new)
+            )
+
+    async def complete(self, prompt: AgentPrompt, on_delta: Callable[[str], object]) -> ModelResponse:
+        """The model, traced and metered."""
+        with self.spans.model(self.context.model, prompt) as answered:
+            response = await self.context.model.complete(prompt, on_delta)
+            answered(response)
+        self.usage += response.usage
+        calls, seen = [], {""}
+        for call in response.tool_calls:
+            # Some servers give no ids, or the same one to each call.
+            calls.append(replace(call, id=new_call_id()) if call.id in seen else call)
+            seen.add(call.id)
+        return replace(response, tool_calls=tuple(calls))
+
+    def observe(self, call: ToolCall) -> Callable[[ToolRecord, bytes], None]:
+        """Is told of each call that passes a gate on this run's behalf."""
+        end_span = self.spans.tool(call, call.name in self._tool_names)
+        self.records.append(None)
+        index = len(self.records) - 1
+
+        def end(record: ToolRecord, answer: bytes) -> None:
+            self.records[index] = record
+            end_span(record, answer)
+
+        return end
+
+    def result(self, status: AgentStatus, output: str) -> AgentResult:
+        records = tuple(filter(None, self.records))
+        return AgentResult(
+            output, status=status, steps=self.step, tool_calls=records, files=dict(self.files), usage=self.usage
+        )
