@@ -24,6 +24,7 @@ def f(n: int):
         "from asyncio import gather as all_of\nawait all_of(*[f(n) for n in items])",
         "tasks = [f(n) for n in items]\nprint(len(tasks))\nawait asyncio.gather(*tasks)",
         "tasks = []\nfor n in items: tasks.append(f(n))\nawait asyncio.gather(*tasks)",
+        "tasks = [f(n) for n in items]\nif tasks: return await asyncio.gather(*tasks)",
         "a = f(1); b = f(2); c = f(3)\nawait asyncio.gather(a, b, c)",
         "d = {n: f(n) for n in items}\nlist(dict(zip(d, await asyncio.gather(*d.values()))).values())",
         "async with asyncio.TaskGroup() as group:\n    tasks = [group.create_task(f(n)) for n in items]\n[t.result() for t in tasks]",
@@ -60,6 +61,11 @@ def test_calls_that_are_awaited_together_run_together(value, code):
             "tasks = [f(-1), f(1)]\n[str(x) for x in await asyncio.gather(*tasks, return_exceptions=True)]",
             ["negative", "{'n': 1}"],
         ),
+        (
+            "class Board:\n    def create_task(self, x): return x\nawait asyncio.sleep(0)\nBoard().create_task(f(1))",
+            {"n": 1},
+        ),
+        ("def a(): x = f(-1)\nasync def b(x): await x\ntry: a()\nexcept ToolError: return 'called'", "called"),
         ("asyncio.run(f(1))", {"n": 1}),
         ("asyncio.get_event_loop().run_until_complete(f(1))", {"n": 1}),
         ("[await f(1), asyncio.run(wrapper(2)), await f(3)]", [{"n": 1}, {"n": 2}, {"n": 3}]),
@@ -100,3 +106,11 @@ def test_without_tools_await_is_as_strict_as_ever(sandbox):
 
 def test_a_wait_that_nothing_can_end_raises(sandbox):
     assert "deadlock" in sandbox.run(START + "await asyncio.Event().wait()").error
+
+
+@pytest.mark.parametrize(
+    "code",
+    ["asyncio.run(wrapper)", "await asyncio.gather([f(1), f(2)])", "await asyncio.gather(wrapper(n) for n in items)"],
+)
+def test_with_tools_the_usual_mistakes_still_fail(sandbox, code):
+    assert sandbox.run(START + code, tools=[f]).status == "error"

@@ -1,9 +1,12 @@
 """What cannot work says so at once, and what is emulated gives the right answer."""
 
+import gzip
 import hashlib
 import random
 
 import pytest
+
+from wasm_sandbox import Limits
 
 THREADS = "import queue, threading, time\nfrom concurrent.futures import *\nout = []\n"
 
@@ -28,6 +31,13 @@ THREADS = "import queue, threading, time\nfrom concurrent.futures import *\nout 
         ("import lzma", "Use zlib"),
         ("import tkinter", "no screen"),
         ("from ctypes import CDLL", "native code"),
+        ("import ctypes; assert not hasattr(ctypes, 'windll'); ctypes.CDLL", "native code"),
+        ("from multiprocessing.pool import ThreadPool; ThreadPool(2)", "ThreadPoolExecutor"),
+        (
+            THREADS
+            + "q = queue.Queue()\ndef work():\n    n = 0\n    while True: n += q.get()\nthreading.Thread(target=work, daemon=True).start()\nfor n in (1, 2): q.put(n); time.sleep(0.01)",
+            "cannot wait on each other",
+        ),
         (THREADS + "threading.Event().wait()", "cannot wait on each other"),
         (
             THREADS
@@ -41,7 +51,7 @@ THREADS = "import queue, threading, time\nfrom concurrent.futures import *\nout 
         ),
         (
             THREADS
-            + "stop = threading.Event()\ndef work():\n    while not stop.is_set(): time.sleep(0.001)\nthreading.Thread(target=work).start()\ntime.sleep(0.01)\nstop.set()",
+            + "stop = threading.Event()\ndef work():\n    n = 0\n    while not stop.is_set(): n += 1; time.sleep(0.001)\nthreading.Thread(target=work).start()\ntime.sleep(0.01)\nstop.set()",
             "cannot wait on each other",
         ),
     ],
@@ -65,6 +75,29 @@ def test_what_cannot_work_says_what_to_do(sandbox, code, advice):
             [1, 2],
         ),
         ("t = threading.Timer(99, out.append, [1]); t.start(); time.sleep(0.01); t.cancel(); t.join()", []),
+        ("threading.Thread(target=out.append, args=[1]).start(); __codeact_result = out; raise SystemExit", [1]),
+        ("for n in (1, 2): threading.Thread(target=lambda: out.append(n)).start()", [1, 2]),
+        (
+            "q = queue.Queue()\ndef work():\n    while True:\n        n = q.get()\n        if n is None: break\n        out.append(n); q.task_done()\n    out.append('end')\nts = [threading.Thread(target=work) for _ in 'ab']\nfor t in ts: t.start()\nq.put(1); q.put(2); q.join(); out.append('joined')\nfor t in ts: q.put(None)\nfor t in ts: t.join()",
+            [1, 2, "joined", "end", "end"],
+        ),
+        (
+            "q = queue.Queue()\ndef work(q):\n    while True:\n        try: n = q.get(timeout=0.3)\n        except queue.Empty: return out.append('idle')\n        out.append(n)\nthreading.Thread(target=work, args=[q]).start()\nfor n in (1, 2): time.sleep(0.001); q.put(n)",
+            [1, 2, "idle"],
+        ),
+        (
+            "lock = threading.RLock()\nwith lock, ThreadPoolExecutor() as p: out.append(p.submit(lock.acquire, False).result())",
+            [False],
+        ),
+        ("job = ThreadPoolExecutor().submit(out.append, 1)\nwhile not job.done(): pass", [1]),
+        (
+            "import asyncio\nthreading.Timer(0.01, out.append, [1]).start()\nawait asyncio.sleep(0.1)\nout.append(2)",
+            [1, 2],
+        ),
+        (
+            "import asyncio\npool = ThreadPoolExecutor(initializer=out.append, initargs=[0])\nawait asyncio.get_running_loop().run_in_executor(pool, out.append, 1)",
+            [0, 1],
+        ),
         ("threading.Timer(0.01, out.append, [1]).start(); time.sleep(0.03); out.append(2)", [1, 2]),
         (
             "mine = threading.local(); mine.x = 1\nwith ThreadPoolExecutor() as p: out.append(p.submit(hasattr, mine, 'x').result())",
@@ -111,9 +144,10 @@ sys.setrecursionlimit(10**6)
 def plain(n): return n and 1 + plain(n - 1)
 @functools.cache
 def cached(n): return n and 1 + cached(n - 1)
-try: cached(10**5)
-except RecursionError: return [plain(200_000), cached(2200)]"""
-    assert value(code) == [200_000, 2200]
+def through_c(n): return n and 1 + sum(map(through_c, [n - 1]))
+try: through_c(10**5)
+except RecursionError: return [plain(200_000), cached(50_000), through_c(1000)]"""
+    assert value(code) == [200_000, 50_000, 1000]
 
 
 def test_a_million_frames_still_give_a_traceback(sandbox):
@@ -143,3 +177,20 @@ def test_a_sample_of_a_large_range_is_the_native_one(value):
 )
 def test_what_libc_alone_gets_wrong(value, code, expected):
     assert value(f"import os\n{code}") == expected
+
+
+def test_strftime_knows_the_usual_extensions(value):
+    code = "import datetime\ndatetime.datetime(2024, 3, 5, 7, 8).strftime('%l|%-l|%k|%P|%^a|%-d|%Q|%%l')"
+    assert value(code) == " 7|7| 7|am|TUE|5|%Q|%l"
+
+
+def test_an_archive_that_was_never_closed_is_whole(sandbox):
+    result = sandbox.run("import gzip\nf = gzip.open('a.gz', 'wt')\nf.write('text')")
+    assert gzip.decompress(result.files["a.gz"]) == b"text"
+
+
+@pytest.mark.parametrize("code", ["open('a', 'w').write('x' * 99)", "f = open('a', 'w'); f.write('x' * 99)"])
+def test_a_write_that_python_would_lose_in_silence_fails_the_run(sandbox, code):
+    result = sandbox.run(code, limits=Limits(file_bytes=10))
+    assert result.status == "error"
+    assert "never closed" in result.error

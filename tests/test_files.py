@@ -93,6 +93,6 @@ def test_the_library_and_time_zones_are_there(value):
 
 def test_losing_the_end_of_an_unclosed_file_is_reported_and_a_handled_refusal_is_not(sandbox):
     limits = Limits(file_bytes=100)
-    assert "No space left" in sandbox.run("f = open('a', 'w'); f.write('x' * 200)", limits=limits).stderr
+    assert "No space left" in sandbox.run("f = open('a', 'w'); f.write('x' * 200)", limits=limits).error
     error = sandbox.run("try: open('a', 'wb', 0).write(bytes(200))\nexcept OSError: pass\n1 / 0", limits=limits).error
     assert error.endswith("division by zero")

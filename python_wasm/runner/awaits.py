@@ -17,6 +17,8 @@ _TAKES_ONE = {"create_task", "ensure_future", "run", "shield", "wait_for"}
 _TAKES_A_COLLECTION = {"as_completed", "wait"}
 _CONSUMERS = _TAKES_ONE | _TAKES_A_COLLECTION | {"gather"}
 _LOOP_METHODS = {"create_task", "run_until_complete"}
+_LOOP_MAKERS = {"TaskGroup", "get_event_loop", "get_running_loop", "new_event_loop"}
+_SCOPES = (ast.Module, ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
 
 
 def defer_awaited_calls(tree: ast.Module, namespace: dict[str, Any]) -> None:
@@ -37,6 +39,13 @@ def defer_awaited_calls(tree: ast.Module, namespace: dict[str, Any]) -> None:
             node.value = through("awaitable", node.value)
 
 
+def _makes_loop(value: ast.expr) -> bool:
+    match value:
+        case ast.Call(ast.Attribute(_, name) | ast.Name(name)):
+            return name in _LOOP_MAKERS
+    return False
+
+
 class _Finder:
     def __init__(self, nodes: list[ast.AST], namespace: dict[str, Any]) -> None:
         self.calls: set[ast.Call] = set()
@@ -47,7 +56,14 @@ class _Finder:
         # For each variable, the uses that await it (False) or that await each of its items (True).
         self._awaited: dict[tuple[str, bool], set[ast.AST]] = defaultdict(set)
         self._awaited_values: dict[str, set[ast.AST]] = defaultdict(set)
+        self._loops: set[str] = set()
+        self._scopes: dict[ast.AST, ast.AST] = {}
         for node in nodes:
+            scope = node if isinstance(node, _SCOPES) else self._scopes[node]
+            self._scopes |= dict.fromkeys(ast.iter_child_nodes(node), scope)
+            match node:
+                case ast.Assign([ast.Name(name)], value) | ast.withitem(value, ast.Name(name)) if _makes_loop(value):
+                    self._loops.add(name)
             if isinstance(node, ast.Import):
                 self._modules |= {alias.asname or alias.name for alias in node.names if alias.name == "asyncio"}
             elif isinstance(node, ast.ImportFrom) and node.module == "asyncio":
@@ -57,6 +73,8 @@ class _Finder:
         consumer = self._consumer(call.func)
         if consumer == "gather":
             self._items(call.args)
+            if len(call.args) == 1:
+                self.each(call.args[0])  # a forgotten `*`, which fails only if the items are awaitable
         elif call.args and consumer in _TAKES_ONE | _LOOP_METHODS:
             self.one(call.args[0])
         elif call.args and consumer in _TAKES_A_COLLECTION:
@@ -68,8 +86,8 @@ class _Finder:
                 return self._functions.get(name)
             case ast.Attribute(ast.Name(module), name) if module in self._modules:
                 return name
-            case ast.Attribute(_, name) if name in _LOOP_METHODS:
-                return name
+            case ast.Attribute(owner, name) if name in _LOOP_METHODS:
+                return name if _makes_loop(owner) or getattr(owner, "id", None) in self._loops else None
         return None
 
     def one(self, value: ast.expr) -> None:
@@ -126,18 +144,23 @@ class _Finder:
                 case ast.Call(ast.Attribute(ast.Name(name) as use, "append" | "extend" as method), [value]):
                     (added if method == "append" else assigned)[name].append(value)
                     blind.add(use)
-                case ast.Call(ast.Name("len"), [ast.Name() as use]):
+                case ast.Call(ast.Name("len"), [use]) | ast.If(use) | ast.IfExp(use) | ast.UnaryOp(ast.Not(), use):
                     blind.add(use)
                 case ast.Call(ast.Attribute(use, "keys")) | ast.Call(ast.Name("zip" | "list"), [use, *_]):
                     keys_only.add(use)
         for name, uses in self._awaited_values.items():
-            for value in assigned[name] if reads[name] <= uses | blind | keys_only else ():
+            for value in self._beside(uses, assigned[name]) if reads[name] <= uses | blind | keys_only else ():
                 if isinstance(value, ast.Dict | ast.DictComp):
                     self._items(value.values if isinstance(value, ast.Dict) else [value.value])
         for (name, is_collection), uses in list(self._awaited.items()):
             if is_collection and reads[name] <= uses | blind:
-                self._items(added[name])
-                for value in assigned[name]:
+                self._items(self._beside(uses, added[name]))
+                for value in self._beside(uses, assigned[name]):
                     self.each(value)
             elif not is_collection and reads[name] <= uses:
-                self._items(assigned[name])
+                self._items(self._beside(uses, assigned[name]))
+
+    def _beside(self, uses: set[ast.AST], values: list[ast.expr]) -> list[ast.expr]:
+        """A variable of the same name in another function is another variable."""
+        scopes = {self._scopes[use] for use in uses}
+        return [value for value in values if self._scopes[value] in scopes]

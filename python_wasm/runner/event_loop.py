@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import asyncio
+import contextvars
 import functools
 import inspect
 import math
 import time
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any
 
 from . import calls, helpers, missing, threads
@@ -21,6 +22,10 @@ class _Selector:
     def select(self, timeout: float | None) -> list[object]:
         if timeout != 0 and threads.run_next(time.monotonic()):
             return []
+        if (due := threads.next_due()) != math.inf:
+            timeout = min(math.inf if timeout is None else timeout, max(0, due - time.monotonic()))
+            if not timeout:
+                threads.run_next(due)
         if calls.any_in_flight():
             calls.wait(FOREVER if timeout is None else math.ceil(timeout * 1e9))
         elif timeout is None and not threads.run_next():
@@ -44,7 +49,10 @@ class EventLoop(asyncio.BaseEventLoop):
         return super().create_task(_as_coroutine(coro), **options)
 
     def run_in_executor(self, executor: Any, func: Any, *args: Any) -> Any:  # type: ignore[override]
-        return self.create_task(_to_thread(func, *args))
+        if executor is None or helpers.deferred(func) is not func:
+            return self.create_task(_to_thread(func, *args))
+        job = executor.submit(func, *args)
+        return self.create_task(_to_thread(job.result))
 
 
 class _Policy(_private.events._BaseDefaultEventLoopPolicy):  # type: ignore[misc]
@@ -59,7 +67,14 @@ class _Policy(_private.events._BaseDefaultEventLoopPolicy):  # type: ignore[misc
 
 def awaitable(value: Any) -> Any:
     """A tool that was called without `await` has already given its answer. This lets that answer be awaited."""
-    return value if not helpers.available or inspect.isawaitable(value) else _ready(value)
+    return _ready(value) if helpers.available and _may_be_an_answer(value) else value
+
+
+def _may_be_an_answer(value: Any) -> bool:
+    """So that `run(main)` and `gather([a(), b()])` still fail as they do natively."""
+    if isinstance(value, list | tuple | set):
+        return not any(map(inspect.isawaitable, value))
+    return not (inspect.isawaitable(value) or callable(value) or isinstance(value, Iterator | AsyncIterator))
 
 
 async def _ready(value: Any) -> Any:
@@ -77,7 +92,7 @@ def _as_coroutine(value: Any) -> Any:
 async def _to_thread(func: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Runs the function here and now. A tool's helper does run concurrently, on the host."""
     twin = helpers.deferred(func)
-    return func(*args, **kwargs) if twin is func else await twin(*args, **kwargs)
+    return contextvars.copy_context().run(func, *args, **kwargs) if twin is func else await twin(*args, **kwargs)
 
 
 @functools.wraps(_native_run)

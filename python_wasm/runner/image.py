@@ -9,7 +9,7 @@ import sys
 import tempfile
 from importlib.util import cache_from_source
 
-from . import event_loop, helpers, missing, program, stand_ins, stdio, threads
+from . import event_loop, helpers, missing, pools, program, shutdown, stand_ins, stdio, threads
 
 # An import that is already in the image costs a run nothing.
 COMMON_MODULES = """
@@ -25,7 +25,7 @@ _FREE_HEAP_BYTES = 2 << 20
 def set_up() -> None:
     os.chdir("/work")
     os.environ.update(HOME="/work", TMPDIR="/tmp", USER="sandbox")
-    for part in (stdio, helpers, threads, event_loop, stand_ins, missing):
+    for part in (stdio, helpers, threads, pools, event_loop, stand_ins, missing, shutdown):
         part.install()
     program.start_afresh()
     for name in COMMON_MODULES.split():

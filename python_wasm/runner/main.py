@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 import atexit
-import gc
-import io
 import json
 import random
-import sys
 from collections.abc import Callable
 from typing import Any
 
-from . import calls, channel, failures, helpers, image, program, stdio, threads
+from . import calls, channel, failures, helpers, image, program, shutdown, stdio, threads
 from .protocol import ERROR, FINISH, JOB, OK, OUT_OF_MEMORY, VERSION, split_parts
 from .values import to_json
 
@@ -22,17 +19,29 @@ _reserve: list[bytes] = []
 
 def serve(call: Callable[[bytes], bytes]) -> None:
     channel.call = call
+    failed = False
     try:
         explicit, exit_code, body = _do_job()
-        ending = ERROR if exit_code else OK
-        still_open = channel.send(FINISH, ending, explicit, exit_code, body=body)
+        failed = bool(exit_code)
+        still_open = channel.send(FINISH, ERROR if failed else OK, explicit, exit_code, body=body)
     except BaseException as error:
-        _reserve.clear()
-        ending = OUT_OF_MEMORY if failures.is_out_of_memory(error) else ERROR
-        still_open = channel.send(FINISH, ending, False, 1, body=failures.describe(error).encode(errors="replace"))
-    stdio.flush()
-    if still_open:
-        _flush_open_files()
+        failed, still_open = True, _fail(error)
+    try:
+        if (still_open or program.has_finalizers) and not program.continues:
+            shutdown.release_variables(program.namespace)
+        stdio.flush()
+        if still_open:
+            shutdown.flush_open_files()
+        shutdown.raise_for_lost_writes()
+    except BaseException as error:
+        if not failed:
+            _fail(error)
+
+
+def _fail(error: BaseException) -> bytes:
+    _reserve.clear()
+    ending = OUT_OF_MEMORY if failures.is_out_of_memory(error) else ERROR
+    return channel.send(FINISH, ending, False, 1, body=failures.describe(error).encode(errors="replace"))
 
 
 def _do_job() -> tuple[bool, int, bytes]:
@@ -60,7 +69,11 @@ def _run(settings: dict[str, Any], code: str, inputs: bytes, tools: bytes) -> tu
     if inputs:
         program.namespace.update(json.loads(inputs.decode()))
     try:
-        program.run(code)
+        try:
+            program.run(code)
+        except SystemExit:
+            threads.finish()
+            raise
         threads.finish()
     except SystemExit as request:
         if isinstance(request.code, int) and request.code:
@@ -71,17 +84,3 @@ def _run(settings: dict[str, Any], code: str, inputs: bytes, tools: bytes) -> tu
         atexit._run_exitfuncs()
     value, explicit = program.result()
     return explicit, 0, to_json(value, lenient=True)
-
-
-def _flush_open_files() -> None:
-    """An interpreter that exits does this for files that were never closed."""
-    for item in gc.get_objects():
-        if issubclass(type(item), io.TextIOWrapper | io.BufferedWriter | io.BufferedRandom):
-            try:
-                item.flush()
-            except OSError as error:
-                print(
-                    f"{getattr(item, 'name', 'A file')} was never closed, and its end is lost: {error}", file=sys.stderr
-                )
-            except Exception:
-                continue  # it is closed already

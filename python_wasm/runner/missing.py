@@ -49,6 +49,11 @@ def _input(prompt: object = "", /) -> str:
         raise EOFError("EOF when reading a line. Nobody is there to type: put the values in the code") from None
 
 
+def _no_pool(pool: Any, *args: object, **kwargs: object) -> NoReturn:
+    pool._state = None  # its finalizer looks here
+    raise OSError(errno.ENOTSUP, "The sandbox has no multiprocessing pools. Use concurrent.futures.ThreadPoolExecutor")
+
+
 def _patch_multiprocessing(module: Any) -> None:
     module.BaseContext.Pool = module.BaseContext.Manager = no_processes
     module.process.BaseProcess.start = no_processes
@@ -58,6 +63,7 @@ _AFTER_IMPORT: dict[str, Callable[[Any], object]] = {
     "urllib.request": lambda module: setattr(module.UnknownHandler, "https_open", no_network),
     "http.client": lambda module: setattr(module, "__getattr__", _https_connection),
     "multiprocessing.context": _patch_multiprocessing,
+    "multiprocessing.pool": lambda module: setattr(module.Pool, "__init__", _no_pool),
     "concurrent.futures.process": lambda module: setattr(module.ProcessPoolExecutor, "__init__", no_processes),
 }
 

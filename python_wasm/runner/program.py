@@ -14,7 +14,7 @@ from contextlib import nullcontext
 from types import CodeType, ModuleType, SimpleNamespace
 from typing import Any
 
-from . import event_loop, helpers
+from . import event_loop, helpers, stand_ins
 from .awaits import defer_awaited_calls
 from .returns import allow_return
 from .syntax import HOOKS, assign
@@ -25,6 +25,9 @@ _FLAGS = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
 
 _hooks = SimpleNamespace(deferred=helpers.deferred, awaitable=event_loop.awaitable, returned=None, last=None)
 namespace: dict[str, Any] = {}
+# Whether a later run will go on from this one.
+continues = False
+has_finalizers = False
 
 
 def start_afresh() -> None:
@@ -38,6 +41,10 @@ def start_afresh() -> None:
 
 
 def run(source: str) -> None:
+    global has_finalizers
+    has_finalizers = "__del__" in source
+    if "setrecursionlimit" in source:
+        stand_ins.cache_without_c_stack()
     _hooks.returned = _hooks.last = None
     namespace.pop(RESULT_VARIABLE, None)
     # Only these break a line for the compiler; str.splitlines() knows more.

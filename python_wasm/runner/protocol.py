@@ -8,6 +8,8 @@ A message is a fixed header, whose first byte is the operation, and then a body.
     WAIT     nanoseconds, or FOREVER                -> one ANSWER and its JSON or error text, or nothing
     ABANDON  number                                 -> nothing
     FINISH   ending, explicit, exit code; JSON or error text -> a byte if files are still open for writing
+
+A failure while those files are closed is a second FINISH, which may only follow one that said OK.
 """
 
 from struct import Struct

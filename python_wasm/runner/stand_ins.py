@@ -5,23 +5,48 @@ from __future__ import annotations
 import functools
 import hashlib
 import hmac
+import importlib.util
+import opcode
 import os
 import random
-import struct
+import re
 import sys
+import time
 from types import ModuleType
 from typing import Any, NoReturn
 
+from . import threads
+
 
 def _no_ctypes(name: str) -> NoReturn:
-    if name.startswith("__"):
-        raise AttributeError(name)
-    raise ImportError(f"ctypes.{name} is not available: the sandbox cannot call native code. Use struct or array")
+    # `from ctypes import x` would replace an AttributeError's text with its own.
+    caller = sys._getframe(1)
+    importing = caller.f_code.co_code[caller.f_lasti] == opcode.opmap["IMPORT_FROM"]
+    reason = f"ctypes.{name} is not available: the sandbox cannot call native code. Use struct or array"
+    raise (ImportError if importing else AttributeError)(reason)
 
 
-# sympy imports ctypes only to ask for the size of a long.
+class _Integer:
+    """Code uses these to wrap a number around, and sympy asks for the size of a long."""
+
+    size: int
+    signed: bool
+
+    def __init__(self, value: int = 0) -> None:
+        self.value = int.from_bytes((value % 256**self.size).to_bytes(self.size), signed=self.signed)
+
+
+_SIZES = {"byte": 1, "short": 2, "int": 4, "long": 4, "longlong": 8, "int8": 1, "int16": 2, "int32": 4, "int64": 8}
 ctypes = ModuleType("ctypes")
-vars(ctypes).update(c_long="l", sizeof=struct.calcsize, __getattr__=_no_ctypes)
+vars(ctypes).update(
+    {
+        f"c_{sign}{name}": type(f"c_{sign}{name}", (_Integer,), {"size": size, "signed": not sign})
+        for name, size in _SIZES.items()
+        for sign in ("", "u")
+    },
+    sizeof=lambda kind: kind.size,
+    __getattr__=_no_ctypes,
+)
 
 
 def pbkdf2_hmac(hash_name: str, password: bytes, salt: bytes, iterations: int, dklen: int | None = None) -> bytes:
@@ -68,7 +93,46 @@ def _sample(generator: random.Random, population: Any, k: int, **options: Any) -
     return [population[index] for index in chosen]
 
 
+_native_strftime = time.strftime
+_DIRECTIVE = re.compile(r"%([-_0^#]*)([EO]?.?)", re.DOTALL)
+_LACKING = {"l": "_I", "k": "_H", "P": "p"}
+
+
+@functools.wraps(_native_strftime)
+def _strftime(format: str, /, *when: Any) -> str:
+    """This libc gives no text at all for a format with one directive that only glibc and macOS know."""
+    if text := _native_strftime(format, *when):
+        return text
+
+    def one(match: re.Match[str]) -> str:
+        flags, letter = match.groups()
+        directive, padding = _LACKING.get(letter, letter), flags.strip("^#")[-1:]
+        text = _native_strftime(f"%{padding}{directive[-1:]}" if padding else f"%{directive}", *when) or match[0]
+        return text.lower() if letter == "P" else text.upper() if "^" in flags else text
+
+    return _DIRECTIVE.sub(one, format)
+
+
+def _process_time() -> float:
+    return time.monotonic() - threads.slept
+
+
+def cache_without_c_stack() -> None:
+    """Makes `lru_cache` the library's Python one. It is slower, but recursion through it is bounded only by memory."""
+    spec = importlib.util.find_spec("functools")
+    assert spec and spec.loader
+    pure, accelerator = importlib.util.module_from_spec(spec), sys.modules["_functools"]
+    sys.modules["_functools"] = ModuleType("_functools")
+    try:
+        spec.loader.exec_module(pure)
+    finally:
+        sys.modules["_functools"] = accelerator
+    vars(functools)["_lru_cache_wrapper"] = pure._lru_cache_wrapper
+
+
 def install() -> None:
+    vars(time).update(strftime=_strftime, process_time=_process_time, thread_time=_process_time)
+    vars(time)["process_time_ns"] = lambda: int(_process_time() * 1e9)
     vars(os)["chdir"] = _chdir
     setattr(random.Random, "sample", _sample)  # noqa: B010
     vars(random)["sample"] = vars(random)["_inst"].sample

@@ -1,13 +1,12 @@
 """Threads, run one after another.
 
 A started thread waits until the running one would block, and then runs to its end on top of it. So threads that take
-turns cannot work, and raise.
+turns cannot work, and raise. Only a worker at the top of its loop can step aside.
 """
 
 from __future__ import annotations
 
 import _threading_local
-import concurrent.futures
 import contextvars
 import itertools
 import math
@@ -16,7 +15,11 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
+from types import CellType, FunctionType
 from typing import Any
+
+from .worker_loops import can_start_again
 
 DEADLOCK = (
     "deadlock: threads run one after another in this sandbox, so they cannot wait on each other. "
@@ -24,64 +27,92 @@ DEADLOCK = (
 )
 _MAX_LATE_POLLS = 10
 _module: Any = threading
-_native_sleep = time.sleep
+_native_sleep, _native_get = time.sleep, queue.Queue.get
 _idents = itertools.count(1 << 20)
-_running: list[Any] = [threading.main_thread()]
+running: list[Any] = [threading.main_thread()]
 _waiting: deque[Any] = deque()
 _timers: dict[Any, float] = {}
-# When the main thread's sleep ends, and how often a thread has looked at an unset Event since then.
+# Each worker that stepped aside: what it waits for, and until when.
+_aside: dict[Any, tuple[Callable[[], object], float]] = {}
+# Queues whose reader was made to give up, maybe before their writer had its turn.
+_deserted: list[queue.Queue[Any]] = []
+# When the main thread's wait ends, and how often a thread has looked at an unset Event since then.
 _main_wakes = math.inf
 _late_polls = 0
+slept = 0.0
 
 
-class _Stuck(BaseException):
+class Stuck(BaseException):
     """Unwinds a thread that waits for one underneath it."""
 
 
 def _stuck() -> BaseException:
-    return RuntimeError(DEADLOCK) if len(_running) == 1 else _Stuck()
+    return RuntimeError(DEADLOCK) if len(running) == 1 else Stuck()
+
+
+def next_due() -> float:
+    return min((*_timers.values(), *(due for _, due in _aside.values())), default=math.inf)
 
 
 def run_next(until: float = math.inf) -> bool:
-    """Runs one thread that is ready, or else the first timer that is due by then."""
+    """Runs one thread that is ready, or else the first that is due by then."""
     if _waiting:
-        _run(_waiting.popleft())
-    elif _timers and _timers[timer := min(_timers, key=_timers.__getitem__)] <= until:
-        timer.interval = max(0, _timers.pop(timer) - time.monotonic())
-        _run(timer)
-    else:
+        thread = _waiting.popleft()
+    elif time.monotonic() < until and (thread := next((key for key, (ready, _) in _aside.items() if ready()), None)):
+        del _aside[thread]
+    elif (due := next_due()) == math.inf or due > until:
         return False
+    elif thread := next((key for key, at in _timers.items() if at == due), None):
+        thread.interval = max(0, _timers.pop(thread) - time.monotonic())
+    else:
+        thread = next(key for key, (_, at) in _aside.items() if at == due)
+        del _aside[thread]
+        _pause(max(0, due - time.monotonic()))
+        thread._timed_out = True
+    _run_thread(thread)
     return True
 
 
-def _run(thread: Any) -> None:
-    _running.append(thread)
+def _run_thread(thread: Any) -> None:
+    running.append(thread)
+    # Thread.run forgets these.
+    given = {name: value for name, value in vars(thread).items() if name in ("_target", "_args", "_kwargs")}
     stuck = False
     try:
         (thread._context or contextvars.Context()).run(thread.run)
-    except _Stuck:
+    except Stuck:
         stuck = True
+        vars(thread).update(given)
     except BaseException:
         thread._invoke_excepthook(thread)
     finally:
-        _running.pop()
+        running.pop()
     # A daemon that waits for more work has usually done all that it was there for.
-    if stuck and not thread.daemon:
+    if stuck and not thread.daemon and thread not in _aside:
         raise _stuck()
     if not stuck:
         del _module._active[thread.ident]
 
 
-def _wait_for(condition: Callable[[], bool], timeout: float | None) -> bool:
+def wait_for(condition: Callable[[], bool], timeout: float | None) -> bool:
+    global _main_wakes, _late_polls
     until = math.inf if timeout is None else time.monotonic() + timeout
+    if len(running) == 1:
+        _main_wakes, _late_polls = until, 0
     while not condition():
         if run_next(until):
             continue
         if timeout is None:
             raise _stuck()
-        _native_sleep(max(0, until - time.monotonic()))
+        _pause(max(0, until - time.monotonic()))
         return False
     return True
+
+
+def _pause(seconds: float) -> None:
+    global slept
+    _native_sleep(seconds)
+    slept += seconds
 
 
 class Lock:
@@ -89,7 +120,7 @@ class Lock:
         self._held = False
 
     def acquire(self, blocking: bool = True, timeout: float = -1) -> bool:
-        if self._held and not (blocking and _wait_for(lambda: not self._held, None if timeout < 0 else timeout)):
+        if self._held and not (blocking and wait_for(lambda: not self._held, None if timeout < 0 else timeout)):
             return False
         self._held = True
         return True
@@ -113,6 +144,8 @@ def _start(thread: Any) -> None:
         raise RuntimeError("thread.__init__() not called")
     if thread.ident is not None:
         raise RuntimeError("threads can only be started once")
+    if isinstance(thread._target, FunctionType) and thread._target.__name__ == "<lambda>":
+        thread._target = _as_of_now(thread._target)
     thread._ident = next(_idents)
     thread._started.set()
     _module._active[thread.ident] = thread
@@ -122,31 +155,61 @@ def _start(thread: Any) -> None:
         _waiting.append(thread)
 
 
+def _as_of_now(function: FunctionType) -> FunctionType:
+    """Natively a thread starts at once, so `lambda: work(i)` in a loop sees this turn's `i`."""
+    with suppress(ValueError):  # a cell is still empty
+        cells = tuple(CellType(cell.cell_contents) for cell in function.__closure__ or ())
+        names = dict(function.__globals__)
+        return FunctionType(function.__code__, names, None, function.__defaults__, cells, function.__kwdefaults__)
+    return function
+
+
 def _join(thread: Any, timeout: float | None = None) -> None:
     if thread.ident is None:
         raise RuntimeError("cannot join thread before it is started")
-    if thread is _running[-1]:
+    if thread is running[-1]:
         raise RuntimeError("cannot join current thread")
-    _wait_for(lambda: thread.ident not in _module._active, timeout)
+    wait_for(lambda: thread.ident not in _module._active, timeout)
+
+
+def polled(subject: Any) -> None:
+    """Asking twice is polling, which would never end unless the threads get their turn."""
+    if vars(subject).get("_polled") and len(running) == 1:
+        wait_for(lambda: False, 0.0001)
+    subject._polled = True
 
 
 def _is_alive(thread: Any) -> bool:
-    # Asking twice is polling, which would never end unless the thread gets its turn.
-    if vars(thread).get("_polled") and thread in _waiting:
-        _wait_for(lambda: thread not in _waiting, None)
-    thread._polled = True
+    if thread in _waiting or thread in _aside:
+        polled(thread)
     return thread.ident in _module._active
 
 
 def _sleep(seconds: float, /) -> None:
-    global _main_wakes, _late_polls
-    if len(_running) > 1 or not (_waiting or _timers):
-        return _native_sleep(seconds)
-    _main_wakes, _late_polls = time.monotonic() + seconds, 0
+    if len(running) > 1 or not (_waiting or _timers or _aside):
+        _pause(seconds)
+    else:
+        wait_for(lambda: False, seconds)
+
+
+def _step_aside(ready: Callable[[], object], timeout: float | None = None) -> None:
+    if can_start_again(running[-1]):
+        _aside[running[-1]] = ready, math.inf if timeout is None else time.monotonic() + timeout
+        raise Stuck
+
+
+def _get(self: queue.Queue[Any], block: bool = True, timeout: float | None = None) -> Any:
+    if len(running) == 1 or not block:
+        return _native_get(self, block, timeout)
+    if not self.qsize():
+        if vars(running[-1]).pop("_timed_out", False):
+            raise queue.Empty
+        _step_aside(self.qsize, timeout)
     try:
-        _wait_for(lambda: False, seconds)
-    finally:
-        _main_wakes = math.inf
+        return _native_get(self, block, timeout)
+    except (queue.Empty, Stuck):
+        _deserted.append(self)
+        raise
 
 
 def _watched(look: Callable[..., bool]) -> Callable[..., bool]:
@@ -155,76 +218,48 @@ def _watched(look: Callable[..., bool]) -> Callable[..., bool]:
     def watched(event: threading.Event, *args: Any, **kwargs: Any) -> bool:
         global _late_polls
         is_set = look(event, *args, **kwargs)
-        if not is_set and len(_running) > 1 and time.monotonic() > _main_wakes:
+        if not is_set and len(running) > 1 and time.monotonic() > _main_wakes:
+            if look.__name__ == "is_set":
+                _step_aside(lambda: True)
             _late_polls += 1
             if _late_polls > _MAX_LATE_POLLS:
-                raise _Stuck
+                raise Stuck
         return is_set
 
     return watched
 
 
-def _submit(pool: Any, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    if pool._shutdown:
-        raise RuntimeError("cannot schedule new futures after shutdown")
-    future: concurrent.futures.Future[Any] = concurrent.futures.Future()
-    futures = vars(pool).setdefault("_futures", [])
-
-    def work() -> None:
-        if not future.set_running_or_notify_cancel():
-            return
-        try:
-            # One worker does all of a pool's jobs, so they share its thread-local data.
-            _running[-1] = vars(pool).setdefault("_worker", _running[-1])
-            if "_context" not in vars(pool):
-                pool._context = pool._create_worker_context()
-                pool._context.initialize()
-            future.set_result(function(*args, **kwargs))
-        except _Stuck:
-            raise
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=work, name=f"{pool._thread_name_prefix}_0", daemon=False).start()
-    futures.append(future)
-    return future
-
-
-def _shutdown(pool: Any, wait: bool = True, *, cancel_futures: bool = False) -> None:
-    pool._shutdown = True
-    futures = vars(pool).pop("_futures", ())
-    for future in futures if cancel_futures else ():
-        future.cancel()
-    for future in futures if wait else ():
-        _wait_for(future.done, None)
-
-
 def finish() -> None:
     """An interpreter that exits waits for all threads but the daemons."""
-    for thread in iter(lambda: next((item for item in (*_waiting, *_timers) if not item.daemon), None), None):
-        for daemon in [item for item in _waiting if item.daemon]:
+    while left := [thread for thread in (*_waiting, *_timers, *_aside) if not thread.daemon]:
+        for daemon in [thread for thread in _waiting if thread.daemon]:
             _waiting.remove(daemon)
         while _waiting:
             run_next()
-        thread.join()
+        for thread in left:
+            thread.join()
+    deserted, _deserted[:] = _deserted[:], []
+    if any(item is not None for jobs in deserted for item in jobs.queue):
+        raise RuntimeError(f"A thread stopped waiting for a queue before it was filled. This is a {DEADLOCK}")
 
 
 def install() -> None:
     vars(threading).update(
         Lock=Lock,
         _allocate_lock=Lock,
+        _CRLock=None,
         local=_threading_local.local,
-        get_ident=lambda: _running[-1].ident,
-        current_thread=lambda: _running[-1],
+        get_ident=lambda: running[-1].ident,
+        current_thread=lambda: running[-1],
     )
     vars(_threading_local)["current_thread"] = threading.current_thread
     vars(queue)["SimpleQueue"] = vars(queue)["_PySimpleQueue"]
     vars(time)["sleep"] = _sleep
-    replaced: dict[type, dict[str, object]] = {
-        threading.Thread: {"start": _start, "join": _join, "is_alive": _is_alive},
-        threading.Event: {name: _watched(getattr(threading.Event, name)) for name in ("is_set", "wait")},
-        concurrent.futures.ThreadPoolExecutor: {"submit": _submit, "shutdown": _shutdown},
-    }
-    for owner, methods in replaced.items():
-        for name, method in methods.items():
-            setattr(owner, name, method)
+    replace_methods(threading.Thread, start=_start, join=_join, is_alive=_is_alive)
+    replace_methods(threading.Event, is_set=_watched(threading.Event.is_set), wait=_watched(threading.Event.wait))
+    replace_methods(queue.Queue, get=_get)
+
+
+def replace_methods(owner: type, **methods: object) -> None:
+    for name, method in methods.items():
+        setattr(owner, name, method)

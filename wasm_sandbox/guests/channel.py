@@ -91,7 +91,7 @@ class Channel:
         return b""
 
     def _finish(self, host: Host, address: int, size: int, how: int, explicit: bool, exit_code: int) -> bytes:
-        if self.ending is not None:
+        if self.ending is not None and (how == protocol.OK or self.ending.status != "ok"):
             raise GuestFault("it handed in a second result")
         if how != protocol.OK:
             text = host.memory.read(address, min(size, _MAX_ERROR_BYTES)).decode(errors="replace") or "The code failed"

@@ -1,0 +1,51 @@
+"""What an interpreter does for the code when it exits."""
+
+from __future__ import annotations
+
+import errno
+import gc
+import io
+import sys
+from contextlib import suppress
+from types import ModuleType
+from typing import Any
+
+_lost_writes: list[OSError] = []
+
+
+def _unraisable(report: Any) -> None:
+    if isinstance(report.exc_value, OSError) and report.exc_value.errno == errno.ENOSPC:
+        _lost_writes.append(OSError(*report.exc_value.args))
+    else:
+        sys.__unraisablehook__(report)
+
+
+def install() -> None:
+    sys.unraisablehook = _unraisable
+
+
+def release_variables(namespace: dict[str, Any]) -> None:
+    """Runs finalizers, so that a zip or gzip file that was never closed gets its end."""
+    for name in list(namespace):
+        value = namespace.get(name)
+        if hasattr(type(value), "__del__") or not (callable(value) or isinstance(value, ModuleType | str | int)):
+            namespace.pop(name, None)
+    value = None
+    gc.collect()
+
+
+def flush_open_files() -> None:
+    for item in gc.get_objects():
+        if issubclass(type(item), io.TextIOWrapper | io.BufferedWriter | io.BufferedRandom):
+            with suppress(ValueError):  # it is closed already
+                try:
+                    item.flush()
+                except OSError as error:
+                    _lost_writes.append(error)
+
+
+def raise_for_lost_writes() -> None:
+    """Python ignores a failure to write a file that was never closed. A run that lost data must not end `ok`."""
+    if _lost_writes:
+        error, _lost_writes[:] = _lost_writes[0], []
+        raise OSError(error.errno, f"{error.strerror}: the end of a file that was never closed is lost")
