@@ -23,7 +23,7 @@ from .models.openai import OpenAIChat
 from .react import ReActRuntime
 from .tracing import Tracing
 
-_CLIENTS = {"openai": OpenAIChat, "anthropic": AnthropicMessages}
+_CLIENTS: dict[str, type[OpenAIChat | AnthropicMessages]] = {"openai": OpenAIChat, "anthropic": AnthropicMessages}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

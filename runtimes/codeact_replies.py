@@ -80,13 +80,10 @@ def _action(fields: dict[str, Any]) -> Action | None:
         if not isinstance(code, str) or not code.strip():
             return Broken('its "code" is missing, empty or not a string')
         start, fenced = _first_fence(code.strip())
-        code = (
-            fenced.code
-            if isinstance(fenced, Code) and not start
-            else textwrap.dedent(code)
-            if code.lstrip("\n")[0] == " "
-            else code
-        )
+        if isinstance(fenced, Code) and not start:
+            code = fenced.code
+        elif code.lstrip("\n").startswith(" "):
+            code = textwrap.dedent(code)
         return Code(str(fields.get("language") or "python").strip().lower(), code)
     if kind == "final":
         if (output := fields.get("output")) is None:

@@ -55,7 +55,7 @@ class AgentResult:
     steps: int = 0
     tool_calls: Sequence[ToolRecord] = ()
     files: Mapping[str, bytes] = field(default_factory=dict)
-    usage: TokenUsage = TokenUsage()
+    usage: TokenUsage = field(default_factory=TokenUsage)
     pending: Sequence[ToolCall] = ()
     state: bytes | None = field(default=None, repr=False)
 

@@ -28,8 +28,18 @@ FAILS_WITH = {
     "lint_own_file": "<code>",
     "password_hashing": "scrypt",
 }
-PRINTS_OTHERWISE = """blocking_call_with_heartbeat pool_as_completed pool_result_timeout dijkstra_maxsize grid_flood_fill
-binary_records backup_keeps_metadata make_script_executable sqlite_inventory_wal edit_config_in_place""".split()
+PRINTS_OTHERWISE = [
+    "blocking_call_with_heartbeat",
+    "pool_as_completed",
+    "pool_result_timeout",
+    "dijkstra_maxsize",
+    "grid_flood_fill",
+    "binary_records",
+    "backup_keeps_metadata",
+    "make_script_executable",
+    "sqlite_inventory_wal",
+    "edit_config_in_place",
+]
 # Native 3.12 and 3.13 cannot recurse this deep through a cache.
 PRINTS = {
     "memoized_stairs_deep": "419609281 CacheInfo(hits=4998, misses=5001, maxsize=None, currsize=5001)\n",

@@ -1,0 +1,97 @@
+import asyncio
+import io
+import re
+
+import pytest
+from agents import code, codeact, final, weather
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+
+from runtimes import Agent, CodeActRuntime, ModelError, ModelResponse, ModelToolCall, ScriptedModel, TokenUsage, Tracing
+
+
+def traced(**options):
+    exporter, provider = InMemorySpanExporter(), TracerProvider(shutdown_on_exit=False)
+    provider.add_span_processor(SimpleSpanProcessor(exporter))
+    return Tracing(tracer_provider=provider, **options), exporter.get_finished_spans
+
+
+def tree(spans, parent=None):
+    children = [span for span in spans if (span.parent and span.parent.span_id) == parent]
+    return [
+        (span.attributes["wasm_sandbox.span.kind"], span.name, *tree(spans, span.context.span_id))
+        for span in sorted(children, key=lambda span: span.start_time)
+    ]
+
+
+def test_the_span_tree_of_codeact():
+    tracing, spans = traced()
+    replies = [code("weather('Oslo'); weather('Rome')"), ModelResponse(final("ok"), usage=TokenUsage(7, 3))]
+    codeact(replies, react=True, tracing=tracing)[0].run("q")
+    model, tool = ("MODEL", "chat"), ("TOOL", "execute_tool weather")
+    steps = ("STEP", "step", model, ("TOOL", "execute_tool code", tool, tool)), ("STEP", "step", model)
+    assert tree(spans()) == [("RUN", "invoke_agent codeact", *steps)]
+    assert [span.attributes["gen_ai.usage.input_tokens"] for span in spans() if span.name == "chat"] == [0, 7]
+    assert [span.attributes["gen_ai.tool.type"] for span in spans() if span.name.endswith(" code")] == ["code"]
+
+
+def test_a_run_that_fails_or_times_out_closes_its_spans():
+    async def hang():
+        await asyncio.Event().wait()
+
+    tracing, spans = traced()
+    Agent(ScriptedModel([ModelToolCall("hang")]), tools=[hang], timeout=0.2, tracing=tracing).run("q")
+    with pytest.raises(ModelError):
+        Agent(ScriptedModel([]), tracing=tracing).run("q")
+    assert tree(spans()) == [
+        ("RUN", "invoke_agent react", ("STEP", "step", ("MODEL", "chat"), ("TOOL", "execute_tool hang"))),
+        ("RUN", "invoke_agent react", ("STEP", "step", ("MODEL", "chat"))),
+    ]
+    assert [span.attributes["error.type"] for span in spans() if not span.parent] == ["timeout", "ModelError"]
+
+
+@pytest.mark.parametrize("record_content", [True, False])
+def test_content_can_be_left_out(record_content):
+    tracing, spans = traced(record_content=record_content)
+    replies = [code("weather('SECRET'); callTool('SECRET')"), ModelError("SECRET")]
+    with pytest.raises(ModelError):
+        codeact(replies, tracing=tracing, system_prompt="SECRET")[0].run("SECRET")
+    assert any("SECRET" in span.to_json() for span in spans()) == record_content
+
+
+def test_50_concurrent_runs_keep_their_conversations_and_traces_apart():
+    class Echo:
+        async def complete(self, prompt, on_delta):
+            await asyncio.sleep(0)
+            asked = [item.content for item in prompt.messages if item.role == "user"]
+            return ModelResponse(code(f"weather({asked[-1]!r}); {' '.join(asked)!r}"))
+
+    tracing, spans = traced()
+    agent = Agent(Echo(), tools=[weather], runtime=CodeActRuntime(), tracing=tracing)
+
+    async def talk(user):
+        await agent.arun(user, user=user, conversation="c")
+        return (await agent.arun(user, user=user, conversation="c")).output
+
+    async def everyone():
+        return await asyncio.gather(*(talk(f"user{n}") for n in range(50)))
+
+    assert asyncio.run(everyone()) == [f"user{n} user{n}" for n in range(50)]
+    traces = {}
+    for span in spans():
+        traces.setdefault(span.context.trace_id, []).append(str(dict(span.attributes)))
+    assert [(len(texts), len(set(re.findall(r"user\d+", str(texts))))) for texts in traces.values()] == [(5, 1)] * 100
+
+
+def test_the_console_view():
+    file = io.StringIO()
+    codeact([code("weather('Oslo')")], tracing=Tracing.console(file))[0].run("q")
+    assert re.sub(r" +[\d.]+ s", "", file.getvalue()).splitlines() == [
+        "RUN codeact",
+        "  STEP 1",
+        "    MODEL",
+        "    TOOL code",
+        "      TOOL weather",
+        "model, sandbox, tools",
+    ]
