@@ -68,7 +68,7 @@ def test_each_redirect_is_checked(server, other):
 
 @pytest.mark.parametrize(("status", "text"), [(302, "é GET {}  None"), (307, "é POST {} hi None")])
 def test_a_secret_does_not_follow_a_redirect(server, other, status, text):
-    tool = http_tool([server.host, other.host], methods=["POST"], secret_headers={server.host: SECRET})
+    tool = http_tool([server.host, other.host], methods=["GET", "POST"], secret_headers={server.host: SECRET})
     answer = get(tool, f"{server.url}/redirect", method="POST", body="hi", params={"to": other.url, "status": status})
     assert (answer["text"], answer["url"]) == (text, other.url)
 
@@ -108,6 +108,7 @@ def test_https_checks_the_certificate_against_the_name(monkeypatch):
         ("/gzip", {}, {}, "compressed"),
         ("/", {"body": "xx"}, {"max_bytes": 1}, "body is over"),
         ("/", {"method": "POST"}, {}, "GET, HEAD"),
+        ("/", {"body": "", "json": {}}, {}, "not both"),
         ("/", {"headers": {"Host": "elsewhere"}}, {}, "cannot be set"),
         ("/", {"headers": {"a": "b\r\nc: d"}}, {}, "cannot be set"),
         ("/\n/", {}, {}, "not valid"),
@@ -155,9 +156,92 @@ def test_which_addresses_are_public():
         {"hosts": ["https://a.test/"]},
         {"secret_headers": SECRET},
         {"secret_headers": {"*": SECRET}},
+        {"secret_headers": {"b.test": SECRET}},
+        {"secret_headers": {"a.test:8000": SECRET}},
+        {"secret_headers": {"*.a.test": SECRET}},
         {"timeout": None},
     ],
 )
 def test_bad_options_raise(options):
     with pytest.raises(UsageError):
         http_tool(**{"hosts": ["a.test"]} | options)
+
+
+@pytest.mark.parametrize(
+    ("host", "secret_host"),
+    [
+        ("*", "a.test"),
+        ("*.a.test", "x.a.test"),
+        ("x.a.test", "*.a.test"),
+        ("*.a.test", "*.a.test"),
+        ("a.test", "A.test:443"),
+    ],
+)
+def test_a_secrets_host_need_only_overlap_an_allowed_one(host, secret_host):
+    http_tool([host], secret_headers={secret_host: SECRET})
+
+
+def text_of(body, content_type, secret=SECRET):
+    with serving(lambda request: request.reply(body=body, content_type=content_type)) as server:
+        return get(http_tool([server.host], secret_headers={server.host: secret}), server.url)["text"]
+
+
+@pytest.mark.parametrize("charset", ["punycode", "hex", "utf-16", "utf-7", "cp037", "unicode_escape", "nonsense"])
+def test_an_odd_charset_is_read_as_utf_8(charset):
+    assert text_of("é open-sesame", f"text/plain; charset={charset}") == "é [secret]"
+
+
+@pytest.mark.parametrize(
+    ("charset", "text"),
+    [("UTF-8", "北京"), ("GBK", "北京"), ("Shift_JIS", "東京"), ("windows-1251", "да"), ("ISO-8859-15", "€")],
+)
+def test_ordinary_charsets(charset, text):
+    assert text_of(text.encode(charset), f'text/plain; charset="{charset}"') == text
+
+
+def test_a_secret_is_redacted_in_the_bytes_and_in_the_text():
+    assert "sesame" not in text_of(b"\x81open-sesame", "text/plain; charset=gbk")
+    assert text_of(b"open-\x1b(Bsesame", "text/plain; charset=iso-2022-jp") == "[secret]"
+
+
+def test_short_secrets_are_redacted():
+    secret = {"a": "Key sec", "b": "second", "c": ""}
+    assert text_of("Key sec, sec, second", "text/plain", secret) == "[secret], [secret], [secret]"
+
+
+def test_a_message_is_redacted_before_it_is_cut(server, other):
+    target = f"{other.url}/".ljust(292, "x") + "open-sesame"
+    with pytest.raises(ToolError, match=r"x\[secret\] is not on the list"):
+        get(
+            http_tool([server.host], secret_headers={server.host: SECRET}),
+            f"{server.url}/redirect",
+            params={"to": target},
+        )
+
+
+@pytest.mark.parametrize(
+    ("body", "kind"), [(b"\x89PNG", "image/png"), ("hi".encode("utf-16"), "text/plain; charset=utf-16")]
+)
+def test_a_binary_answer_is_refused(body, kind):
+    with pytest.raises(ToolError, match=r"status 200.* not text"):
+        text_of(body, kind)
+
+
+def test_text_is_known_by_its_type_or_its_content():
+    assert (text_of(b"a\xff", "text/html"), text_of("é", "application/octet-stream")) == ("a\ufffd", "é")
+
+
+def test_a_redirect_is_not_followed_with_a_method_that_is_not_allowed(server):
+    answer = get(http_tool([server.host], methods=["POST"]), f"{server.url}/redirect?to=/next", method="POST")
+    assert (answer["status"], answer["headers"]["location"], len(server.requests)) == (302, "/next", 1)
+
+
+def test_params_take_lists_and_skip_none(server):
+    get(http_tool([server.host]), f"{server.url}/?b=kept", params={"a": [1, None, "x"], "b": None, "c": False})
+    assert server.requests[0].path == "/?b=kept&a=1&a=x&c=false"
+
+
+def test_a_url_needs_a_scheme(server):
+    for url in (server.host, f"localhost:{server.server_port}/x", f"//{server.host}"):
+        with pytest.raises(ToolError, match="must start with http"):
+            get(http_tool([server.host]), url)

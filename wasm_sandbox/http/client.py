@@ -6,7 +6,7 @@ import asyncio
 import ipaddress
 import re
 import socket
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -16,12 +16,12 @@ import httpx
 from ..errors import ToolError
 from ..limits import size_text
 from .policy import Address, HostPattern, Policy, host_of, is_public, port_of
+from .text import Redactor
 
 MAX_REDIRECTS = 5
 # These decide where a request goes and how it is framed.
 _THE_HOSTS_HEADERS = re.compile(r"host|connection|upgrade|te|expect|content-length|(transfer|accept)-encoding|proxy-.*")
 _TOKEN = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
-_SHORTEST_SECRET = 8
 _tls = cache(httpx.create_ssl_context)
 
 
@@ -33,6 +33,8 @@ def is_sound_header(name: str, value: str) -> bool:
 class Client:
     policy: Policy
     secrets: Mapping[HostPattern, Mapping[str, str]]
+    redactor: Redactor
+    methods: Collection[str]
     max_bytes: int
     timeout: float
 
@@ -42,6 +44,13 @@ class Client:
         for name, value in headers.items():
             if _THE_HOSTS_HEADERS.fullmatch(name.lower()) or not is_sound_header(name, value):
                 raise ToolError(f"The header {name[:80]!r} cannot be set, or is not plain ASCII")
+        if not url.strip().lower().startswith(("http://", "https://")):
+            raise ToolError("The URL must start with http:// or https://")
+        params = {
+            name: [item for item in value if item is not None] if isinstance(value, list) else value
+            for name, value in params.items()
+            if value is not None
+        }
         try:
             target = httpx.URL(url.strip())
             request = httpx.Request(method, target.copy_merge_params(params) if params else target, **body)
@@ -61,14 +70,16 @@ class Client:
             # A bare transport: no cookies, proxies or connections are shared between calls, and so between users.
             async with httpx.AsyncHTTPTransport(verify=await asyncio.to_thread(_tls)) as transport:
                 response = await self._send(transport, request, headers)
-                if not response.has_redirect_location:
+                same_method = response.status_code in (307, 308) or request.method == "HEAD"
+                # No error: the request has had its effect, and must not look like one to try again.
+                if not response.has_redirect_location or not (same_method or "GET" in self.methods):
                     return await self._read(response, request)
             target = request.url.join(response.headers["location"])
             if (target.scheme, target.netloc) != (request.url.scheme, request.url.netloc):
                 headers = {
                     name: value for name, value in headers.items() if name.lower() not in ("authorization", "cookie")
                 }
-            if response.status_code in (307, 308) or request.method == "HEAD":
+            if same_method:
                 kept = {name: value for name, value in request.headers.items() if name == "content-type"}
                 request = httpx.Request(request.method, target, headers=kept, content=request.content)
             else:
@@ -80,14 +91,16 @@ class Client:
     ) -> httpx.Response:
         url = request.url
         if not self.policy.allows_url(url):
-            raise ToolError(self._redact(f"{str(url.copy_with(query=None))[:300]} is not on the list of allowed hosts"))
+            raise ToolError(
+                f"{self.redactor.text(str(url.copy_with(query=None)))[:300]} is not on the list of allowed hosts"
+            )
         addresses = await self._resolve(url)
         sent = httpx.Headers({"user-agent": "wasm-sandbox", "accept-encoding": "identity", **request.headers})
         sent.update(headers)
         for pattern, secret in self.secrets.items():
             if pattern.matches(url):
                 if url.scheme != "https" and any(map(is_public, addresses)):
-                    raise ToolError(f"{url.host} must be reached over https")
+                    raise ToolError(self.redactor.text(f"{url.host} must be reached over https"))
                 sent.update(secret)
         for address in addresses:
             # To the address that was checked, so that a second lookup cannot give another.
@@ -99,13 +112,13 @@ class Client:
                 return await transport.handle_async_request(outgoing)
             except httpx.ConnectError:
                 continue
-        raise ToolError(self._redact(f"Cannot connect to {url.host}, or its certificate is not valid"))
+        raise ToolError(self.redactor.text(f"Cannot connect to {url.host}, or its certificate is not valid"))
 
     async def _resolve(self, url: httpx.URL) -> list[Address]:
         found = await asyncio.get_running_loop().getaddrinfo(host_of(url), port_of(url), type=socket.SOCK_STREAM)
         addresses = list(dict.fromkeys(ipaddress.ip_address(item[4][0]) for item in found))
         if not all(self.policy.allows_address(url, address) for address in addresses):
-            raise ToolError(self._redact(f"{url.host} leads to a private address, which is not allowed"))
+            raise ToolError(self.redactor.text(f"{url.host} leads to a private address, which is not allowed"))
         return addresses
 
     async def _read(self, response: httpx.Response, request: httpx.Request) -> dict[str, Any]:
@@ -116,21 +129,11 @@ class Client:
             body += chunk
             if len(body) > self.max_bytes:
                 raise ToolError(f"The answer is over the limit of {size_text(self.max_bytes)}")
-        text = httpx.Response(200, headers=response.headers, content=bytes(body)).text.removeprefix("\ufeff")
         # A cookie can be a session that a secret header opened.
-        headers = {name: self._redact(value) for name, value in response.headers.items() if name != "set-cookie"}
+        headers = {name: self.redactor.text(value) for name, value in response.headers.items() if name != "set-cookie"}
         return {
             "status": response.status_code,
-            "url": self._redact(str(request.url)),
+            "url": self.redactor.text(str(request.url)),
             "headers": headers,
-            "text": self._redact(text),
+            "text": self.redactor.body(response, bytes(body)),
         }
-
-    def _redact(self, text: str) -> str:
-        """Servers echo credentials in their error messages."""
-        for secret in self.secrets.values():
-            for value in secret.values():
-                for part in (value, value.rpartition(" ")[2]):
-                    if len(part) >= _SHORTEST_SECRET:
-                        text = text.replace(part, "[secret]")
-        return text

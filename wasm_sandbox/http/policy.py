@@ -46,9 +46,15 @@ class HostPattern:
         raise UsageError(f"{text!r} is not a host such as api.example.com, *.example.com or localhost:8000")
 
     def matches(self, url: httpx.URL) -> bool:
-        host = host_of(url)
-        named = (not self.host or host.endswith(f".{self.host}")) if self.subdomains else host == self.host
-        return named and port_of(url) == (self.port or _DEFAULT_PORTS[url.scheme])
+        return self._names(host_of(url)) and port_of(url) == (self.port or _DEFAULT_PORTS[url.scheme])
+
+    def overlaps(self, other: HostPattern) -> bool:
+        """Whether some URL matches both."""
+        named = self._names("*." * other.subdomains + other.host) or other._names("*." * self.subdomains + self.host)
+        return named and any((self.port or port) == (other.port or port) for port in _DEFAULT_PORTS.values())
+
+    def _names(self, host: str) -> bool:
+        return (not self.host or host.endswith(f".{self.host}")) if self.subdomains else host == self.host
 
 
 def is_public(address: Address) -> bool:
@@ -71,6 +77,9 @@ class Policy:
             self._networks = [ipaddress.ip_network(network) for network in private_networks]
         except ValueError as error:
             raise UsageError(f"Bad private network: {error}") from error
+
+    def allows_some(self, hosts: HostPattern) -> bool:
+        return any(pattern.overlaps(hosts) for pattern in self._patterns)
 
     def allows_url(self, url: httpx.URL) -> bool:
         plain = url.scheme in _DEFAULT_PORTS and bool(url.raw_host) and not url.userinfo
