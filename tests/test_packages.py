@@ -118,3 +118,29 @@ def test_packages_that_cannot_be_found_raise(tmp_path):
     ]:
         with pytest.raises(UsageError, match=reason):
             Sandbox(packages=packages)
+
+
+def test_each_requirement_must_fit_the_version_in_use(tmp_path):
+    inner = wheel(tmp_path, "inner", {})
+    for packages, reason in [
+        ([inner, "inner>=2"], "inner>=2 is given in version 1.0"),
+        ([inner, wheel(tmp_path, "outer", {}, ["Inner<1"])], "which outer needs, is given in version 1.0"),
+        (["et_xmlfile", "et-xmlfile>999"], "installed in version"),
+        (["et_xmlfile", wheel(tmp_path, "late", {}, ["et_xmlfile>999"])], "which late needs"),
+    ]:
+        with pytest.raises(UsageError, match=reason):
+            Sandbox(packages=packages)
+    assert Sandbox(packages=[inner, str(inner), "inner==1.0"]).describe().packages == ("inner",)
+
+
+def test_two_wheels_of_one_distribution_raise(tmp_path):
+    with pytest.raises(UsageError, match="Two wheels"):
+        Sandbox(packages=[wheel(tmp_path, "a_b", {}), wheel(tmp_path, "A.B", {})])
+
+
+@pytest.mark.parametrize("content", [None, "", "Name: a", "Version: 1", "Name: a\nVersion: new", b"\xff"])
+def test_a_wheel_without_sound_metadata_raises(tmp_path, content):
+    with zipfile.ZipFile(tmp_path / "a.whl", "w") as archive:
+        archive.writestr("a-1.dist-info/" + ("RECORD" if content is None else "METADATA"), content or "")
+    with pytest.raises(UsageError, match=r"a\.whl .*METADATA"):
+        Sandbox(packages=[tmp_path / "a.whl"])

@@ -9,12 +9,14 @@ import zipfile
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from email.parser import HeaderParser
 from functools import cache, lru_cache
 from importlib import metadata
 from pathlib import Path, PurePosixPath
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
 
 from .errors import UsageError
 from .limits import MIB, size_text
@@ -82,11 +84,10 @@ def _is_path(item: object) -> bool:
 def _resolve(items: tuple[str | os.PathLike[str], ...]) -> Packages:
     finder = _Finder()
     try:
-        for item in items:
-            if _is_path(item):
-                finder.add_path(Path(item).expanduser().resolve())
+        for path in dict.fromkeys(Path(item).expanduser().resolve() for item in items if _is_path(item)):
+            finder.add_path(path)
         finder.add_requirements([(item, "") for item in items if isinstance(item, str) and not _is_path(item)])
-    except (OSError, zipfile.BadZipFile, InvalidRequirement) as error:
+    except (OSError, zipfile.BadZipFile, InvalidRequirement, InvalidVersion) as error:
         raise UsageError(f"Cannot read a package: {error}") from error
     digest = hashlib.sha256(repr(finder.members).encode(errors="replace")).hexdigest()
     return Packages(digest, tuple(finder.names), tuple(finder.members))
@@ -101,6 +102,8 @@ class _Finder:
         self.members: list[Member] = []
         self._bytes = 0
         self._requirements: dict[str, list[str]] = {}
+        self._versions: dict[str, str] = {}
+        self._wheels: dict[str, Path] = {}
 
     def _add(self, members: Iterable[Member]) -> None:
         for member in members:
@@ -144,11 +147,17 @@ class _Finder:
             folders = [item for item in zipfile.Path(wheel).iterdir() if item.name.endswith(".dist-info")]
             if len(folders) != 1:
                 raise UsageError(f"{path} is not a wheel: it has no single .dist-info folder")
-            self._note(metadata.PathDistribution(folders[0]))
+            distribution = metadata.PathDistribution(folders[0])
+            if not _has_metadata(distribution):
+                raise UsageError(f"{path} is not a wheel: it has no METADATA with a name and a valid version")
+            if (first := self._wheels.setdefault(canonicalize_name(distribution.name), path)) != path:
+                raise UsageError(f"Two wheels hold {distribution.name}: {first} and {path}. Give only one")
+            self._note(distribution)
 
     def _note(self, distribution: metadata.Distribution) -> None:
         self.names.append(distribution.name)
         self._requirements[canonicalize_name(distribution.name)] = distribution.requires or []
+        self._versions[canonicalize_name(distribution.name)] = distribution.version
 
     def add_requirements(self, waiting: list[tuple[str, str]]) -> None:
         """Each is a requirement, and the name of the package that has it."""
@@ -157,22 +166,25 @@ class _Finder:
         for text, needed_by in waiting:
             requirement = Requirement(text)
             name = canonicalize_name(requirement.name)
+            described = f"{requirement.name}{requirement.specifier}" + (
+                f", which {needed_by} needs," if needed_by else ""
+            )
             if name not in self._requirements:
-                self._add_installed(requirement, needed_by)
+                self._add_installed(requirement, described)
+            if not requirement.specifier.contains(self._versions[name], prereleases=True):
+                how = "given" if name in self._wheels else "installed"
+                raise UsageError(f"The package {described} is {how} in version {self._versions[name]}")
             for extra in sorted({"", *requirement.extras}):
                 if (name, extra) not in followed:
                     followed.add((name, extra))
                     waiting += [(item, requirement.name) for item in self._requirements[name] if _applies(item, extra)]
 
-    def _add_installed(self, requirement: Requirement, needed_by: str) -> None:
-        described = f"{requirement.name}{requirement.specifier}" + (f", which {needed_by} needs," if needed_by else "")
+    def _add_installed(self, requirement: Requirement, described: str) -> None:
         try:
             distribution = metadata.distribution(requirement.name)
         except metadata.PackageNotFoundError:
             advice = "Give the name that pip installs it by, or a path such as ./folder"
             raise UsageError(f"The package {described} is not installed on the host. {advice}") from None
-        if not requirement.specifier.contains(distribution.version, prereleases=True):
-            raise UsageError(f"The package {described} is installed in version {distribution.version}")
         files = distribution.files
         if not files or re.search(r'"editable":\s*true', distribution.read_text("direct_url.json") or ""):
             raise UsageError(f"The package {described} is editable, or lists no files. Give its folder instead")
@@ -180,6 +192,15 @@ class _Finder:
         located = ((file.as_posix(), Path(str(file.locate()))) for file in files if file.name != "direct_url.json")
         self._add(_on_disk(name, path) for name, path in located if path.is_file())
         self._note(distribution)
+
+
+def _has_metadata(distribution: metadata.Distribution) -> bool:
+    try:
+        fields = HeaderParser().parsestr(distribution.read_text("METADATA") or "")
+        Version(fields.get("Version", ""))
+    except (InvalidVersion, UnicodeError):
+        return False
+    return bool(fields.get("Name"))
 
 
 def _applies(text: str, extra: str) -> bool:
