@@ -1,11 +1,13 @@
 import os
 import threading
+import time
 
 import pytest
 from support import FOREVER
 from test_cli import cli
 
 from wasm_sandbox import Limits, Mount, Sandbox, Tool, UsageError
+from wasm_sandbox.system import commit
 from wasm_sandbox.system.host_folder import HostFolder
 
 
@@ -95,8 +97,16 @@ def test_a_file_is_replaced_whole_and_keeps_its_mode(value, data):
 def test_what_the_code_cannot_see_is_neither_replaced_nor_removed(sandbox, data):
     (data / "sub" / "link").symlink_to(data.parent / "canary")
     mounts, before = [Mount(data, "/data", "rw")], tree(data)
-    error = sandbox.run("open('/data/a', 'w').write('x'); open('/data/sub/link', 'w').write('x')", mounts=mounts).error
-    assert "none was saved" in error
+    for code in [
+        "open('/data/sub/link', 'w')",
+        "os.mkdir('/data/sub/link')",
+        "os.rename('/data/a', '/data/sub/link')",
+        "shutil.rmtree('/data/sub'); os.mkdir('/data/sub'); open('/data/sub/link', 'w')",
+    ]:
+        assert "PermissionError" in sandbox.run(f"import os, shutil; {code}", mounts=mounts).error
+    error = sandbox.run("import os; os.rename('/data/sub', '/data/moved')", mounts=mounts).error
+    assert "none was saved: sub cannot be moved" in error
+    assert sandbox.run("open('/data/sub/link', 'w')", mounts=[Mount(data, "/data", "overlay")]).is_success
     assert tree(data) == before
     assert sandbox.run("import shutil; shutil.rmtree('/data/sub')", mounts=mounts).is_success
     assert os.listdir(data / "sub") == ["link"]
@@ -162,3 +172,129 @@ def test_the_command_line(data):
         f"{data}/sub:/o:RW",
     )
     assert (finished.returncode, (data / "sub" / "b").read_text()) == (0, "one")
+
+
+def changer(path, how, text="a longer text"):
+    def change():
+        if how == "replace":
+            path.with_name("next").write_text(text)
+            path.with_name("next").replace(path)
+        else:
+            path.write_text(text)
+
+    return [change]
+
+
+@pytest.mark.parametrize("how", ["rewrite", "replace"])
+@pytest.mark.parametrize("single", [False, True])
+def test_each_open_and_stat_sees_the_hosts_file_as_it_is(value, data, how, single):
+    mount = Mount(data / "a", "a", "rw") if single else Mount(data, "/work", "rw")
+    code = "import os\nopen('a').read()\nchange()\nseen = [os.stat('a').st_size, open('a').read()]\nopen('a', 'a').write('!')\nseen"
+    assert value(code, tools=changer(data / "a", how), mounts=[mount]) == [13, "a longer text"]
+    assert (data / "a").read_text() == "a longer text!"
+
+
+def test_a_file_that_the_host_removes_or_makes_a_folder(value, data):
+    def change():
+        (data / "sub" / "a").unlink()
+        (data / "a").unlink()
+        (data / "a").mkdir()
+
+    code = "import os\nos.stat('a'), os.stat('sub/a')\nchange()\n[os.path.isdir('a'), os.listdir('sub'), os.path.exists('sub/a')]"
+    assert value(code, tools=[change], mounts=[Mount(data, "/work", "rw")]) == [True, [], False]
+    assert tree(data) == {"a": False, "sub": False}
+
+
+@pytest.mark.parametrize(("how", "text"), [("rewrite", "a longer text"), ("rewrite", ""), ("replace", "two")])
+@pytest.mark.parametrize(
+    "use",
+    ["file.read()", "file.write(b'!')", "open('a').read(); file.read()", "open('a', 'ab', 0).write(b'!'); file.read()"],
+)
+def test_an_open_file_never_mixes_two_versions(sandbox, data, how, text, use):
+    code = f"file = open('a', 'r+b', 0)\nfile.read(1)\nchange()\n{use}"
+    result = sandbox.run(code, tools=changer(data / "a", how, text), mounts=[Mount(data, "/work", "rw")])
+    # The guest's libc has one error for every failed write.
+    assert ("No space left" if use.startswith("file.write") else "I/O error") in result.error
+
+
+def test_an_append_does_not_undo_a_later_change_by_the_host(sandbox, data):
+    fields = {"tools": changer(data / "a", "rewrite"), "mounts": [Mount(data, "/work", "rw")]}
+    assert "none was saved: a was changed" in sandbox.run("open('a', 'ab', 0).write(b'!'); change()", **fields).error
+    assert (data / "a").read_text() == "a longer text"
+    assert sandbox.run("open('a', 'wb', 0).write(b'!'); change()", **fields).is_success
+    assert (data / "a").read_text() == "!"
+
+
+@pytest.mark.parametrize("other", ["data", "data/sub", "data/a", "alias/sub", "."])
+def test_rw_mounts_may_not_overlap(data, other):
+    (data.parent / "alias").symlink_to(data)
+    first, second = Mount(data, "/one", "rw"), Mount(data.parent / other, "/two", "rw")
+    with pytest.raises(UsageError, match="overlap"):
+        Sandbox(mounts=[first, second])
+    with Sandbox(mounts=[first]) as sandbox:
+        with pytest.raises(UsageError, match="overlap"):
+            sandbox.run("1", mounts=[second])
+        assert sandbox.run("1", mounts=[Mount(second.host_path, "/two")]).is_success
+
+
+@pytest.mark.parametrize(
+    ("code", "modes"),
+    [
+        ("os.rename('sub', 'new')", {"new": 0o700, "new/a": 0o600}),
+        ("os.rename('sub', 'open')", {"open": 0o700}),
+        ("os.renames('sub', 'x/y'); open('x/y/a', 'a').write('!')", {"x/y": 0o700, "x/y/a": 0o600}),
+        ("os.rename('sub/a', 'b'); open('b', 'w').write('!')", {"b": 0o600}),
+        ("os.rename('sub/a', 'a'); open('a', 'a').write('!')", {"a": 0o600}),
+        ("open('t', 'w').close(); os.replace('t', 'sub/a')", {"sub/a": 0o600}),
+        ("open('a', 'w').close(); os.replace('a', 'sub/a')", {"sub/a": 0o600}),
+        ("os.rename('sub', 'new'); open('t', 'w').close(); os.replace('t', 'new/a')", {"new/a": 0o600}),
+    ],
+)
+def test_modes_are_kept(value, data, code, modes):
+    (data / "open").mkdir()
+    (data / "sub").chmod(0o700)
+    (data / "sub" / "a").chmod(0o600)
+    value(f"import os; {code}", mounts=[Mount(data, "/work", "rw")])
+    assert {name: (data / name).stat().st_mode & 0o777 for name in modes} == modes
+
+
+@pytest.mark.parametrize("status", ["timeout", "cancelled"])
+def test_staging_stops_with_the_run(sandbox, data, monkeypatch, status):
+    for number in range(100):
+        (data / "sub" / str(number)).touch()
+    before, cancel, link, linked = tree(data), threading.Event(), os.link, []
+
+    def slow_link(*arguments, **options):
+        linked.append(link(*arguments, **options))
+        cancel.set() if status == "cancelled" else time.sleep(0.05)
+
+    monkeypatch.setattr(os, "link", slow_link)
+    code = "import os; os.rename('sub', 'new')"
+    result = sandbox.run(code, mounts=[Mount(data, "/work", "rw")], timeout_ms=1000, cancel=cancel)
+    assert (result.status, tree(data)) == (status, before)
+    assert 0 < len(linked) < 100
+
+
+def test_a_huge_folder_is_not_moved(sandbox, data, monkeypatch):
+    monkeypatch.setattr(commit, "MAX_MOVED_ENTRIES", 1)
+    (data / "sub" / "b").touch()
+    before = tree(data)
+    error = sandbox.run("import os; os.rename('sub', 'new')", mounts=[Mount(data, "/work", "rw")]).error
+    assert "none was saved: the folders that it moved hold more than 1 " in error
+    assert tree(data) == before
+
+
+def test_files_may_not_fall_in_an_rw_mount(sandbox, data):
+    for mount, name in [((data, "/work"), "a"), ((data, "in"), "in/x/y"), ((data / "a", "a"), "./a")]:
+        with pytest.raises(UsageError, match="rw mount"):
+            sandbox.run("1", files={name: "new"}, mounts=[Mount(*mount, "rw")])
+    mounts = [Mount(data, "in", "rw"), Mount(data, "in/o", "overlay")]
+    assert sandbox.run("1", files={"in2": "", "in/o/a": ""}, mounts=mounts).is_success
+    assert (data / "a").read_text() == "one"
+
+
+@pytest.mark.parametrize("mode", ["overlay", "rw"])
+def test_result_files_with_mounts_at_and_under_work(sandbox, data, mode):
+    mounts = [Mount(data, "/work", mode), Mount(data.parent / "outside", "under", "overlay")]
+    code = "import os\nos.rename('sub', 'new')\nfor name in 'a', 'b', 'under/a': open(name, 'ab', 0).write(b'!')"
+    assert sandbox.run(code, mounts=mounts).files == {"a": b"one!", "b": b"!"}

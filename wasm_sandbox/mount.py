@@ -2,8 +2,10 @@ from __future__ import annotations
 
 import os
 import posixpath
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from itertools import permutations
+from pathlib import Path
 from typing import Literal
 
 from .errors import UsageError
@@ -53,4 +55,21 @@ def index_mounts(mounts: Iterable[Mount]) -> dict[str, Mount]:
             raise UsageError(f"A file's guest_path includes its name, as in {mount.guest_path}/data.csv")
         if index.setdefault(mount.guest_path, mount) is not mount:
             raise UsageError(f"Two mounts are at {mount.guest_path}")
+    check_writes(index)
     return index
+
+
+def check_writes(mounts: Mapping[str, Mount], files: Iterable[str] = ()) -> None:
+    """Refuses what would make a commit destroy files. `files` are paths relative to /work."""
+    for outer, inner in permutations([mount for mount in mounts.values() if mount.mode == "rw"], 2):
+        if _holds(Path(outer.host_path), Path(os.path.realpath(inner.host_path))):
+            raise UsageError(f"The rw mounts at {outer.guest_path} and {inner.guest_path} overlap on the host")
+    for name in files:
+        innermost = max((path for path in mounts if f"/work/{name}/".startswith(f"{path}/")), key=len, default=None)
+        if innermost and mounts[innermost].mode == "rw":
+            raise UsageError(f"files[{name!r}] is in the rw mount at {innermost}, so it would be written to the host")
+
+
+def _holds(outer: Path, inner: Path) -> bool:
+    """By identity, since one folder can have several names."""
+    return outer.exists() and any(path.exists() and path.samefile(outer) for path in (inner, *inner.parents))

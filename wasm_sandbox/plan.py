@@ -8,7 +8,7 @@ from .contract import CodeExecutionRequest
 from .errors import UsageError
 from .job import Job, make_job
 from .limits import Limits, for_request
-from .mount import Mount, index_mounts
+from .mount import Mount, check_writes, index_mounts
 from .tools.catalogue import Catalogue
 from .tools.gate import Approver
 from .tools.tool import ToolIndex, index_tools
@@ -41,6 +41,6 @@ def make_plan(request: CodeExecutionRequest, defaults: Defaults) -> Plan:
     tools = defaults.tools | index_tools(request.tools)
     catalogue = Catalogue(tools, request.user, request.tool_names, request.tool_executor)
     mounts = defaults.mounts | index_mounts(request.mounts)
-    return Plan(
-        request, limits, catalogue, request.approve or defaults.approve, mounts, make_job(request, limits, catalogue)
-    )
+    job = make_job(request, limits, catalogue)
+    check_writes(mounts, job.files)
+    return Plan(request, limits, catalogue, request.approve or defaults.approve, mounts, job)

@@ -90,7 +90,7 @@ class Run:
             ending = take_turn(instance, job, system, outside, self.control, limits)
         finally:
             outside.close()
-        ending = mounted.settle(ending)
+        ending = mounted.settle(ending, self.control, limits)
         usage = Usage(
             fuel=instance.fuel_used,
             peak_memory_bytes=instance.memory.size,

@@ -8,22 +8,31 @@ from __future__ import annotations
 
 import errno
 import os
-import shutil
 import stat
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
-from .host_folder import HostFolder
+from .host_folder import HostFolder, version_of
 from .layers import Parts
 from .nodes import Directory, File, Source
 from .tree import Tree, walk
 
+# A folder moves entry by entry, and once that has begun no deadline stops it.
+MAX_MOVED_ENTRIES = 10_000
+_CHUNK_BYTES = 1 << 20
+
 
 class Commit:
-    def __init__(self, tree: Tree, layer: str, host: HostFolder, clean_up: ExitStack) -> None:
+    def __init__(
+        self, tree: Tree, layer: str, host: HostFolder, clean_up: ExitStack, check: Callable[[], None]
+    ) -> None:
+        """Stages. `check` is called all along, and raises to stop that."""
         self._host = host
         self._clean_up = clean_up
-        self._final = _final_entries(tree, layer, host.top)
+        self._check = check
+        # By destination, the status of each moved folder.
+        self._moved: dict[Parts, os.stat_result] = {}
+        self._final = self._final_entries(tree, layer)
         self._found = {
             source.path: is_directory for source, is_directory in tree.found.items() if source.layer == layer
         }
@@ -35,9 +44,44 @@ class Commit:
         ]
         for path in self._new_folders:
             self._require_free(path, stat.S_ISDIR)
+        for node in self._final.values():
+            if isinstance(node, File) and node.copied and node.origin is not None:
+                self._require_unchanged(node.origin.path, node)
         for path, node in self._final.items():
             if isinstance(node, File) and node.source != Source(layer, path):
                 self._stage(path, node)
+
+    def _final_entries(self, tree: Tree, layer: str) -> dict[Parts, File | Directory]:
+        top = tree.mounts[layer]
+        if isinstance(top, File):
+            return {self._host.top: top}
+        entries: dict[Parts, File | Directory] = {}
+        room = MAX_MOVED_ENTRIES
+        for path, node in walk(top):
+            entries[path] = node
+            if isinstance(node, Directory) and node.source is not None and node.source != Source(layer, path):
+                with self._host.folder(node.source.path) as folder:
+                    self._moved[path], names = os.fstat(folder), os.listdir(folder)
+                    if not os.access(".", os.W_OK, dir_fd=folder):
+                        raise OSError(errno.EACCES, f"{'/'.join(node.source.path)} is read-only")
+                if (room := room - len(names)) < 0:
+                    raise OSError(
+                        errno.E2BIG, f"the folders that it moved hold more than {MAX_MOVED_ENTRIES:,} entries"
+                    )
+                # All that is in a moved folder moves too. The walk comes to these entries next.
+                for name in tree.names(node):
+                    self._check()
+                    tree.child(node, name)
+                if any(Source(layer, (*node.source.path, name)) not in tree.found for name in names):
+                    reason = "it holds something that the sandbox does not show, such as a link"
+                    raise OSError(errno.ENOTEMPTY, f"{'/'.join(node.source.path)} cannot be moved, as {reason}")
+        return entries
+
+    def _require_unchanged(self, path: Parts, file: File) -> None:
+        """Saving an append to an old version would undo what the host has written since."""
+        self._check()
+        if (status := self._host.status(path)) is None or version_of(status) != file.version:
+            raise OSError(errno.ESTALE, f"{'/'.join(path)} was changed outside the sandbox meanwhile")
 
     def _stays(self, path: Parts) -> bool:
         """Whether the host's entry at `path` is still of the right kind at the end."""
@@ -49,6 +93,7 @@ class Commit:
         )
 
     def _require_free(self, path: Parts, is_same_kind: Callable[[int], bool]) -> os.stat_result | None:
+        self._check()
         status = self._host.status(path)
         if status is None or is_same_kind(status.st_mode):
             return status
@@ -59,6 +104,7 @@ class Commit:
         return None
 
     def _require_removable(self, path: Parts) -> None:
+        self._check()
         with self._host.folder(path) as folder:
             inside = [(*path, name) for name in os.listdir(folder)]
         for child in inside:
@@ -69,6 +115,8 @@ class Commit:
 
     def _stage(self, path: Parts, file: File) -> None:
         replaced = self._require_free(path, stat.S_ISREG)
+        origin = self._host.status(file.origin.path) if file.origin else None
+        model = origin if origin is not None and stat.S_ISREG(origin.st_mode) else replaced
         place = path[:-1]
         while place and not (self._stays(place) and self._found[place]):
             place = place[:-1]
@@ -80,16 +128,17 @@ class Commit:
                 raise OSError(errno.EACCES, f"{'/'.join(path)} is read-only")
             if file.source is not None and self._link(file.source.path, name, folder):
                 return
-            with open(os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=folder), "wb") as target:
-                if replaced is not None:
-                    os.fchmod(target.fileno(), replaced.st_mode & 0o777)
-                    with suppress(PermissionError):
-                        os.fchown(target.fileno(), replaced.st_uid, replaced.st_gid)
+            mode = 0o666 if model is None else 0o600
+            with open(os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=folder), "wb") as target:
+                if model is not None:
+                    _copy_permissions(model, target.fileno())
                 if file.source is None:
                     target.write(file.data)
                 else:
-                    with self._host.file(file.source.path) as source, open(source, "rb", closefd=False) as content:
-                        shutil.copyfileobj(content, target)
+                    with self._host.file(file.source.path) as source:
+                        while chunk := os.read(source, _CHUNK_BYTES):
+                            self._check()
+                            target.write(chunk)
 
     def _link(self, source: Parts, name: str, folder: int) -> bool:
         """A file that was only moved need not be copied."""
@@ -126,8 +175,12 @@ class Commit:
         for path in gone:
             if path in in_the_way:
                 self._remove(path, self._found[path])
-        for path in {*self._new_folders, *(path[:-1] for path in self._staged)}:
+        for path in {*self._new_folders, *self._moved, *(path[:-1] for path in self._staged)}:
             self._make_folder(path)
+        # Before any file goes in.
+        for path, model in self._moved.items():
+            with self._host.folder(path) as folder:
+                _copy_permissions(model, folder)
         for path, staged in self._staged.items():
             with self._host.folder(staged[:-1]) as old, self._host.folder(path[:-1]) as new:
                 os.replace(staged[-1], path[-1], src_dir_fd=old, dst_dir_fd=new)
@@ -137,15 +190,10 @@ class Commit:
                 self._remove(path, self._found[path])
 
 
-def _final_entries(tree: Tree, layer: str, top_path: Parts) -> dict[Parts, File | Directory]:
-    top = tree.mounts[layer]
-    if isinstance(top, File):
-        return {top_path: top}
-    entries: dict[Parts, File | Directory] = {}
-    for path, node in walk(top):
-        entries[path] = node
-        if isinstance(node, Directory) and node.source not in (None, Source(layer, path)):
-            # All that is in a moved folder moves too. The walk comes to these entries next.
-            for name in tree.names(node):
-                tree.child(node, name)
-    return entries
+def _copy_permissions(model: os.stat_result, descriptor: int) -> None:
+    # Apart, because who may not give a file away may still set its group.
+    for owner in ((-1, model.st_gid), (model.st_uid, -1)):
+        with suppress(PermissionError):
+            os.fchown(descriptor, *owner)
+    # What the guest wrote must not become set-user-ID.
+    os.fchmod(descriptor, model.st_mode & (0o7777 if stat.S_ISDIR(model.st_mode) else 0o777))

@@ -6,6 +6,7 @@ import errno
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from .layers import Version
 from .nodes import Directory, File, Node, failure
 from .quota import Quota
 from .tree import Place, Tree
@@ -21,6 +22,8 @@ class Descriptor:
     # In the file, or in the listing.
     position: int = 0
     listing: list[str] | None = None
+    # Of the file when it was opened.
+    version: Version = ()
 
 
 class Files:
@@ -65,7 +68,7 @@ class Files:
         if isinstance(node, File):
             node.opens += 1
         self.quota.used_descriptors += 1
-        return Descriptor(node, read, write)
+        return Descriptor(node, read, write, version=node.version if isinstance(node, File) else ())
 
     def close(self, descriptor: Descriptor) -> None:
         self.quota.used_descriptors -= 1
@@ -75,10 +78,11 @@ class Files:
 
     def read(self, descriptor: Descriptor, offset: int, size: int) -> bytes:
         file = file_of(descriptor, descriptor.readable)
-        if (size := min(size, file.size - offset)) <= 0:
-            return b""
+        offset = min(offset, file.size)
+        size = min(size, file.size - offset)
         if file.source is not None:
-            return self.tree.layers[file.source.layer].read(file.source.path, offset, size)
+            # Even at the end, which may be the end no longer.
+            return self.tree.layers[file.source.layer].read(file.source.path, offset, size, file.version)
         return bytes(memoryview(file.data)[offset : offset + size])
 
     def write(self, descriptor: Descriptor, offset: int, data: bytes | memoryview) -> None:
@@ -105,14 +109,16 @@ class Files:
             self.quota.add_bytes(-growth)
             raise
         self.tree.effort += abs(growth) if content is file.data else size
+        file.copied = size > 0 and (file.copied or file.source is not None)
         del content[size:]
         content += bytes(size - len(content))
         file.data, file.source, file.modified_ns = content, None, self._now_ns()
         return content
 
     def _own_content(self, file: File, size: int) -> bytearray:
-        if file.source is not None and (kept := min(size, file.size)):
-            return bytearray(self.tree.layers[file.source.layer].read(file.source.path, 0, kept))
+        if file.source is not None and size:
+            layer = self.tree.layers[file.source.layer]
+            return bytearray(layer.read(file.source.path, 0, min(size, file.size), file.version))
         return file.data if isinstance(file.data, bytearray) else bytearray(memoryview(file.data)[:size])
 
     def put(self, base: Directory, path: str, content: bytes) -> None:
@@ -167,6 +173,9 @@ class Files:
         self.tree.require_room(new.parent, new.name, node)
         if new.node is not None:
             self._remove(new)
+        if isinstance(node, File) and isinstance(new.node, File) and node.source is None and not node.copied:
+            # Code cannot chmod the temporary file with which it replaces another.
+            node.origin = new.node.origin or node.origin
         self.tree.detach(old.parent, old.name)
         self.tree.attach(new.parent, new.name, node)
         old.parent.modified_ns = new.parent.modified_ns = self._now_ns()
@@ -219,6 +228,8 @@ def file_of(descriptor: Descriptor, allowed: bool) -> File:
         raise failure(errno.EBADF)
     if isinstance(descriptor.node, Directory):
         raise failure(errno.EISDIR)
+    if descriptor.version != descriptor.node.version:
+        raise failure(errno.EIO)
     return descriptor.node
 
 

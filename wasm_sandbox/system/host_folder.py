@@ -12,16 +12,17 @@ import stat
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
-from .layers import Info, Parts
+from .layers import Info, Parts, Version
 from .nodes import failure
 
 _INVISIBLE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 
 
 class HostFolder:
-    def __init__(self, path: str, witness: Callable[[object], object]) -> None:
+    def __init__(self, path: str, witness: Callable[[object], object], *, writable: bool = False) -> None:
         """`witness` is shown everything that the guest learns from the host."""
         self._witness = witness
+        self._writable = writable
         self._root = os.path.realpath(path)
         # The place in the layer that is mounted: the whole folder, or one file in it.
         self.top: Parts = ()
@@ -77,9 +78,16 @@ class HostFolder:
         if status is not None and stat.S_ISDIR(status.st_mode):
             info = Info(True, 0, status.st_mtime_ns)
         elif status is not None and stat.S_ISREG(status.st_mode):
-            info = Info(False, status.st_size, status.st_mtime_ns)
-        self._witness(info)
+            info = Info(False, status.st_size, status.st_mtime_ns, version_of(status))
+        # The guest never learns the version.
+        self._witness(info and info._replace(version=()))
         return info
+
+    def hides(self, path: Parts) -> bool:
+        status = self.status(path) if self._writable else None
+        hidden = status is not None and not (stat.S_ISDIR(status.st_mode) or stat.S_ISREG(status.st_mode))
+        self._witness(hidden)
+        return hidden
 
     def names(self, path: Parts) -> Iterable[str]:
         with self.folder(path) as descriptor, os.scandir(descriptor) as entries:
@@ -87,11 +95,18 @@ class HostFolder:
         self._witness(names)
         return names
 
-    def read(self, path: Parts, offset: int, size: int) -> bytes:
+    def read(self, path: Parts, offset: int, size: int, version: Version = ()) -> bytes:
         with self.file(path) as descriptor:
             data = os.pread(descriptor, size, offset)
+            # Afterwards, so that a write during the read shows too.
+            if version_of(os.fstat(descriptor)) != version:
+                raise failure(errno.EIO)
         self._witness(data)
         return data
+
+
+def version_of(status: os.stat_result) -> Version:
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def _is_visible(entry: os.DirEntry[str]) -> bool:

@@ -12,6 +12,8 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 
 Parts = tuple[str, ...]
+# Differs once a file is changed or replaced. Empty in a layer that never changes.
+Version = tuple[int, ...]
 _FIXED_TIME_NS = 1_735_689_600 * 10**9
 _LOCAL_HEADER = struct.Struct("<26xHH")
 
@@ -20,6 +22,7 @@ class Info(NamedTuple):
     is_directory: bool
     size: int
     modified_ns: int
+    version: Version = ()
 
 
 class Layer(Protocol):
@@ -27,7 +30,11 @@ class Layer(Protocol):
 
     def names(self, path: Parts) -> Iterable[str]: ...
 
-    def read(self, path: Parts, offset: int, size: int) -> bytes: ...
+    def read(self, path: Parts, offset: int, size: int, version: Version = ()) -> bytes:
+        """Fails if the file is not of that version."""
+
+    def hides(self, path: Parts) -> bool:
+        """Whether the name is taken by something that is not shown, and that a write would collide with."""
 
 
 class Bundle:
@@ -48,10 +55,13 @@ class Bundle:
     def names(self, path: Parts) -> Iterable[str]:
         return self._folders.get(path, ())
 
-    def read(self, path: Parts, offset: int, size: int) -> bytes:
+    def read(self, path: Parts, offset: int, size: int, version: Version = ()) -> bytes:
         if path not in self._files:
             raise OSError(errno.ENOENT, "no such file")
         return bytes(self._files[path][offset : offset + size])
+
+    def hides(self, path: Parts) -> bool:
+        return False
 
 
 class Archive:
@@ -82,8 +92,11 @@ class Archive:
     def names(self, path: Parts) -> Iterable[str]:
         return self._bundle.names(path)
 
-    def read(self, path: Parts, offset: int, size: int) -> bytes:
+    def read(self, path: Parts, offset: int, size: int, version: Version = ()) -> bytes:
         return self._bundle.read(path, offset, size)
+
+    def hides(self, path: Parts) -> bool:
+        return False
 
 
 class _Window:

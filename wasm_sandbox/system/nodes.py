@@ -6,7 +6,7 @@ import os
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from .layers import Parts
+from .layers import Parts, Version
 
 
 class Source(NamedTuple):
@@ -35,6 +35,12 @@ class File(Node):
     # Bytes are shared with copies and with the caller; the first write makes a bytearray.
     data: bytes | bytearray = b""
     source_size: int = 0
+    # Of the source, when it was last looked at.
+    version: Version = ()
+    # The host's file whose permissions it has. Unlike the source, this outlasts a change.
+    origin: Source | None = None
+    # Whether `data` began as a copy of that version of the origin.
+    copied: bool = False
     opens: int = 0
     linked: bool = True
 

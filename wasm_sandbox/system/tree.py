@@ -65,6 +65,8 @@ class Tree:
         return place.node
 
     def child(self, directory: Directory, name: str) -> File | Directory | None:
+        if isinstance(known := directory.entries.get(name), File):
+            self._refresh(directory, name, known)
         if name in directory.entries:
             return directory.entries[name]
         if name in (".", ".."):
@@ -79,13 +81,30 @@ class Tree:
             self.attach(directory, name, node)
         return node
 
+    def _refresh(self, directory: Directory, name: str, file: File) -> None:
+        """The host may have changed a file that the guest has not."""
+        if (source := file.source) is None or not file.version:
+            return
+        info = self.layers[source.layer].info(source.path)
+        if info is not None and not info.is_directory:
+            if info.version != file.version:
+                file.source_size, file.modified_ns, file.version = info.size, info.modified_ns, info.version
+        elif not file.pinned and directory.source == Source(source.layer, source.path[:-1]) and name == source.path[-1]:
+            # Forgotten, not removed: the commit must leave alone whatever takes its place.
+            del directory.entries[name]
+            directory.hidden.discard(name)
+            self.found.pop(source, None)
+            file.linked = False
+
     def _from_layer(self, source: Source, read_only: bool) -> File | Directory | None:
         if (info := self.layers[source.layer].info(source.path)) is None:
             return None
         if source.path and not read_only:
             self.found[source] = info.is_directory
         common = (self.new_inode(), info.modified_ns, read_only, source)
-        return Directory(*common) if info.is_directory else File(*common, source_size=info.size)
+        if info.is_directory:
+            return Directory(*common)
+        return File(*common, source_size=info.size, version=info.version, origin=source)
 
     def names(self, directory: Directory) -> list[str]:
         names = set(directory.entries)
@@ -123,6 +142,17 @@ class Tree:
         for path in ((), *below):
             if len(prefix + path) > MAX_DEPTH or len("/".join(prefix + path).encode()) >= MAX_PATH_BYTES:
                 raise failure(errno.ENAMETOOLONG)
+        if self._is_hidden(parent, name):
+            raise failure(errno.EACCES)
+
+    def _is_hidden(self, parent: Directory, name: str) -> bool:
+        """Goes by where a commit would write, which for a new or moved folder is not its source."""
+        path: Parts = (name,)
+        for above, folder in self.ancestry(parent):
+            if above.is_mount and above.source is not None:
+                return self.layers[above.source.layer].hides(path)
+            path = (folder, *path)
+        return False
 
     def add_scratch(self, name: str) -> None:
         self.attach(self.root, name, Directory(self.new_inode(), self.root.modified_ns, pinned=True))
