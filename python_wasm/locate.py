@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 PACKAGE = Path(__file__).parent
-MODULE, LIBRARY, MANIFEST = "python.wasm", "library.zip", "manifest.json"
+MODULE, LIBRARY, MANIFEST = "python.wasm.zlib", "library.zip.zlib", "manifest.json"
 
 
 class BuildError(Exception):

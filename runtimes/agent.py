@@ -4,12 +4,16 @@ import asyncio
 import inspect
 from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Sequence
 from contextlib import closing
+from dataclasses import replace
 from typing import Any, Unpack
 
-from wasm_sandbox import CodeExecutor, Sandbox, Toolbox, ToolCall, UsageError
+from wasm_sandbox import CodeExecutor, ExecutorInfo, LoadError, Sandbox, Toolbox, ToolCall, UsageError
+from wasm_sandbox.engine.threads import off_loop
 from wasm_sandbox.limits import check_duration
+from wasm_sandbox.tools.approval import Decisions, match_decisions
 from wasm_sandbox.tools.tool import index_tools
 
+from .base import BaseAgentRuntime
 from .bridge import drive, finish
 from .contract import (
     AgentContext,
@@ -18,12 +22,14 @@ from .contract import (
     AgentResult,
     AgentRuntime,
     Listener,
+    ResumeFields,
     RunFields,
     ToolLike,
     last_event,
 )
 from .memory import AgentMemory, InMemoryMemory
 from .messages import ModelClient, ModelSettings
+from .paused import Resumption, decode
 from .progress import tell
 from .react import ReActRuntime
 from .tracing import Tracing
@@ -49,6 +55,7 @@ class Agent:
         timeout: float | None = None,
         max_total_tokens: int | None = None,
         tracing: Tracing | None = None,
+        state_key: bytes | str | None = None,
     ) -> None:
         check_duration("timeout", timeout)
         check_duration("max_total_tokens", max_total_tokens)
@@ -75,6 +82,7 @@ class Agent:
             "timeout": timeout,
             "max_total_tokens": max_total_tokens,
             "tracing": tracing or Tracing(),
+            "_state_key": state_key,
         }
 
     def run(self, input: str, **fields: Unpack[RunFields]) -> AgentResult:
@@ -101,6 +109,36 @@ class Agent:
             if task.cancel():
                 await asyncio.wait([task])
 
+    def resume(
+        self, state: bytes, decisions: Decisions, *, trusted: bool = False, **fields: Unpack[ResumeFields]
+    ) -> AgentResult:
+        """Goes on from a paused result's `state`, in any process. `trusted` is as for `Sandbox.load`."""
+        return finish(self._on_this_thread(*self._resumed(state, decisions, trusted, fields), streaming=False))
+
+    async def aresume(
+        self, state: bytes, decisions: Decisions, *, trusted: bool = False, **fields: Unpack[ResumeFields]
+    ) -> AgentResult:
+        request, resumes = await off_loop(self._resumed, state, decisions, trusted, fields)
+        return await self._runtime.run(self._context(request, self._listeners, resumes), request)
+
+    def _resumed(
+        self, state: bytes, decisions: Decisions, trusted: bool, fields: ResumeFields
+    ) -> tuple[AgentRequest, Resumption]:
+        key = self._settings["_state_key"]
+        saved, attachments = decode(state, key)
+        if saved.user != (fields.get("user") or None):
+            raise LoadError("The run was paused for another user. Pass its own as user=")
+        if not isinstance(self._runtime, BaseAgentRuntime) or self._runtime.runtime_name() != saved.runtime:
+            raise LoadError(f"The run was paused by the runtime {saved.runtime[:40]!r}, which this agent does not have")
+        request = AgentRequest(
+            saved.input, conversation=saved.conversation, files=attachments["given"], inputs=saved.inputs, **fields
+        )
+        if saved.tool_names is not None:
+            given = request.tool_names
+            request = replace(request, tool_names=[name for name in saved.tool_names if given is None or name in given])
+        decided = match_decisions(saved.waiting.pending, decisions)
+        return request, Resumption(saved, attachments, decided, trusted or key is not None)
+
     async def _streamed(self, context: AgentContext, listener: Listener) -> AgentResult:
         ended = False
 
@@ -114,13 +152,15 @@ class Agent:
             listener(last_event(result))
         return result
 
-    def _on_this_thread(self, request: AgentRequest, *, streaming: bool) -> Generator[AgentEvent, None, AgentResult]:
+    def _on_this_thread(
+        self, request: AgentRequest, resumes: Resumption | None = None, *, streaming: bool
+    ) -> Generator[AgentEvent, None, AgentResult]:
         """Listeners are called here, where a slow one holds up no other run."""
 
         async def start(send: Listener) -> AgentResult:
             if streaming:
                 return await self._streamed(self._context(request, ()), send)
-            return await self._runtime.run(self._context(request, [send]), request)
+            return await self._runtime.run(self._context(request, [send], resumes), request)
 
         with closing(drive(start)) as events:
             while True:
@@ -131,7 +171,14 @@ class Agent:
                 tell(self._listeners, event)
                 yield event
 
-    def _context(self, request: AgentRequest, listeners: Sequence[Listener]) -> AgentContext:
+    def _context(
+        self, request: AgentRequest, listeners: Sequence[Listener], resumes: Resumption | None = None
+    ) -> AgentContext:
         tools = tuple((self._tools | index_tools(request.tools)).values())
-        toolbox = Toolbox(tools, user=request.user, tool_names=request.tool_names, approve=self._settings["approve"])
-        return AgentContext(request=request, tools=tools, toolbox=toolbox, listeners=listeners, **self._settings)
+        limits = getattr(self._settings["executor"], "describe", ExecutorInfo)().limits
+        toolbox = Toolbox(
+            tools, user=request.user, tool_names=request.tool_names, approve=self._settings["approve"], limits=limits
+        )
+        return AgentContext(
+            request=request, tools=tools, toolbox=toolbox, listeners=listeners, _resumes=resumes, **self._settings
+        )

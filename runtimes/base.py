@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 
 from wasm_sandbox.control import TICK_SECONDS
+from wasm_sandbox.engine.threads import off_loop
 from wasm_sandbox.tools.observer import observing
 
 from .contract import AgentContext, AgentRequest, AgentResult, EventType, Listener, last_event
 from .messages import AgentPrompt, Message, ModelResponse
-from .progress import Progress
-from .tool_calls import run_tool_calls
+from .paused import Resumption, Waiting
+from .progress import Cancelled, Progress
+from .tool_calls import failure, run_tool_calls
 
 
 class BaseAgentRuntime:
@@ -76,6 +78,10 @@ class BaseAgentRuntime:
                     return await self._loop(run)
                 finally:
                     watcher.cancel()
+                    for session in run.sessions.values():
+                        await off_loop(session.close)
+        except Cancelled:
+            return run.result("cancelled", "The run was cancelled")
         except TimeoutError:
             if not deadline.expired():
                 raise
@@ -84,41 +90,63 @@ class BaseAgentRuntime:
             return run.result("timeout", f"The run was stopped at its time limit of {timeout:g} s")
 
     async def _loop(self, run: Progress) -> AgentResult:
-        await run.load()
-        run.messages.append(Message("user", run.context.request.input))
-        await self._begin(run)
-        await run.store()
+        if (resumption := run.context._resumes) is not None:
+            run.restore(resumption)
+            if (result := await self._step(run, lambda: self._resume(run, resumption))) is not None:
+                return result
+        else:
+            await run.load()
+            run.messages.append(Message("user", run.context.request.input))
+            await self._begin(run)
+            await run.store()
         budget = run.context.max_total_tokens
         while not run.is_last_step:
             if budget is not None and run.usage.total_tokens >= budget:
                 return run.result("max_tokens", run.last_output)
+            run.stop_if_cancelled()
             run.step += 1
-            with run.spans.step(run.step):
-                run.emit(EventType.STEP_START)
-                try:
-                    result = await self._act(run, await self._ask(run))
-                finally:
-                    run.emit(EventType.STEP_END)
-                    await run.store()
-            if result is not None:
+            if (result := await self._step(run, lambda: self._ask_and_act(run))) is not None:
                 return result
         return run.result("max_steps", run.last_output)
+
+    async def _step(self, run: Progress, work: Callable[[], Awaitable[AgentResult | None]]) -> AgentResult | None:
+        with run.spans.step(run.step):
+            run.emit(EventType.STEP_START)
+            try:
+                return await work()
+            finally:
+                run.emit(EventType.STEP_END)
+                await run.store()
 
     async def _begin(self, run: Progress) -> None:
         """Runs once, before the first step."""
 
-    async def _ask(self, run: Progress) -> ModelResponse:
+    async def _ask_and_act(self, run: Progress) -> AgentResult | None:
         prompt = self.build_prompt(run.context, run.window(), run.streaming)
+        if run.step > 1 and prompt.settings.tool_choice not in (None, "auto", "none"):
+            # A model that must call a tool at every step can never answer.
+            prompt = replace(prompt, settings=replace(prompt.settings, tool_choice=None))
         run.emit(EventType.MODEL_REQUEST, prompt)
         response = await run.complete(prompt, lambda text: run.emit(EventType.MODEL_DELTA, text))
         run.emit(EventType.MODEL_RESPONSE, response)
-        return response
+        if response.finish_reason == "refused":
+            return run.result("error", response.text or "The model, or its server's filter, refused to answer")
+        return await self._act(run, response)
 
     async def _act(self, run: Progress, response: ModelResponse) -> AgentResult | None:
         """Stores the reply and does what it asks. Returns the result if that ends the run."""
-        calls = response.tool_calls
+        calls, was_cut = response.tool_calls, response.finish_reason == "length"
         run.messages.append(Message("assistant", response.text, tool_calls=calls, provider_data=response.provider_data))
         if not calls:
-            return run.result("max_tokens" if response.truncated else "ok", response.text)
-        await run_tool_calls(run, calls)
-        return None
+            return run.result("max_tokens" if was_cut else "ok", response.text)
+        step = Waiting(calls=list(calls), pending=[])
+        if was_cut:
+            step.outputs[calls[-1].id] = failure(calls[-1], "Your reply was cut off, so this call was not made")
+        return None if await run_tool_calls(run, step, {}) else await run.pause(self.runtime_name(), step)
+
+    async def _resume(self, run: Progress, resumption: Resumption) -> AgentResult | None:
+        """Finishes the step that was paused."""
+        step = resumption.saved.waiting
+        return (
+            None if await run_tool_calls(run, step, resumption.decided) else await run.pause(self.runtime_name(), step)
+        )

@@ -8,9 +8,8 @@ import sys
 import textwrap
 from collections.abc import Sequence
 
-from wasm_sandbox import Sandbox
 from wasm_sandbox.cli.main import exit_code_of
-from wasm_sandbox.cli.options import add_sandbox_options, limits_from, tools_from
+from wasm_sandbox.cli.options import add_sandbox_options, sandbox_from, tools_from
 from wasm_sandbox.cli.terminal import show
 
 from .agent import Agent
@@ -49,9 +48,7 @@ def _answer(options: argparse.Namespace) -> int:
         "codeact": CodeActRuntime(react=options.react),
         "deepresearch": DeepResearchRuntime(planner=Planner.from_model()),
     }
-    with Sandbox(
-        limits=limits_from(options), mounts=options.mount, packages=options.package, preload=options.preload
-    ) as sandbox:
+    with sandbox_from(options, with_tools=False) as sandbox:
         agent = Agent(
             _CLIENTS[options.api](options.model, base_url=options.base_url),
             tools=tools_from(options),

@@ -1,19 +1,18 @@
 from __future__ import annotations
 
-import asyncio
-import posixpath
-import threading
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 
-from wasm_sandbox import CodeExecutionRequest, CodeExecutionResult, UsageError
+from wasm_sandbox import CodeExecutionResult, LoadError, UsageError
 from wasm_sandbox.limits import check_duration
 
 from .base import BaseAgentRuntime
+from .codeact_execution import execute, load_sessions, resume
 from .codeact_prompt import instructions, outcome_json
 from .codeact_replies import Broken, Code, Final, parse_reply
 from .contract import AgentContext, AgentResult, EventType, ToolOutput
 from .messages import AgentPrompt, Message, ModelResponse, ModelToolCall
+from .paused import Resumption, Waiting
 from .progress import Progress, new_call_id
 from .tool_calls import compact
 
@@ -23,11 +22,14 @@ _STOPPED = CodeExecutionResult(error="The run was stopped before the code ended"
 class CodeActRuntime(BaseAgentRuntime):
     """The model writes code that calls the tools. With `react`, it sees each result and decides when to answer."""
 
-    def __init__(self, *, react: bool = False, max_repairs: int = 3, timeout_ms: float | None = None) -> None:
+    def __init__(
+        self, *, react: bool = False, stateful: bool = False, max_repairs: int = 3, timeout_ms: float | None = None
+    ) -> None:
         check_duration("timeout_ms", timeout_ms)
         if not isinstance(max_repairs, int) or max_repairs < 0:
             raise UsageError(f"max_repairs must be a whole number from 0, not {max_repairs!r}")
         self._react = react
+        self._stateful = stateful
         self._max_repairs = max_repairs
         self._timeout_ms = timeout_ms
 
@@ -35,80 +37,83 @@ class CodeActRuntime(BaseAgentRuntime):
         return "codeact"
 
     def runtime_instructions(self, context: AgentContext) -> str:
-        return instructions(context, react=self._react, stateful=False, timeout_ms=self._timeout_ms)
+        return instructions(context, react=self._react, stateful=self._stateful, timeout_ms=self._timeout_ms)
 
     def build_prompt(self, context: AgentContext, memory: Sequence[Message], stream: bool) -> AgentPrompt:
         return replace(super().build_prompt(context, memory, stream), tools=())
 
+    async def _begin(self, run: Progress) -> None:
+        if self._stateful and not hasattr(run.context.executor, "session"):
+            raise UsageError("CodeActRuntime(stateful=True) needs an executor that has sessions, such as Sandbox")
+
     async def _act(self, run: Progress, response: ModelResponse) -> AgentResult | None:
         run.messages.append(Message("assistant", response.text))
-        match parse_reply(response.text):
+        match Broken("tools are called only from code") if response.tool_calls else parse_reply(response.text):
             case Final(output):
-                return run.result("max_tokens" if response.truncated else "ok", output)
+                return run.result("max_tokens" if response.finish_reason == "length" else "ok", output)
             case Broken(problem):
                 error = f"Your reply could not be used: {problem}. Send one JSON object of type code or final"
                 run.messages.append(Message("system", f"CODE_ERROR: {compact({'error': error})}"))
                 return self._after_failure(run, error)
             case Code() as action:
-                return self._after(run, await self._run_code(run, action))
+                call = ModelToolCall("code", compact({"language": action.language, "code": action.code}), new_call_id())
+                run.emit(EventType.TOOL_CALL, call)
+                step = Waiting(calls=[call], pending=[], first_record=len(run.records))
+                return await self._carry_out(
+                    run, step, lambda: execute(run, action, stateful=self._stateful, timeout_ms=self._timeout_ms)
+                )
 
-    async def _run_code(self, run: Progress, action: Code) -> CodeExecutionResult:
-        call = ModelToolCall("code", compact({"language": action.language, "code": action.code}), new_call_id())
-        run.emit(EventType.TOOL_CALL, call)
-        execution, earlier = _STOPPED, len(run.records)
+    async def _resume(self, run: Progress, resumption: Resumption) -> AgentResult | None:
+        # Until the sessions are open nothing has happened, so nothing is stored.
+        run.waiting = step = resumption.saved.waiting
+        await load_sessions(run, resumption)
+        language = next((name for name, session in run.sessions.items() if session.pending), None)
+        if language is None or list(run.sessions[language].pending) != step.pending:
+            raise LoadError("The paused agent run is damaged")
+        run.waiting = None
+        return await self._carry_out(run, step, lambda: resume(run, language, resumption, self._timeout_ms))
+
+    async def _carry_out(
+        self, run: Progress, step: Waiting, start: Callable[[], Awaitable[CodeExecutionResult]]
+    ) -> AgentResult | None:
+        call, execution, earlier = step.calls[0], _STOPPED, len(run.records)
         try:
+            run.stop_if_cancelled()
             with run.spans.code(call.id) as span:
                 run.spans.content(span, "gen_ai.tool.call.arguments", lambda: call.arguments)
-                execution = await self._execute(run, action)
+                execution = await start()
+                execution = replace(execution, stdout=step.stdout + execution.stdout)
                 span.set_attribute("wasm_sandbox.status", execution.status)
                 run.spans.content(span, "gen_ai.tool.call.result", lambda: outcome_json(execution, ()))
-                if execution.error:
+                if execution.error and execution.status != "paused":
                     run.spans.fail(span, execution.status, execution.error)
         finally:
             # An executor whose gate is elsewhere reports its calls only in its result.
             run.records[earlier:] = run.records[earlier:] or execution.tool_calls
-            run.files.update(execution.files)
-            report = outcome_json(execution, list(filter(None, run.records[earlier:])))
-            text = f"{'CODE_ERROR' if execution.error else 'CODE_RESULT'}: {report}"
-            run.messages.append(Message("system", text))
-            run.emit(
-                EventType.TOOL_RESULT,
-                ToolOutput(call=call, text=text, is_error=bool(execution.error), execution=execution),
+            if not (execution.status == "paused" and run.sessions):
+                self._report(run, step, execution)
+        if execution.status == "paused" and run.sessions:
+            return await run.pause(
+                self.runtime_name(), replace(step, pending=list(execution.pending), stdout=execution.stdout)
             )
-        return execution
+        return self._after(run, execution)
 
-    async def _execute(self, run: Progress, action: Code) -> CodeExecutionResult:
-        context, asked, stop = run.context, run.context.request, threading.Event()
-        request = CodeExecutionRequest(
-            action.code,
-            language=action.language,
-            tools=context.tools,
-            tool_names=asked.tool_names,
-            user=asked.user,
-            approve=context.approve,
-            timeout_ms=self._timeout_ms,
-            inputs=asked.inputs,
-            files={
-                **{posixpath.normpath(name).removeprefix("/work/"): item for name, item in (asked.files or {}).items()},
-                **run.files,
-            },
-            cancel=stop,
-        )
-        try:
-            if hasattr(context.executor, "aexecute"):
-                execution: CodeExecutionResult = await context.executor.aexecute(request)
-                return execution
-            return await asyncio.to_thread(context.executor.execute, request)
-        finally:
-            stop.set()
+    def _report(self, run: Progress, step: Waiting, execution: CodeExecutionResult) -> None:
+        report = outcome_json(execution, list(filter(None, run.records[step.first_record :])))
+        text = f"{'CODE_ERROR' if execution.error else 'CODE_RESULT'}: {report}"
+        run.messages.append(Message("system", text))
+        output = ToolOutput(call=step.calls[0], text=text, is_error=bool(execution.error), execution=execution)
+        run.emit(EventType.TOOL_RESULT, output)
 
     def _after(self, run: Progress, execution: CodeExecutionResult) -> AgentResult | None:
+        run.stop_if_cancelled()
         if execution.status in ("cancelled", "paused"):
             return replace(run.result(execution.status, execution.error or ""), pending=execution.pending)
         if execution.error:
             return self._after_failure(run, execution.error)
-        candidates = (execution.result if execution.explicit else None, execution.stdout.rstrip("\n"), execution.result)
-        run.last_output, run.failures = next(filter(None, candidates), outcome_json(execution, ())), 0
+        explicit = execution.result if execution.explicit else None
+        fallback = execution.stdout.rstrip("\n") or execution.result or outcome_json(execution, ())
+        run.last_output, run.failures = fallback if explicit is None else explicit, 0
         return None if self._react else run.result("ok", run.last_output)
 
     def _after_failure(self, run: Progress, error: str) -> AgentResult | None:

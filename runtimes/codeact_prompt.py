@@ -24,6 +24,7 @@ _SEES_RESULTS = "You get CODE_RESULT or CODE_ERROR after each run, and may run m
 _RESULT_IS_ANSWER = """\
 If the code succeeds, its result goes to the user as the answer, so make it complete and readable.
 If it fails, you get CODE_ERROR and may repair it."""
+_STARTS_AFRESH = "Each run starts afresh, with only the files that were given or written so far, even removed ones."
 _TOOLS = """
 These tools are functions in the code. Call one directly, or as callTool("name", {...}).
 It returns data, or raises ToolError. Make all the calls that you can in one run.
@@ -38,7 +39,7 @@ def instructions(context: AgentContext, *, react: bool, stateful: bool, timeout_
     lines = [
         _PROTOCOL % "|".join("js" if name == "javascript" else name for name in info.languages),
         _SEES_RESULTS if react else _RESULT_IS_ANSWER,
-        f"Files persist from one run to the next. Variables {'do too' if stateful else 'do not'}.",
+        "Variables and files persist from one run to the next." if stateful else _STARTS_AFRESH,
         f"There is no network. Packages: the standard library{''.join(f', {name}' for name in info.packages)}.",
         f"Limits for each run: {seconds}{size_text(limits.memory_bytes)} of memory, {limits.tool_calls} tool calls.",
     ]
@@ -61,6 +62,8 @@ def _listed(items: list[str]) -> str:
 
 def outcome_json(execution: CodeExecutionResult, records: Sequence[ToolRecord]) -> str:
     fields = {"result": execution.result, "stdout": execution.stdout, "error": execution.error}
+    if not any(fields.values()):
+        fields["stderr"] = execution.stderr
     report: dict[str, object] = {key: shorten(text, MAX_FIELD_CHARACTERS) for key, text in fields.items() if text}
     # So that a repair does not repeat what has already had its effect.
     for key, outcome in (("completed_tool_calls", "ok"), ("unfinished_tool_calls", "abandoned")):

@@ -13,6 +13,9 @@ _CODE_FENCE = re.compile(
     r"^[ \t]*(`{3,})[ \t]*(python3?|py|javascript|js|ecmascript)?[ \t]*\n", re.IGNORECASE | re.MULTILINE
 )
 _MEANT_AS_PROTOCOL = re.compile(r"""["']type["']\s*:\s*["'](code|final)\b|^\s*(```\w*\s*)?\{""", re.IGNORECASE)
+_END_OF_THOUGHT = re.compile(r"^</think>|</think>$", re.MULTILINE)
+_LOOKS_LIKE_AN_ACTION = re.compile(r"""\btype["']?\s*:\s*["'](code|final)["']|<tool_call>""")
+_LANGUAGES = ("python", "python3", "py", "javascript", "js", "ecmascript")
 # Each failure costs time in proportion to the reply's length.
 _MAX_FAILURES = 32
 _decoder = json.JSONDecoder(strict=False)
@@ -39,17 +42,22 @@ Action = Code | Final | Broken
 
 def parse_reply(reply: str) -> Action:
     text = reply.removeprefix("\ufeff").replace("\r\n", "\n").strip()
-    if text.startswith("<think>"):
-        text = text.partition("</think>")[2].strip()
+    # Some chat templates write the opening tag themselves.
+    if text.startswith("<think>") or _END_OF_THOUGHT.search(text):
+        text = (
+            _END_OF_THOUGHT.split(text, 1)[1].strip() if _END_OF_THOUGHT.search(text) else text.partition("</think>")[2]
+        )
     if not text:
         return Broken("it is empty")
     start, action, problem = _first_object(text)
     fence_start, fenced = _first_fence(text)
     if fenced and fence_start < start:
+        if sum(bool(found[2]) for found in _CODE_FENCE.finditer(text)) > 1:
+            return Broken("it has several code blocks, where only one can be run")
         return fenced
     if action:
         return action
-    if (problem and _MEANT_AS_PROTOCOL.search(text)) or re.search(r"""["']type["']\s*:\s*["'](code|final)["']""", text):
+    if (problem and _MEANT_AS_PROTOCOL.search(text)) or _LOOKS_LIKE_AN_ACTION.search(text):
         return Broken(problem or "it is not valid JSON, or its object lies inside another")
     return Broken("it is not valid JSON") if text[0] == "{" and "}" not in text else Final(text)
 
@@ -74,7 +82,11 @@ def _first_object(text: str) -> tuple[int, Action | None, str | None]:
 
 
 def _action(fields: dict[str, Any]) -> Action | None:
-    kind = str(fields.get("type", "code" if {"language", "code"} <= fields.keys() else "")).strip().lower()
+    kind = str(fields.get("type") or fields.get("action") or "").strip().lower()
+    if not kind and "code" in fields and str(fields.get("language")).lower() in _LANGUAGES:
+        kind = "code"
+    if not kind and fields.keys() == {"code"} and re.search(r"[(=\n]", str(fields["code"])):
+        return Broken('it has no "type"')
     if kind == "code":
         code = fields.get("code")
         if not isinstance(code, str) or not code.strip():
@@ -89,7 +101,11 @@ def _action(fields: dict[str, Any]) -> Action | None:
         if (output := fields.get("output")) is None:
             return Broken('its "output" is missing')
         return Final(output if isinstance(output, str) else json.dumps(output, ensure_ascii=False))
-    return Broken('its "type" is neither "code" nor "final"') if kind and fields.keys() & {"code", "output"} else None
+    return (
+        Broken('its "type" is neither "code" nor "final"')
+        if kind.startswith("final") or (kind and fields.keys() & {"code", "output"})
+        else None
+    )
 
 
 def _first_fence(text: str) -> tuple[int, Action | None]:

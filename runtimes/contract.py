@@ -6,26 +6,32 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from enum import StrEnum
-from typing import Any, Literal, Protocol, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypedDict
 
 from wasm_sandbox import CodeExecutionResult, CodeExecutor, Tool, Toolbox, ToolCall, ToolRecord, UsageError
 
 from .memory import AgentMemory
-from .messages import AgentPrompt, ModelClient, ModelResponse, ModelSettings, ModelToolCall, TokenUsage
+from .messages import AgentPrompt, Message, ModelClient, ModelResponse, ModelSettings, ModelToolCall, TokenUsage
 from .tracing import Tracing
+
+if TYPE_CHECKING:
+    from .paused import Resumption
 
 AgentStatus = Literal["ok", "error", "max_steps", "max_tokens", "timeout", "cancelled", "paused"]
 ToolLike = Tool | Callable[..., Any]
 
 
-class RunFields(TypedDict, total=False):
+class ResumeFields(TypedDict, total=False):
     user: str | None
-    conversation: str | None
     tools: Sequence[ToolLike]
     tool_names: Sequence[str] | None
+    cancel: threading.Event | None
+
+
+class RunFields(ResumeFields, total=False):
+    conversation: str | None
     files: Mapping[str, str | bytes] | None
     inputs: Mapping[str, Any] | None
-    cancel: threading.Event | None
 
 
 @dataclass(frozen=True)
@@ -122,6 +128,10 @@ class AgentContext:
     timeout: float | None
     max_total_tokens: int | None
     tracing: Tracing
+    # The conversation before this run's input. It is filled for a planner.
+    history: Sequence[Message] = ()
+    _state_key: bytes | str | None = field(default=None, repr=False)
+    _resumes: Resumption | None = field(default=None, repr=False)
 
 
 class AgentRuntime(Protocol):

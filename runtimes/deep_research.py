@@ -43,7 +43,8 @@ class _ModelPlanner(Planner):
             f"Break the user's goal into at most {self.max_items} concrete steps. Do not carry them out. "
             f"Reply with a numbered list, one step a line, and nothing else. The tools at hand are:{tools or ' none'}"
         )
-        prompt = AgentPrompt(system=system, messages=[Message("user", goal)], settings=context.model_settings)
+        said = [Message(item.role, item.content) for item in context.history if item.role in ("user", "assistant")]
+        prompt = AgentPrompt(system=system, messages=[*said, Message("user", goal)], settings=context.model_settings)
         reply = await context.model.complete(prompt, lambda text: None)
         return [item.strip() for item in _LIST_ITEM.findall(reply.text)][: self.max_items]
 
@@ -65,7 +66,7 @@ class DeepResearchRuntime(BaseAgentRuntime):
 
     async def _begin(self, run: Progress) -> None:
         goal = run.context.request.input
-        steps = await self._planner.plan(goal, replace(run.context, model=run)) or [goal]
+        steps = await self._planner.plan(goal, replace(run.context, model=run, history=run.window()[:-1])) or [goal]
         run.messages.append(
             Message("system", "Plan:" + "".join(f"\n{number}. {step}" for number, step in enumerate(steps, 1)))
         )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import inspect
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -10,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from wasm_sandbox import UsageError
+from wasm_sandbox.engine.threads import off_loop
 
 from .agent import Agent
 from .bridge import drive, finish
@@ -99,5 +99,5 @@ class StateGraph:
 
 
 async def _call(function: Callable[[State], Any], state: State) -> Any:
-    value = await asyncio.to_thread(function, state)
+    value = await off_loop(function, state)
     return await value if inspect.isawaitable(value) else value

@@ -8,6 +8,9 @@ from typing import Any, Literal, Protocol, runtime_checkable
 
 from wasm_sandbox import SandboxError, ToolSpec
 
+# "length" is a reply that was cut off, and "refused" one that the model or a filter withheld.
+FinishReason = Literal["stop", "length", "refused"]
+
 
 class ModelError(SandboxError):
     """The model's server refused a request, or did not answer it, retries included."""
@@ -35,6 +38,9 @@ class Message:
     tool_call_id: str | None = None
     # JSON data that the model's client needs back, such as signed reasoning.
     provider_data: Mapping[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "tool_calls", tuple(self.tool_calls))
 
 
 def message_to_data(message: Message) -> dict[str, Any]:
@@ -86,8 +92,7 @@ class ModelResponse:
     _: KW_ONLY
     tool_calls: Sequence[ModelToolCall] = ()
     usage: TokenUsage = TokenUsage()
-    # Whether the reply was cut off at a limit on tokens.
-    truncated: bool = False
+    finish_reason: FinishReason = "stop"
     provider_data: Mapping[str, Any] = field(default_factory=dict)
 
 

@@ -7,12 +7,17 @@ import logging
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
+from python_wasm.runner.values import to_data
 from wasm_sandbox import ToolCall, ToolRecord
+from wasm_sandbox.engine.threads import off_loop
+from wasm_sandbox.job import as_bytes
 
 from .contract import AgentContext, AgentEvent, AgentResult, AgentStatus, EventType, Listener, Payload
 from .memory import windowed
 from .messages import AgentPrompt, Message, ModelResponse, TokenUsage
+from .paused import Resumption, SavedRun, Waiting, encode
 from .tracing import Spans
 
 _log = logging.getLogger("wasm_sandbox")
@@ -30,6 +35,10 @@ def new_call_id() -> str:
     return f"call_{os.urandom(12).hex()}"
 
 
+class Cancelled(Exception):
+    pass
+
+
 class Progress:
     def __init__(self, context: AgentContext, listener: Listener | None) -> None:
         self.context = context
@@ -44,12 +53,20 @@ class Progress:
         # The answer, should the run end now.
         self.last_output = ""
         self.failures = 0
+        # CodeAct's sessions by language, and those that have been given the files and inputs.
+        self.sessions: dict[str, Any] = {}
+        self.primed: set[str] = set()
+        self.waiting: Waiting | None = None
         self._listeners = [*context.listeners, *([listener] if listener else [])]
         self._tool_names = {tool.name for tool in context.tools}
 
     @property
     def is_last_step(self) -> bool:
         return 0 < self.context.max_steps <= self.step
+
+    def stop_if_cancelled(self) -> None:
+        if (cancel := self.context.request.cancel) is not None and cancel.is_set():
+            raise Cancelled
 
     def emit(self, kind: EventType, payload: Payload = None) -> None:
         tell(self._listeners, AgentEvent(kind, self.step, payload))
@@ -60,22 +77,21 @@ class Progress:
     async def load(self) -> None:
         request = self.context.request
         if request.conversation is not None:
-            self.messages = list(
-                await asyncio.to_thread(self.context.memory.load, request.user or None, request.conversation)
-            )
+            self.messages = list(await off_loop(self.context.memory.load, request.user or None, request.conversation))
             self.stored = len(self.messages)
 
     async def store(self) -> None:
         """A step is stored whole, so that no other run on the conversation gets between a call and its output."""
+        if self.waiting is not None:
+            return
         request, new = self.context.request, self.messages[self.stored :]
         self.stored = len(self.messages)
         if request.conversation is not None and new:
-            await asyncio.shield(
-                asyncio.to_thread(self.context.memory.append, request.user or None, request.conversation, new)
-            )
+            await asyncio.shield(off_loop(self.context.memory.append, request.user or None, request.conversation, new))
 
     async def complete(self, prompt: AgentPrompt, on_delta: Callable[[str], object]) -> ModelResponse:
         """The model, traced and metered."""
+        self.stop_if_cancelled()
         with self.spans.model(self.context.model, prompt) as answered:
             response = await self.context.model.complete(prompt, on_delta)
             answered(response)
@@ -104,3 +120,40 @@ class Progress:
         return AgentResult(
             output, status=status, steps=self.step, tool_calls=records, files=dict(self.files), usage=self.usage
         )
+
+    async def pause(self, runtime: str, waiting: Waiting) -> AgentResult:
+        self.waiting, request, gate = waiting, self.context.request, self.context.toolbox._gate
+        ids = {call.id for call in waiting.pending}
+        self.records = [record for record in self.records if record and record.call.id not in ids]
+        attached = {("given", name): as_bytes(name, content) for name, content in (request.files or {}).items()}
+        attached |= {("made", name): content for name, content in self.files.items()}
+        attached |= {("session", name): await off_loop(session.save) for name, session in self.sessions.items()}
+        saved = SavedRun(
+            runtime=runtime,
+            input=request.input,
+            user=request.user or None,
+            conversation=request.conversation,
+            tool_names=None if request.tool_names is None else list(request.tool_names),
+            inputs=to_data(request.inputs or {}, lenient=True),
+            step=self.step,
+            usage=self.usage,
+            messages=self.messages,
+            stored=self.stored,
+            records=list(filter(None, self.records)),
+            last_output=self.last_output,
+            failures=self.failures,
+            gate=(gate.id, gate.calls_made),
+            waiting=waiting,
+            attached=list(attached),
+            primed=sorted(self.primed),
+        )
+        state = await off_loop(encode, saved, list(attached.values()), self.context._state_key)
+        paused = self.result("paused", "The run is paused, because tool calls need approval")
+        return replace(paused, pending=tuple(waiting.pending), state=state)
+
+    def restore(self, resumption: Resumption) -> None:
+        saved, gate = resumption.saved, self.context.toolbox._gate
+        self.step, self.usage, self.messages, self.stored = saved.step, saved.usage, saved.messages, saved.stored
+        self.records, self.last_output, self.failures = list(saved.records), saved.last_output, saved.failures
+        self.files, self.primed = resumption.attachments["made"], set(saved.primed)
+        gate.id, gate.calls_made = saved.gate

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import asyncio
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping
 
 from python_wasm.runner.protocol import shorten
-from wasm_sandbox import ToolError
+from wasm_sandbox import ToolCall, ToolError
+from wasm_sandbox.tools.approval import Decided
 
 from .contract import EventType, ToolOutput
 from .messages import Message, ModelToolCall
-from .progress import Progress
+from .paused import Waiting
+from .progress import Cancelled, Progress
 
 MAX_AT_ONCE = 8
 MAX_OUTPUT_CHARACTERS = 50_000
@@ -23,33 +25,50 @@ def compact(value: object) -> str:
     return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
 
 
-def _failure(call: ModelToolCall, error: str) -> ToolOutput:
-    return ToolOutput(call=call, text=ERROR_PREFIX + compact({"tool": call.name, "error": error}), is_error=True)
+def failure(call: ModelToolCall, error: str) -> tuple[str, bool]:
+    return ERROR_PREFIX + compact({"tool": call.name, "error": error}), True
 
 
-async def run_tool_calls(run: Progress, calls: Sequence[ModelToolCall]) -> None:
-    outputs: dict[str, ToolOutput] = {}
+async def run_tool_calls(run: Progress, step: Waiting, decided: Mapping[str, Decided]) -> bool:
+    """Makes the calls of the step that have no output yet. Returns False if some wait for approval."""
+    toolbox, earlier = run.context.toolbox, dict(step.held)
     places = asyncio.Semaphore(1 if run.context.model_settings.parallel_tool_calls is False else MAX_AT_ONCE)
+    held: dict[str, ToolCall] = {}
 
     async def carry_out(call: ModelToolCall) -> None:
         try:
             async with places:
-                answer = await run.context.toolbox.acall(call.name, call.arguments)
-            text = answer if isinstance(answer, str) else compact(answer)
-            outputs[call.id] = ToolOutput(call=call, text=shorten(text, MAX_OUTPUT_CHARACTERS), is_error=False)
+                run.stop_if_cancelled()
+                answer = await toolbox._acall(call.name, call.arguments, decided.get(earlier.get(call.id, "")))
         except ToolError as error:
-            outputs[call.id] = _failure(call, str(error))
+            step.outputs[call.id] = failure(call, str(error))
+        except Cancelled:
+            return
+        else:
+            if isinstance(answer, ToolCall):
+                held[call.id] = answer
+            else:
+                text = answer if isinstance(answer, str) else compact(answer)
+                step.outputs[call.id] = shorten(text, MAX_OUTPUT_CHARACTERS), False
 
-    for call in calls:
+    for call in () if earlier else step.calls:
         run.emit(EventType.TOOL_CALL, call)
+    toolbox._gate.can_hold, pauses = True, False
     try:
         async with asyncio.TaskGroup() as group:
-            for call in calls:
-                group.create_task(carry_out(call))
+            for call in step.calls:
+                if call.id not in step.outputs:
+                    group.create_task(carry_out(call))
+        run.stop_if_cancelled()
+        pauses = bool(held)
     finally:
+        toolbox._gate.can_hold = False
         # Servers refuse a conversation in which a call has no output.
-        for call in calls:
-            output = outputs.get(call.id) or _failure(call, _STOPPED)
-            run.messages.append(Message("tool", output.text, tool_call_id=call.id))
-            run.last_output = output.text
-            run.emit(EventType.TOOL_RESULT, output)
+        for call in () if pauses else step.calls:
+            text, is_error = step.outputs.get(call.id) or failure(call, _STOPPED)
+            run.messages.append(Message("tool", text, tool_call_id=call.id))
+            run.last_output = text
+            run.emit(EventType.TOOL_RESULT, ToolOutput(call=call, text=text, is_error=is_error))
+    step.pending = [held[call.id] for call in step.calls if call.id in held]
+    step.held = {call_id: call.id for call_id, call in held.items()}
+    return not pauses

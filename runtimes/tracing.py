@@ -95,7 +95,9 @@ class Spans:
         }
 
         def answered(response: ModelResponse) -> None:
-            reason = "length" if response.truncated else "tool_call" if response.tool_calls else "stop"
+            reason = {"length": "length", "refused": "content_filter"}.get(response.finish_reason) or (
+                "tool_call" if response.tool_calls else "stop"
+            )
             span.set_attribute("gen_ai.usage.input_tokens", response.usage.input_tokens)
             span.set_attribute("gen_ai.usage.output_tokens", response.usage.output_tokens)
             span.set_attribute("gen_ai.response.finish_reasons", [reason])

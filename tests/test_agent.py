@@ -13,13 +13,14 @@ from runtimes import (
     EventType,
     ModelError,
     ModelResponse,
+    ModelSettings,
     ModelToolCall,
     Planner,
     ScriptedModel,
     StateGraph,
     TokenUsage,
 )
-from wasm_sandbox import UsageError
+from wasm_sandbox import Tool, UsageError
 
 OSLO = ModelToolCall("weather", '{"city": "Oslo"}')
 
@@ -165,3 +166,30 @@ def test_a_graph_branches_loops_and_reports_its_cap():
     assert (graph(3).run({"topic": "t"}).status, result.path) == ("max_steps", ("draft", "measure") * 2)
     with pytest.raises(UsageError, match="nowhere"):
         StateGraph().add_node("a", print).add_edge("a", "nowhere").run()
+
+
+def test_a_call_that_was_cut_off_is_not_made_and_a_refusal_is_no_answer():
+    model = ScriptedModel(
+        [ModelResponse(tool_calls=[OSLO], finish_reason="length"), ModelResponse(finish_reason="refused")]
+    )
+    result = Agent(model, tools=[weather], model_settings=ModelSettings(tool_choice="weather")).run("q")
+    assert (result.status, result.tool_calls) == ("error", ())
+    assert "cut off" in told(model)
+    assert [prompt.settings.tool_choice for prompt in model.prompts] == ["weather", None]
+
+
+def test_nothing_starts_after_a_cancel():
+    cancel = threading.Event()
+    model = ScriptedModel([ModelToolCall("stop"), OSLO, "ok"])
+    result = Agent(model, tools=[weather, Tool(lambda: cancel.set(), name="stop")]).run("q", cancel=cancel)
+    assert (result.status, len(model.prompts)) == ("cancelled", 1)
+
+
+def test_graph_nodes_do_not_wait_for_each_others_threads():
+    everyone = threading.Barrier(40, timeout=20)
+    graph = StateGraph().add_node("meet", lambda state: {"place": everyone.wait()})
+
+    async def all_at_once():
+        return await asyncio.gather(*(graph.arun() for _ in range(40)))
+
+    assert sorted(result.state["place"] for result in asyncio.run(all_at_once())) == list(range(40))

@@ -99,7 +99,7 @@ def test_a_stale_guest_is_rebuilt_and_holds_nothing_of_this_machine(stale):
     before = python_wasm.guest_files()
     after = python_wasm.guest_files(stale)
     assert after.module_hash != before.module_hash
-    assert json.loads((stale / "_built" / "manifest.json").read_text())["python.wasm"] == after.module_hash
+    assert json.loads((stale / "_built" / "manifest.json").read_text())[locate.MODULE] == after.module_hash
     assert str(stale).encode() not in after.module.read_bytes()
     assert {"NOTICE.md", "cpython.txt", "tzdata-LICENSE"} <= {
         path.name for path in (stale / "_built/licences").iterdir()

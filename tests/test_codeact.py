@@ -7,7 +7,7 @@ from agents import code, codeact, final, told
 
 from runtimes import EventType, ModelResponse, codeact_replies
 from runtimes.codeact_replies import Broken, Code, Final, parse_reply
-from wasm_sandbox import CodeExecutionResult, Limits, Sandbox, Tool, ToolCall
+from wasm_sandbox import CodeExecutionResult, Limits, Sandbox, Tool, ToolCall, UsageError
 
 both_modes = pytest.mark.parametrize("react", [False, True])
 
@@ -20,6 +20,7 @@ both_modes = pytest.mark.parametrize("react", [False, True])
         ("print('out'); 'last'", "out"),
         ("'last'", "last"),
         ("x = 1", "{}"),
+        ("print('out'); return ''", ""),
     ],
 )
 def test_success_ends_the_run_or_is_the_answer_at_the_last_step(source, answer):
@@ -110,7 +111,7 @@ def test_files_carry_over_from_step_to_step():
 
 
 def test_a_cut_off_reply_is_repaired_and_is_never_the_answer():
-    cut = ModelResponse('{"type":"code","code":"pri', truncated=True)
+    cut = ModelResponse('{"type":"code","code":"pri', finish_reason="length")
     agent, model = codeact([cut, code("1")])
     assert agent.run("q").output == "1"
     assert "cut off" in told(model)
@@ -138,6 +139,9 @@ def test_the_deadline_stops_the_guest():
         ("```\nx = 1\n```", Code("python", "x = 1\n")),
         (code("```python\nx = 1\n```"), Code("python", "x = 1\n")),
         (f"<think>{final('no')}</think>{final('yes')}", Final("yes")),
+        (f"Maybe {code('wipe()')}? No.\n</think>\n{final('no')}", Final("no")),
+        ('It is {"language":"French","code":"fr"}.', Final('It is {"language":"French","code":"fr"}.')),
+        ('{"action":"code","code":"1"}', Code("python", "1")),
         ('{"type":"final","output":[1]}', Final("[1]")),
         ("The set {1, 2} has two items.", Final("The set {1, 2} has two items.")),
         ('{"warmest": "Rome"}', Final('{"warmest": "Rome"}')),
@@ -152,6 +156,11 @@ def test_replies_as_models_write_them(reply, action):
     [
         "",
         "{",
+        '{"code":"print(1)"}',
+        '{type: "code", code: "1"}',
+        '{"type":"final_answer","answer":"1"}',
+        '<tool_call>{"name":"f"}</tool_call>',
+        "```python\na = 1\n```\n```python\nprint(a)\n```",
         '{"type":"code"}',
         '{"type":"final"}',
         "{'type': 'code', 'code': '1'}",
@@ -178,3 +187,26 @@ def test_a_megabyte_of_braces_is_read_a_bounded_number_of_times(piece, monkeypat
     monkeypatch.setattr(codeact_replies._decoder, "raw_decode", counting)
     assert parse_reply(piece * (2**20 // len(piece)))
     assert sum(read) <= 33 * 2**20
+
+
+def test_a_file_may_become_a_folder():
+    steps = [
+        "open('a', 'w').write('1')",
+        "import os; os.remove('a'); os.mkdir('a'); open('a/b', 'w').write('2')",
+        "open('a/b').read()",
+    ]
+    result = codeact(map(code, steps), react=True, max_steps=3)[0].run("q")
+    assert (result.output, result.files) == ("2", {"a/b": b"2"})
+
+
+def test_stateful_keeps_variables_through_errors_and_rollbacks():
+    steps = ["while True: pass", "n += 1; import os; os.remove('a'); 1 / 0", "[n, os.listdir()]"]
+    agent, _ = codeact(map(code, steps), stateful=True, executor=Sandbox(limits=Limits(fuel=10**9)))
+    assert agent.run("q", inputs={"n": 1}, files={"a": ""}).output == "[2, []]"
+
+
+def test_stateful_needs_sessions():
+    agent, model = codeact(["x"], stateful=True, executor=type("Plain", (), {"execute": print})())
+    with pytest.raises(UsageError, match="sessions"):
+        agent.run("q")
+    assert not model.prompts

@@ -38,6 +38,11 @@ THREADS = "import queue, threading, time\nfrom concurrent.futures import *\nout 
             + "q = queue.Queue()\ndef work():\n    n = 0\n    while True: n += q.get()\nthreading.Thread(target=work, daemon=True).start()\nfor n in (1, 2): q.put(n); time.sleep(0.01)",
             "cannot wait on each other",
         ),
+        (
+            THREADS
+            + "e = threading.Event()\nthreading.Thread(target=e.wait, args=[0.2]).start()\ntime.sleep(0.01); e.set()",
+            "cannot wait on each other",
+        ),
         (THREADS + "threading.Event().wait()", "cannot wait on each other"),
         (
             THREADS
@@ -76,6 +81,15 @@ def test_what_cannot_work_says_what_to_do(sandbox, code, advice):
         ),
         ("t = threading.Timer(99, out.append, [1]); t.start(); time.sleep(0.01); t.cancel(); t.join()", []),
         ("threading.Thread(target=out.append, args=[1]).start(); __codeact_result = out; raise SystemExit", [1]),
+        (
+            "def f():\n    for n in (1, 2):\n        def work(): out.append(n)\n        threading.Thread(target=work).start()\nf()",
+            [1, 2],
+        ),
+        ("t = threading.Thread(target=lambda: globals().update(out=[1])); t.start(); t.join()", [1]),
+        (
+            "stop = threading.Event()\ndef work(n):\n    while not stop.is_set(): out.append(n); time.sleep(0.001)\nfor n in (1, 2): threading.Thread(target=work, args=[n]).start()\ntime.sleep(0.3); stop.set(); out = out[:4]",
+            [1, 2, 1, 2],
+        ),
         ("for n in (1, 2): threading.Thread(target=lambda: out.append(n)).start()", [1, 2]),
         (
             "q = queue.Queue()\ndef work():\n    while True:\n        n = q.get()\n        if n is None: break\n        out.append(n); q.task_done()\n    out.append('end')\nts = [threading.Thread(target=work) for _ in 'ab']\nfor t in ts: t.start()\nq.put(1); q.put(2); q.join(); out.append('joined')\nfor t in ts: q.put(None)\nfor t in ts: t.join()",

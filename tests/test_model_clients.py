@@ -185,3 +185,20 @@ def test_the_command_shows_each_step(tmp_path):
     assert (finished.returncode, finished.stdout) == (0, "42\n")
     assert "Field required\nStep 2\n  | double(21)\n  42\n" in finished.stderr
     assert server.requests[0].headers["authorization"] == f"Bearer {KEY}"
+
+
+@pytest.mark.parametrize(
+    "reply", [{"choices": []}, [], [{"object": "error"}], [{"choices": [{"delta": {}, "finish_reason": "error"}]}]]
+)
+def test_an_aborted_reply_is_no_answer(reply):
+    with scripted(reply) as server, pytest.raises(ModelError):
+        Agent(OpenAIChat("m", base_url=server.url, max_retries=0)).run("q")
+
+
+def test_reasoning_goes_back_with_its_calls_and_a_key_in_a_header_is_hidden():
+    call = {"id": "1", "function": {"name": "weather", "arguments": "{}"}, "extra_content": {"signature": "s"}}
+    reply = {"choices": [{"message": {"reasoning_content": "hm", "tool_calls": [call]}}]}
+    with scripted(reply, (401, {})) as server, pytest.raises(ModelError, match=r"refused \[key\]"):
+        Agent(OpenAIChat("m", base_url=server.url, api_key="e", headers={"api-key": KEY})).run("q")
+    sent = json.loads(server.requests[1].body)["messages"][-2]
+    assert (sent["reasoning_content"], sent["tool_calls"][0]["extra_content"]) == ("hm", {"signature": "s"})

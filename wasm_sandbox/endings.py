@@ -12,6 +12,8 @@ from .control import Stopped
 from .engine.faults import GuestExit, GuestFault, GuestOutOfMemory, Trapped
 from .limits import Limits, size_text
 from .system.handles import TooManyHandles
+from .system.journal import Diverged
+from .system.outside import Pause
 from .system.quota import Quota
 
 _QUOTA_ERRORS = re.compile(r"No space left on device|No file descriptors|Too many open files")
@@ -26,6 +28,8 @@ class Ending:
     value: Any = None
     text: str | None = None
     explicit: bool = False
+    # False if a session cannot go on from here, although the status says so.
+    is_sound: bool = True
 
 
 CANCELLED = Ending("cancelled", "The run was cancelled")
@@ -43,6 +47,11 @@ def interrupted(cause: Exception, limits: Limits, *, memory_is_full: bool) -> En
         case Stopped():
             advice = "Look for an endless loop or a long wait, or do less in one run"
             return Ending("timeout", f"The run was stopped at its time limit of {limits.timeout:g} s. {advice}")
+        case Pause():
+            return Ending("paused", "The run is paused, because tool calls need approval")
+        case Diverged():
+            advice = "Its mounts and limits must be as they were"
+            return Ending("crashed", f"The run cannot be replayed: {cause}. {advice}")
         case Trapped(kind="out_of_fuel"):
             advice = "Look for an endless loop, or use a faster algorithm"
             return Ending("out_of_fuel", f"The run used up its fuel limit of {limits.fuel:,} instructions. {advice}")
@@ -52,9 +61,9 @@ def interrupted(cause: Exception, limits: Limits, *, memory_is_full: bool) -> En
             # Some of the guest's C and Rust code aborts when an allocation fails.
             return out_of_memory(limits)
         case GuestExit(code=0):
-            return Ending("ok", exit_code=0)
+            return Ending("ok", exit_code=0, is_sound=False)
         case GuestExit():
-            return Ending("error", "The code exited with a status other than 0", exit_code=cause.code)
+            return Ending("error", "The code exited with a status other than 0", cause.code, is_sound=False)
         case Trapped(kind="stack_overflow"):
             return Ending("crashed", "The interpreter ran out of stack. Use loops, and nest data less deeply")
         case Trapped():

@@ -2,7 +2,8 @@
 
 SandboxError
 ├── UsageError   the caller passed something that cannot work; also a ValueError
-├── ClosedError  a sandbox was used after close()
+├── ClosedError  a sandbox or session was used after close()
+├── LoadError    saved data is damaged, too large, not verified, or for another user or build
 ├── SetupError   the guest or the engine cannot be made ready on this machine
 └── ToolError    raised by a tool, or by Toolbox.call, with a message that is meant for the model
 """
@@ -18,6 +19,10 @@ class UsageError(SandboxError, ValueError):
 
 class ClosedError(SandboxError):
     """It was used after `close()`."""
+
+
+class LoadError(SandboxError):
+    """Saved data is damaged, too large, not verified, or for another user or build."""
 
 
 class SetupError(SandboxError):

@@ -34,25 +34,32 @@ class Job:
     inputs: bytes = b""
     helpers: bytes = b""
     has_tools: bool = False
+    # Whether a later job will go on from this one.
+    continues: bool = False
     stdin: bytes = b""
     files: Mapping[str, bytes] = field(default_factory=dict)
 
 
-def make_job(request: CodeExecutionRequest, limits: Limits, catalogue: Catalogue) -> Job:
-    job = Job(
+def language_of(name: str | None) -> str | None:
+    return _LANGUAGES.get((name or "").strip().lower())
+
+
+def make_job(request: CodeExecutionRequest, catalogue: Catalogue, *, continues: bool) -> Job:
+    return Job(
         code=request.code.removeprefix("\ufeff").encode(errors="replace"),
         inputs=_inputs(request.inputs, catalogue.helper_names) if request.inputs else b"",
         helpers=catalogue.helpers(),
         has_tools=not catalogue.is_empty,
-        stdin=_as_bytes("stdin", request.stdin or b""),
+        continues=continues,
+        stdin=as_bytes("stdin", request.stdin or b""),
         files=_files(request.files or {}),
     )
-    if _LANGUAGES.get((request.language or "").strip().lower()) != "python":
-        raise Rejected(f"The language {(request.language or '')[:40]!r} is not available. Write Python")
+
+
+def require_sizes(job: Job, limits: Limits) -> None:
     for name, content in (("code", job.code), ("inputs", job.inputs), ("stdin", job.stdin)):
         _require_size(name, len(content), "payload_bytes", limits.payload_bytes)
     _require_size("files", sum(map(len, job.files.values())), "file_bytes", limits.file_bytes)
-    return job
 
 
 def _require_size(name: str, size: int, limit_name: str, limit: int) -> None:
@@ -82,11 +89,11 @@ def _files(files: Mapping[str, str | bytes]) -> dict[str, bytes]:
             raise UsageError(f"A name in files is text, and a path inside /work, not {name!r}")
         if (relative := path.removeprefix("/work/")) in found:
             raise UsageError(f"Two names in files stand for {relative!r}")
-        found[relative] = _as_bytes(f"files[{name!r}]", content)
+        found[relative] = as_bytes(f"files[{name!r}]", content)
     return found
 
 
-def _as_bytes(what: str, content: object) -> bytes:
+def as_bytes(what: str, content: object) -> bytes:
     if isinstance(content, str):
         return content.encode(errors="replace")
     if isinstance(content, bytes | bytearray | memoryview):

@@ -17,7 +17,9 @@ from python_wasm.runner.protocol import MAX_CALLS_IN_FLIGHT
 from .control import TICK_SECONDS, Control
 from .engine.faults import GuestFault, Trapped
 from .limits import Limits
-from .system.outside import Answer, Origin
+from .system.journal import Player
+from .system.outside import Answer, Origin, Pause
+from .tools.call import ToolCall
 from .tools.gate import Gate
 from .tools.invocation import Invocation
 
@@ -74,7 +76,18 @@ class LiveOutside:
     def witness(self, seen: object) -> None:
         """Only a recording needs to know."""
 
-    def submit(self, number: int, name: str, arguments: bytes | int) -> None:
+    def take_over(self, player: Player) -> None:
+        """Goes on where a paused run's journal ends. The clock stood still meanwhile."""
+        self._started_ns = time.monotonic_ns() - player.last_elapsed_ns
+        self._seeded_ns, self._gate.calls_made = player.last_elapsed_ns, player.calls_made
+        for number, call in player.in_flight.items():
+            self.submit(number, call.name, call.arguments, call.ordinal)
+
+    @property
+    def held(self) -> tuple[ToolCall, ...]:
+        return tuple(invocation.call for invocation in self._in_flight.values() if invocation.is_held)
+
+    def submit(self, number: int, name: str, arguments: bytes | int, ordinal: int = 0) -> None:
         if number in self._in_flight or len(self._in_flight) >= MAX_CALLS_IN_FLIGHT:
             raise GuestFault("it reused a call's number, or had too many calls in flight")
         # Parsed arguments take far more room than their JSON, so large calls take turns.
@@ -82,7 +95,7 @@ class LiveOutside:
         while self._held_weight() + weight > _MAX_HELD_WEIGHT:
             self._collect(int(TICK_SECONDS * 1e9))
         arrivals = self._arrivals
-        self._in_flight[number] = self._gate.start(name, arguments, lambda _: arrivals.put(number), self._loop)
+        self._in_flight[number] = self._gate.start(name, arguments, lambda _: arrivals.put(number), self._loop, ordinal)
         self._holders.append(self._in_flight[number])
 
     def _held_weight(self) -> float:
@@ -103,6 +116,8 @@ class LiveOutside:
         self._control.set_blocked(True)
         try:
             while (answer := self._take_ready()) is None:
+                if timeout_ns != 0 and all(invocation.is_held for invocation in self._in_flight.values()):
+                    raise Pause
                 left_ns = None if timeout_ns is None else max(0, timeout_ns - (time.monotonic_ns() - started_ns))
                 if not self._collect(left_ns):
                     self._seeded_ns += timeout_ns or 0

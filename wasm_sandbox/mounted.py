@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 
 from .control import Control, Stopped
 from .endings import Ending, interrupted
@@ -11,24 +11,42 @@ from .errors import UsageError
 from .limits import Limits
 from .mount import Mount
 from .system.commit import Commit
+from .system.files import Descriptor
 from .system.host_folder import HostFolder
+from .system.nodes import File
 from .system.outside import Outside
 from .system.system import System
+from .system.tree import MountKind
 
 
 class Mounted:
-    def __init__(self, mounts: Mapping[str, Mount], system: System, outside: Outside) -> None:
+    def __init__(self, mounts: Mapping[str, Mount], outside: Outside) -> None:
+        self._mounts = dict(sorted(mounts.items()))
+        self._folders: dict[str, HostFolder] = {}
+        self._applied: dict[str, Commit] = {}
+        for path, mount in self._mounts.items():
+            with _explained(mount):
+                self._folders[path] = HostFolder(str(mount.host_path), outside.witness, writable=mount.mode == "rw")
+        self.kinds = {path: MountKind(mount.mode, self._folders[path].top) for path, mount in self._mounts.items()}
+        self._writable = {path: self._folders[path] for path, kind in self.kinds.items() if kind.mode == "rw"}
+
+    def attach(self, system: System) -> None:
         self._tree = system.state.tree
-        self._writable: dict[str, HostFolder] = {}
-        for path, mount in sorted(mounts.items()):
-            try:
-                folder = HostFolder(str(mount.host_path), outside.witness, writable=mount.mode == "rw")
-                system.layers[path] = folder
-                self._tree.mount(path, folder.top, read_only=mount.mode == "ro")
-            except OSError as error:
-                raise UsageError(f"Cannot mount {mount.host_path} at {path}: {error.strerror}") from None
-            if mount.mode == "rw":
-                self._writable[path] = folder
+        system.layers.update(self._folders)
+        for path, mount in self._mounts.items():
+            with _explained(mount):
+                self._tree.mount(path, self.kinds[path])
+
+    def rebase(self, system: System) -> None:
+        """Lets the next run go on from what was saved, with the files that are open."""
+        opened = [item for item in system.handles.resources.values() if isinstance(item, Descriptor)]
+        current = [
+            (item, item.node) for item in opened if isinstance(item.node, File) and item.version == item.node.version
+        ]
+        for path, commit in self._applied.items():
+            commit.rebase(self._tree, path)
+        for descriptor, file in current:
+            descriptor.version = file.version
 
     def settle(self, ending: Ending, control: Control, limits: Limits) -> Ending:
         """Writes to the host if the run ended well."""
@@ -37,16 +55,25 @@ class Mounted:
         outcome = "none was"
         try:
             with ExitStack() as clean_up:
-                commits = [
-                    Commit(self._tree, path, folder, clean_up, control.check) for path, folder in self._writable.items()
-                ]
+                commits = {
+                    path: Commit(self._tree, path, folder, clean_up, control.check)
+                    for path, folder in self._writable.items()
+                }
                 outcome = "only some were"
-                for commit in commits:
+                for path, commit in commits.items():
                     commit.apply()
+                    self._applied[path] = commit
         except Stopped as stop:
             return interrupted(stop, limits, memory_is_full=False)
         except OSError as error:
-            return Ending(
-                "error", f"The code ran, but of its changes to mounted files {outcome} saved: {error.strerror}", 1
-            )
+            text = f"The code ran, but of its changes to mounted files {outcome} saved: {error.strerror}"
+            return Ending("error", text, 1, is_sound=False)
         return ending
+
+
+@contextmanager
+def _explained(mount: Mount) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UsageError(f"Cannot mount {mount.host_path} at {mount.guest_path}: {error.strerror}") from None

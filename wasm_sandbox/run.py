@@ -3,37 +3,85 @@
 from __future__ import annotations
 
 import contextvars
-import errno
 import threading
-import time
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Protocol
 
-from .contract import CodeExecutionResult, Usage
+from .contract import CodeExecutionResult
 from .control import Control, watchdog
 from .endings import CANCELLED
-from .engine.instance import Instance
+from .engine.threads import tool_threads
 from .errors import UsageError
-from .guests.environment import Environment
-from .guests.guest import Guest
-from .guests.turn import take_turn
-from .job import Job, Rejected
-from .live import LiveOutside
+from .execution import Execution, Start
+from .job import Rejected, require_sizes
 from .mailbox import Mailbox
-from .mounted import Mounted
 from .plan import Plan
-from .system.system import System
-from .tools.gate import Gate
+from .scheduler import Scheduler
+from .tools.loop import refuse_to_block_shared_loop
+
+Outcome = CodeExecutionResult | BaseException
+
+
+class Stage(Protocol):
+    """Where a run's instance comes from, and what becomes of it."""
+
+    # Runs in the same lane take turns.
+    lane: object | None
+
+    def check(self, plan: Plan) -> None:
+        """May raise Rejected."""
+
+    def enter(self, plan: Plan, afterwards: ExitStack) -> Start:
+        """What it adds to `afterwards` is done once the caller has its result."""
+
+    def conclude(self, execution: Execution, result: CodeExecutionResult) -> CodeExecutionResult: ...
+
+    def describe(self, execution: Execution | None, *, full: bool) -> dict[str, str]:
+        """What an audit record says of it."""
+
+
+def execute(plan: Plan, stage: Stage, scheduler: Scheduler) -> CodeExecutionResult:
+    refuse_to_block_shared_loop()
+    mailbox = Mailbox[CodeExecutionResult]()
+    with Run(plan, stage, mailbox).submitted(scheduler):
+        return mailbox.wait(plan.request.on_output)
+
+
+async def aexecute(plan: Plan, stage: Stage, scheduler: Scheduler) -> CodeExecutionResult:
+    import asyncio
+
+    mailbox = Mailbox[CodeExecutionResult](asyncio.get_running_loop())
+    with Run(plan, stage, mailbox).submitted(scheduler):
+        return await mailbox.await_end(plan.request.on_output)
 
 
 class Run:
-    def __init__(self, plan: Plan, environment: Environment, mailbox: Mailbox[CodeExecutionResult]) -> None:
+    def __init__(self, plan: Plan, stage: Stage, mailbox: Mailbox[CodeExecutionResult]) -> None:
         self.control = Control(plan.request.cancel)
+        self.lane = stage.lane
         self._plan = plan
-        self._environment = environment
+        self._stage = stage
         self._mailbox = mailbox
         self._context = contextvars.copy_context()
         # Whoever takes this ends the run: its thread, or a cancel that comes while it queues or the guest compiles.
         self._claim = threading.Lock()
+
+    @contextmanager
+    def submitted(self, scheduler: Scheduler) -> Iterator[None]:
+        try:
+            try:
+                self._stage.check(self._plan)
+                require_sizes(self._plan.job, self._plan.limits)
+            except Rejected as rejection:
+                self.end_unstarted(rejection)
+            else:
+                scheduler.submit(self)
+            yield
+        except BaseException:
+            self.control.stop("cancelled")
+            raise
 
     def wait_in_line(self) -> None:
         self.control.on_stop(self._cancel_unstarted)
@@ -43,83 +91,53 @@ class Run:
     def _cancel_unstarted(self) -> None:
         self.end_unstarted(CodeExecutionResult(error=CANCELLED.error, status="cancelled"))
 
-    def end_unstarted(self, outcome: CodeExecutionResult | BaseException) -> None:
-        if self._claim.acquire(blocking=False):
-            self._end(outcome)
+    def end_unstarted(self, outcome: Outcome) -> None:
+        if not self._claim.acquire(blocking=False):
+            return
+        if self._plan.audit is not None:
+            try:
+                # This may be the watchdog or an event loop, which must not wait for a disk.
+                return tool_threads.submit(partial(self._end, outcome, None))
+            except RuntimeError:
+                pass
+        self._end(outcome, None)
 
-    def _end(self, outcome: CodeExecutionResult | BaseException) -> None:
+    def _end(self, outcome: Outcome, execution: Execution | None) -> None:
         watchdog.forget(self.control.poll)
         self.control.release()
-        self._mailbox.end(outcome)
+        if isinstance(outcome, Rejected):
+            outcome = CodeExecutionResult(error=str(outcome), status="rejected")
+        try:
+            if (audit := self._plan.audit) is not None:
+                audit._add(self._plan, outcome, execution, partial(self._stage.describe, execution, full=audit.full))
+        finally:
+            self._mailbox.end(outcome)
 
     def perform(self) -> None:
-        """Called on a guest thread. The instance is disposed of after the caller has its result."""
+        """Called on a guest thread."""
         if not self._claim.locked():
             with ExitStack() as afterwards:
                 self._context.run(self._perform, afterwards)
 
     def _perform(self, afterwards: ExitStack) -> None:
+        plan, execution = self._plan, None
         try:
-            guest = self._environment.load()
-            instance = guest.instantiate(self._plan.limits)
+            self._precheck()
+            start = self._stage.enter(plan, afterwards)
         except BaseException as error:
             return self.end_unstarted(error)
-        afterwards.callback(guest.spares.give_back, instance)
         self.control.poll()
         if self._claim.acquire(blocking=False):
             try:
-                self._end(self._execute(guest, instance))
-            except Rejected as rejection:
-                self._end(CodeExecutionResult(error=str(rejection), status="rejected"))
+                execution = Execution(plan, start, self.control, self._mailbox.loop)
+                result = execution.perform(self._mailbox.put_output if plan.request.on_output else None)
+                result = self._stage.conclude(execution, result)
             except BaseException as error:
-                self._end(error)
+                return self._end(error, execution)
+            self._end(result, execution)
 
-    def _execute(self, guest: Guest, instance: Instance) -> CodeExecutionResult:
-        plan = self._plan
-        request, job, limits = plan.request, plan.job, plan.limits
-        gate = Gate(plan.catalogue, limits, plan.approve, self.control)
-        outside = LiveOutside(gate, self.control, limits, seed=request.seed, loop=self._mailbox.loop)
-        on_output = self._mailbox.put_output if request.on_output else None
-        system = System(outside, limits, guest.layers, stdin=job.stdin, on_output=on_output)
-        mounted = Mounted(plan.mounts, system, outside)
-        _put_files(system, job)
-        before = system.work_files()
-        started = time.monotonic()
-        self.control.start_clock(limits.timeout)
-        try:
-            ending = take_turn(instance, job, system, outside, self.control, limits)
-        finally:
-            outside.close()
-        ending = mounted.settle(ending, self.control, limits)
-        usage = Usage(
-            fuel=instance.fuel_used,
-            peak_memory_bytes=instance.memory.size,
-            seconds=time.monotonic() - started,
-            tool_seconds=outside.waited_for_tools,
-        )
-        return CodeExecutionResult(
-            system.stdout.finish(),
-            ending.text,
-            ending.error,
-            status=ending.status,
-            value=ending.value,
-            explicit=ending.explicit,
-            stderr=system.stderr.finish(),
-            exit_code=ending.exit_code,
-            truncated=system.stdout.truncated or system.stderr.truncated,
-            files={path: content for path, content in system.work_files().items() if before.get(path) != content},
-            tool_calls=gate.records,
-            usage=usage,
-        )
-
-
-def _put_files(system: System, job: Job) -> None:
-    for path, content in job.files.items():
-        try:
-            system.put_file(path, content)
-        except OSError as error:
-            if error.errno == errno.ENOSPC:
-                raise Rejected("The files do not fit in the file_bytes limit, or are too many") from None
-            raise UsageError(f"files[{path!r}] cannot be made: {error.strerror}") from None
-        except UnicodeEncodeError:
-            raise UsageError(f"files[{path!r}] cannot be made: its name is not valid Unicode") from None
+    def _precheck(self) -> None:
+        if self._plan.precheck is not None and (reason := self._plan.precheck(self._plan.request)) is not None:
+            if isinstance(reason, str) and reason:
+                raise Rejected(reason)
+            raise UsageError(f"precheck must be a plain function that returns a reason or None, not {reason!r}")

@@ -20,6 +20,8 @@ _DRAIN_SECONDS = 2.0
 
 class Work(Protocol):
     control: Control
+    # Of those with the same lane, only one is active at a time.
+    lane: object | None
 
     def wait_in_line(self) -> None: ...
 
@@ -45,7 +47,7 @@ class Scheduler:
             if self._closed:
                 raise ClosedError("The sandbox is closed")
             work.wait_in_line()
-            if len(self._active) >= self._max_concurrency:
+            if len(self._active) >= self._max_concurrency or self._is_blocked(work):
                 self._queue.append(work)
                 return
             self._active.add(work)
@@ -64,25 +66,30 @@ class Scheduler:
             finally:
                 work = self._next_after(work)
 
+    def _is_blocked(self, work: Work) -> bool:
+        return work.lane is not None and any(other.lane is work.lane for other in self._active)
+
     def _next_after(self, finished: Work) -> Work | None:
         with self._changed:
             self._active.discard(finished)
-            if not self._queue:
-                self._changed.notify_all()
-                return None
-            self._active.add(work := self._queue.popleft())
+            self._changed.notify_all()
+            work = next((item for item in self._queue if not self._is_blocked(item)), None)
+            if work is not None:
+                self._queue.remove(work)
+                self._active.add(work)
             return work
 
-    def cancel_all(self) -> None:
+    def cancel_all(self, lane: object | None = None) -> None:
+        """Cancels that lane's work, or else all work for good."""
         with self._changed:
-            self._closed = True
-            unfinished = [*self._queue, *self._active]
+            self._closed |= lane is None
+            unfinished = [work for work in (*self._queue, *self._active) if lane in (None, work.lane)]
         for work in unfinished:
             work.control.stop("cancelled")
 
-    def drain(self) -> None:
+    def drain(self, lane: object | None = None) -> None:
         with self._changed:
-            self._changed.wait_for(lambda: not self._active, _DRAIN_SECONDS)
+            self._changed.wait_for(lambda: all(lane not in (None, work.lane) for work in self._active), _DRAIN_SECONDS)
 
 
 _schedulers: weakref.WeakSet[Scheduler] = weakref.WeakSet()

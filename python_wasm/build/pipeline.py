@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import hashlib
+import io
 import json
 import shutil
 import subprocess
 import sys
 import tempfile
 import zipfile
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata, resources
 from pathlib import Path
@@ -71,17 +73,18 @@ def _write_module(component: Path, target: Path) -> None:
         patch(module)
     except Unsupported as error:
         raise BuildError(f"The fuser does not understand componentize-py's output: {error}") from error
-    target.write_bytes(encode_module(module))
+    target.write_bytes(zlib.compress(encode_module(module)))
 
 
 def _write_library(library: Path, target: Path) -> None:
     time_zones = Path(str(resources.files("tzdata")))
     shutil.copytree(time_zones, library / "tzdata", ignore=shutil.ignore_patterns("__pycache__"))
-    # Stored, not deflated: the host serves slices of the mapped archive.
-    with zipfile.ZipFile(target, "w", zipfile.ZIP_STORED) as archive:
+    # Compressed as a whole, as a saved session carries it. The host unpacks it once, and serves slices of the mapping.
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w", zipfile.ZIP_STORED) as archive:
         for path in sorted(library.rglob("*")):
             if path.is_file():
                 archive.writestr(zipfile.ZipInfo(path.relative_to(library).as_posix()), path.read_bytes())
+    target.write_bytes(zlib.compress(buffer.getvalue()))
 
 
 def _write_licences(library: Path, target: Path) -> None:

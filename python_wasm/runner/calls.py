@@ -87,6 +87,8 @@ def reset() -> None:
     """The host abandons a run's calls when the run ends."""
     global _last_number
     _last_number = 0
+    for call in (*_in_flight.values(), *_waiting):
+        call.answered(False, b"The run that made this call ended before the answer came")
     _in_flight.clear()
     _waiting.clear()
 

@@ -18,6 +18,7 @@ tools = ModuleType("tools", "The tools that this run may call. Each is also a gl
 available = False
 _preparers: dict[object, Callable[..., Call]] = {}
 _installed: dict[str, object] = {}
+_described = b""
 
 
 def deferred(function: Any) -> Any:
@@ -120,13 +121,18 @@ def install() -> None:
     vars(builtins).update(callTool=callTool, tools=tools, ToolError=ToolError)
 
 
-def provide(descriptions: list[dict[str, Any]], namespace: dict[str, Any]) -> None:
-    """Puts this run's helpers in place of the previous run's."""
+def provide(descriptions: bytes, namespace: dict[str, Any]) -> None:
+    """Puts this run's helpers in place of the previous run's. A name that the code has taken stays the code's."""
+    global _described
+    if descriptions != _described:
+        for name, helper in _installed.items():
+            for place in (namespace, vars(tools)):
+                if place.get(name) is helper:
+                    del place[name]
+            del _preparers[helper]
+        _installed.clear()
+        _installed.update({item["helper"]: _make_helper(item) for item in json.loads(descriptions.decode() or "[]")})
+        vars(tools).update(_installed, call=callTool)
+        _described = descriptions
     for name, helper in _installed.items():
-        for place in (namespace, vars(tools)):
-            if place.get(name) is helper:
-                del place[name]
-    _installed.clear()
-    _installed.update({description["helper"]: _make_helper(description) for description in descriptions})
-    namespace.update(_installed)
-    vars(tools).update(_installed, call=callTool)
+        namespace.setdefault(name, helper)

@@ -6,7 +6,6 @@ import gc
 import importlib
 import os
 import sys
-import tempfile
 from importlib.util import cache_from_source
 
 from . import event_loop, helpers, missing, pools, program, shutdown, stand_ins, stdio, threads
@@ -50,11 +49,11 @@ def compile_packages() -> None:
 
 
 def seal() -> None:
-    helpers.provide([], program.namespace)
+    helpers.provide(b"", program.namespace)
     program.start_afresh()
     stdio.open_stdin()
     os.chdir("/work")
-    vars(tempfile)["_name_sequence"] = None
+    stand_ins.is_seeded = False
     for folder in ("/work", "/packages"):
         sys.path_importer_cache.pop(folder, None)
     gc.collect()

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import atexit
 import json
-import random
 from collections.abc import Callable
 from typing import Any
 
-from . import calls, channel, failures, helpers, image, program, shutdown, stdio, threads
+from . import calls, channel, failures, helpers, image, program, shutdown, stand_ins, stdio, threads
 from .protocol import ERROR, FINISH, JOB, OK, OUT_OF_MEMORY, VERSION, split_parts
 from .values import to_json
 
@@ -62,10 +61,13 @@ def _do_job() -> tuple[bool, int, bytes]:
 
 
 def _run(settings: dict[str, Any], code: str, inputs: bytes, tools: bytes) -> tuple[bool, int, bytes]:
-    random.seed(settings["random"])
+    stand_ins.reseed(settings["random"])
     calls.reset()
-    helpers.available = settings["tools"]
-    helpers.provide(json.loads(tools.decode()) if tools else [], program.namespace)
+    if program.continues:
+        _reserve[:] = _reserve or [bytes(_RESERVE_BYTES)]
+        stdio.open_stdin()
+    program.continues, helpers.available = settings["continues"], settings["tools"]
+    helpers.provide(tools, program.namespace)
     if inputs:
         program.namespace.update(json.loads(inputs.decode()))
     try:
@@ -81,6 +83,7 @@ def _run(settings: dict[str, Any], code: str, inputs: bytes, tools: bytes) -> tu
         if not isinstance(request.code, int | None):
             return False, 1, f"SystemExit: {request.code}".encode(errors="replace")
     finally:
-        atexit._run_exitfuncs()
+        if not program.continues:
+            atexit._run_exitfuncs()
     value, explicit = program.result()
     return explicit, 0, to_json(value, lenient=True)

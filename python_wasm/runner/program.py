@@ -28,6 +28,8 @@ namespace: dict[str, Any] = {}
 # Whether a later run will go on from this one.
 continues = False
 has_finalizers = False
+_runs = 0
+_runner = asyncio.Runner()
 
 
 def start_afresh() -> None:
@@ -41,7 +43,7 @@ def start_afresh() -> None:
 
 
 def run(source: str) -> None:
-    global has_finalizers
+    global has_finalizers, _runs
     has_finalizers = "__del__" in source
     if "setrecursionlimit" in source:
         stand_ins.cache_without_c_stack()
@@ -49,11 +51,15 @@ def run(source: str) -> None:
     namespace.pop(RESULT_VARIABLE, None)
     # Only these break a line for the compiler; str.splitlines() knows more.
     lines = io.StringIO(source, newline=None).readlines()
-    linecache.cache[FILENAME] = (len(source), None, lines, FILENAME)
-    code = _compile("".join(lines))
+    _runs += continues
+    # Each run of a session has its own name, so that a traceback finds the lines of an earlier run's function.
+    name = namespace["__file__"] = f"<code {_runs}>" if _runs > 1 else FILENAME
+    linecache.cache[name] = (len(source), None, lines, name)
+    code = _compile("".join(lines), name)
     outcome = eval(code, namespace)
     if code.co_flags & inspect.CO_COROUTINE:
-        asyncio.run(outcome)
+        # A session keeps its loop, to which queues, locks and tasks are bound.
+        (_runner.run if continues else asyncio.run)(outcome)
 
 
 def result() -> tuple[Any, bool]:
@@ -65,8 +71,8 @@ def result() -> tuple[Any, bool]:
     return _hooks.last, False
 
 
-def _compile(source: str) -> CodeType:
-    tree = compile(source, FILENAME, "exec", _FLAGS | ast.PyCF_ONLY_AST, dont_inherit=True)
+def _compile(source: str, name: str) -> CodeType:
+    tree = compile(source, name, "exec", _FLAGS | ast.PyCF_ONLY_AST, dont_inherit=True)
     assert isinstance(tree, ast.Module)
     if helpers.available and ("await" in source or "async" in source):
         defer_awaited_calls(tree, namespace)
@@ -76,5 +82,5 @@ def _compile(source: str) -> CodeType:
     with warnings.catch_warnings() if lowered else nullcontext():
         if lowered:
             warnings.filterwarnings("ignore", "'break' in a 'finally' block")
-        code: CodeType = compile(tree, FILENAME, "exec", _FLAGS, dont_inherit=True)
+        code: CodeType = compile(tree, name, "exec", _FLAGS, dont_inherit=True)
     return code

@@ -11,7 +11,9 @@ import os
 import random
 import re
 import sys
+import tempfile
 import time
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any, NoReturn
 
@@ -130,7 +132,29 @@ def cache_without_c_stack() -> None:
     vars(functools)["_lru_cache_wrapper"] = pure._lru_cache_wrapper
 
 
+is_seeded = False
+
+
+def _noting(native: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(native)
+    def seed(*args: Any, **kwargs: Any) -> None:
+        global is_seeded
+        native(*args, **kwargs)
+        is_seeded = (*args, *kwargs.values(), None)[0] is not None
+
+    return seed
+
+
+def reseed(seed: int) -> None:
+    """Each run and each fork gets its own random numbers, unless the code chose them."""
+    if not is_seeded:
+        vars(random)["_inst"].seed(seed)
+    if tempfile._name_sequence is not None:  # type: ignore[attr-defined]
+        vars(tempfile)["_name_sequence"] = None
+
+
 def install() -> None:
+    vars(random).update(seed=_noting(random.seed), setstate=_noting(random.setstate))
     vars(time).update(strftime=_strftime, process_time=_process_time, thread_time=_process_time)
     vars(time)["process_time_ns"] = lambda: int(_process_time() * 1e9)
     vars(os)["chdir"] = _chdir

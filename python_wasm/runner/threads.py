@@ -11,14 +11,14 @@ import contextvars
 import itertools
 import math
 import queue
+import sys
 import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
-from types import CellType, FunctionType
 from typing import Any
 
+from .late_binding import as_they_were, loop_variables
 from .worker_loops import can_start_again
 
 DEADLOCK = (
@@ -27,7 +27,7 @@ DEADLOCK = (
 )
 _MAX_LATE_POLLS = 10
 _module: Any = threading
-_native_sleep, _native_get = time.sleep, queue.Queue.get
+_native_sleep, _native_get, _native_set = time.sleep, queue.Queue.get, threading.Event.set
 _idents = itertools.count(1 << 20)
 running: list[Any] = [threading.main_thread()]
 _waiting: deque[Any] = deque()
@@ -79,7 +79,8 @@ def _run_thread(thread: Any) -> None:
     given = {name: value for name, value in vars(thread).items() if name in ("_target", "_args", "_kwargs")}
     stuck = False
     try:
-        (thread._context or contextvars.Context()).run(thread.run)
+        with as_they_were(thread._variables):
+            (thread._context or contextvars.Context()).run(thread.run)
     except Stuck:
         stuck = True
         vars(thread).update(given)
@@ -144,8 +145,7 @@ def _start(thread: Any) -> None:
         raise RuntimeError("thread.__init__() not called")
     if thread.ident is not None:
         raise RuntimeError("threads can only be started once")
-    if isinstance(thread._target, FunctionType) and thread._target.__name__ == "<lambda>":
-        thread._target = _as_of_now(thread._target)
+    thread._variables = loop_variables(thread._target, sys._getframe(1))
     thread._ident = next(_idents)
     thread._started.set()
     _module._active[thread.ident] = thread
@@ -153,15 +153,6 @@ def _start(thread: Any) -> None:
         _timers[thread] = time.monotonic() + thread.interval
     else:
         _waiting.append(thread)
-
-
-def _as_of_now(function: FunctionType) -> FunctionType:
-    """Natively a thread starts at once, so `lambda: work(i)` in a loop sees this turn's `i`."""
-    with suppress(ValueError):  # a cell is still empty
-        cells = tuple(CellType(cell.cell_contents) for cell in function.__closure__ or ())
-        names = dict(function.__globals__)
-        return FunctionType(function.__code__, names, None, function.__defaults__, cells, function.__kwdefaults__)
-    return function
 
 
 def _join(thread: Any, timeout: float | None = None) -> None:
@@ -218,15 +209,27 @@ def _watched(look: Callable[..., bool]) -> Callable[..., bool]:
     def watched(event: threading.Event, *args: Any, **kwargs: Any) -> bool:
         global _late_polls
         is_set = look(event, *args, **kwargs)
-        if not is_set and len(running) > 1 and time.monotonic() > _main_wakes:
-            if look.__name__ == "is_set":
-                _step_aside(lambda: True)
-            _late_polls += 1
-            if _late_polls > _MAX_LATE_POLLS:
-                raise Stuck
+        if is_set or len(running) == 1:
+            return is_set
+        is_late, thread = time.monotonic() > _main_wakes, running[-1]
+        if look.__name__ == "wait":
+            vars(event)["_was_missed"] = is_late
+        elif vars(thread).pop("_has_looked", False) and (is_late or _waiting or _aside):
+            _step_aside(lambda: True)
+        thread._has_looked = True
+        _late_polls += is_late
+        if _late_polls > _MAX_LATE_POLLS:
+            vars(event).pop("_was_missed", None)
+            raise Stuck
         return is_set
 
     return watched
+
+
+def _set(self: threading.Event) -> None:
+    if vars(self).get("_was_missed"):
+        raise RuntimeError(f"A thread stopped waiting for this event before it could be set. This is a {DEADLOCK}")
+    _native_set(self)
 
 
 def finish() -> None:
@@ -256,7 +259,9 @@ def install() -> None:
     vars(queue)["SimpleQueue"] = vars(queue)["_PySimpleQueue"]
     vars(time)["sleep"] = _sleep
     replace_methods(threading.Thread, start=_start, join=_join, is_alive=_is_alive)
-    replace_methods(threading.Event, is_set=_watched(threading.Event.is_set), wait=_watched(threading.Event.wait))
+    replace_methods(
+        threading.Event, set=_set, is_set=_watched(threading.Event.is_set), wait=_watched(threading.Event.wait)
+    )
     replace_methods(queue.Queue, get=_get)
 
 

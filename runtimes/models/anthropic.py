@@ -8,7 +8,7 @@ from typing import Any
 
 from wasm_sandbox import UsageError
 
-from ..messages import AgentPrompt, Message, ModelResponse, ModelSettings, ModelToolCall, TokenUsage
+from ..messages import AgentPrompt, FinishReason, Message, ModelResponse, ModelSettings, ModelToolCall, TokenUsage
 from ..tool_calls import ERROR_PREFIX
 from .wire import arguments_of, given, object_schema, wire_name, with_real_names
 
@@ -21,6 +21,12 @@ _DELTA_FIELDS = {
     "input_json_delta": "partial_json",
     "thinking_delta": "thinking",
     "signature_delta": "signature",
+}
+_FINISH_REASONS: dict[str, FinishReason] = {
+    "max_tokens": "length",
+    "model_context_window_exceeded": "length",
+    "pause_turn": "length",
+    "refusal": "refused",
 }
 _INPUT_TOKENS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
 
@@ -60,7 +66,6 @@ class AnthropicMessages:
             base_url,
             "/v1/messages",
             sent | dict(headers or {}),
-            key=key or token,
             timeout=timeout,
             max_retries=max_retries,
         )
@@ -148,6 +153,7 @@ class _Assembler:
     def add_whole(self, body: Any) -> None:
         self._blocks = dict(enumerate(body["content"]))
         self._usage, self._stop_reason = body.get("usage") or {}, body.get("stop_reason")
+        self.is_complete = True
         if self._prompt.stream and (text := self.response().text):
             self._on_delta(text)
 
@@ -186,6 +192,6 @@ class _Assembler:
             usage=TokenUsage(
                 sum(int(self._usage.get(key) or 0) for key in _INPUT_TOKENS), int(self._usage.get("output_tokens") or 0)
             ),
-            truncated=self._stop_reason in ("max_tokens", "model_context_window_exceeded"),
+            finish_reason=_FINISH_REASONS.get(self._stop_reason or "", "stop"),
             provider_data={_THINKING: thinking} if thinking else {},
         )

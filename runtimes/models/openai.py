@@ -8,10 +8,13 @@ from typing import Any
 
 from wasm_sandbox import UsageError
 
-from ..messages import AgentPrompt, Message, ModelResponse, ModelToolCall, TokenUsage
+from ..messages import AgentPrompt, FinishReason, Message, ModelResponse, ModelToolCall, TokenUsage
 from .wire import arguments_of, given, object_schema, wire_name, with_real_names
 
 _OFFICIAL = "https://api.openai.com/v1"
+_FINISH_REASONS: dict[str, FinishReason] = {"length": "length", "content_filter": "refused"}
+# Some servers want their reasoning, or its signature, back with the calls that it led to.
+_REASONING, _EXTRAS = "openai_reasoning_content", "openai_extra_content"
 
 
 class OpenAIChat:
@@ -40,9 +43,7 @@ class OpenAIChat:
         # OpenAI's newer models refuse the older name, which is the only one that some other servers know.
         self._limit_name = "max_completion_tokens" if is_official else "max_tokens"
         sent = given(authorization=f"Bearer {key}" if key else None) | dict(headers or {})
-        self._transport = Transport(
-            base_url, "/chat/completions", sent, key=key, timeout=timeout, max_retries=max_retries
-        )
+        self._transport = Transport(base_url, "/chat/completions", sent, timeout=timeout, max_retries=max_retries)
 
     async def complete(self, prompt: AgentPrompt, on_delta: Callable[[str], object]) -> ModelResponse:
         return await self._transport.post(self._body(prompt), lambda forward: _Assembler(prompt, forward), on_delta)
@@ -97,7 +98,12 @@ def _message(message: Message) -> dict[str, Any]:
         }
         for call in message.tool_calls
     ]
-    return {"role": "assistant", "content": message.content or None} | given(tool_calls=calls or None)
+    for call, extra in zip(calls, message.provider_data.get(_EXTRAS, ()), strict=False):
+        call |= given(extra_content=extra)
+    reasoning = message.provider_data.get(_REASONING) if calls else None
+    return {"role": "assistant", "content": message.content or None} | given(
+        tool_calls=calls or None, reasoning_content=reasoning
+    )
 
 
 @dataclass
@@ -105,6 +111,7 @@ class _Call:
     id: str = ""
     name: str = ""
     arguments: list[str] = field(default_factory=list)
+    extra_content: Any = None
 
 
 class _Assembler:
@@ -116,10 +123,14 @@ class _Assembler:
         self._calls: list[_Call] = []
         self._by_index: dict[object, _Call] = {}
         self._usage = TokenUsage()
-        self._truncated = False
+        self._finish_reason: FinishReason = "stop"
+        self._reasoning: list[str] = []
 
     def add_whole(self, body: Any) -> None:
-        choices = [choice | {"delta": choice["message"]} for choice in body["choices"][:1]]
+        choices = [
+            choice | {"delta": choice["message"], "finish_reason": choice.get("finish_reason") or "stop"}
+            for choice in body["choices"][:1]
+        ]
         for index, call in enumerate(choices[0]["delta"].get("tool_calls") or () if choices else ()):
             call["index"] = index
         self.add_event(body | {"choices": choices})
@@ -131,6 +142,8 @@ class _Assembler:
             if choice.get("index"):
                 continue
             delta = choice.get("delta") or {}
+            self._reasoning.append(delta.get("reasoning_content") or "")
+            self._finish_reason = "refused" if delta.get("refusal") else self._finish_reason
             content = delta.get("content") or delta.get("refusal") or ""
             if text := content if isinstance(content, str) else "".join(part.get("text", "") for part in content):
                 self._text.append(text)
@@ -139,7 +152,8 @@ class _Assembler:
             for fragment in delta.get("tool_calls") or ():
                 self._add_fragment(fragment)
             if reason := choice.get("finish_reason"):
-                self.is_complete, self._truncated = True, reason == "length"
+                self.is_complete = reason not in ("error", "abort")
+                self._finish_reason = _FINISH_REASONS.get(reason, self._finish_reason)
 
     def _add_fragment(self, fragment: Any) -> None:
         index, new_id, function = fragment.get("index"), str(fragment.get("id") or ""), fragment.get("function") or {}
@@ -148,7 +162,7 @@ class _Assembler:
         if call is None or (new_id and call.id and new_id != call.id and function.get("name")):
             self._calls.append(call := _Call())
             self._by_index[index] = call
-        call.id = call.id or new_id
+        call.id, call.extra_content = call.id or new_id, call.extra_content or fragment.get("extra_content")
         if (name := function.get("name") or "") != call.name:
             call.name += name
         if arguments := function.get("arguments"):
@@ -156,9 +170,13 @@ class _Assembler:
 
     def response(self) -> ModelResponse:
         calls = (ModelToolCall(call.name, "".join(call.arguments), call.id) for call in self._calls)
+        extras = [call.extra_content for call in self._calls]
         return ModelResponse(
             "".join(self._text),
             tool_calls=with_real_names(calls, self._prompt),
             usage=self._usage,
-            truncated=self._truncated,
+            finish_reason=self._finish_reason,
+            provider_data=given(
+                **{_REASONING: "".join(self._reasoning) or None, _EXTRAS: extras if any(extras) else None}
+            ),
         )

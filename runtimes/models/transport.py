@@ -11,7 +11,7 @@ import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from contextlib import aclosing, suppress
 from email.utils import parsedate_to_datetime
-from functools import cache
+from functools import cache, reduce
 from typing import Any, Protocol
 
 import httpx
@@ -27,6 +27,7 @@ MAX_RETRY_AFTER_SECONDS = 120
 FIRST_BACKOFF_SECONDS, MAX_BACKOFF_SECONDS = 0.5, 8.0
 _CONNECT_SECONDS = 10.0
 _LINE_END = re.compile(rb"\r\n|\n|\r")
+_CREDENTIAL = re.compile("auth|key|token|secret|cookie")
 _tls = cache(httpx.create_ssl_context)
 _log = logging.getLogger("wasm_sandbox")
 
@@ -51,7 +52,7 @@ class _Failure(Exception):
 
 class Transport:
     def __init__(
-        self, base_url: str, path: str, headers: Mapping[str, str], *, key: str, timeout: float | None, max_retries: int
+        self, base_url: str, path: str, headers: Mapping[str, str], *, timeout: float | None, max_retries: int
     ) -> None:
         check_duration("timeout", timeout)
         if not isinstance(max_retries, int) or max_retries < 0:
@@ -66,7 +67,9 @@ class Transport:
             raise UsageError("base_url must be a URL that starts with http:// or https://")
         self._url = base.copy_with(path=base.path.rstrip("/").removesuffix(path) + path)
         self._headers = {"content-type": "application/json", **{name.lower(): value for name, value in headers.items()}}
-        self._key = key
+        values = (value.rpartition(" ")[2] for name, value in self._headers.items() if _CREDENTIAL.search(name))
+        # A shorter one is a placeholder, such as "x", and hiding it would garble messages.
+        self._keys = [value for value in values if len(value) >= 6]
         self._timeout = timeout
         self._max_retries = max_retries
 
@@ -88,7 +91,7 @@ class Transport:
             try:
                 return await self._attempt(content, make(forward))
             except _Failure as failure:
-                message = shorten(str(failure).replace(self._key, "[key]") if self._key else str(failure), 1000)
+                message = shorten(reduce(lambda text, key: text.replace(key, "[key]"), self._keys, str(failure)), 1000)
                 status_code, wait, retry = failure.status_code, failure.wait, failure.retry
             # Text that was already streamed cannot be taken back.
             if not retry or has_spoken or attempt == self._max_retries or (wait or 0) > MAX_RETRY_AFTER_SECONDS:
@@ -111,6 +114,8 @@ class Transport:
                 aclosing(_capped(response)) as chunks,
             ):
                 await _read(response, chunks, assembler)
+            if not assembler.is_complete:
+                raise _Failure("the reply was cut short", retry=True)
             return assembler.response()
         except TimeoutError:
             raise _Failure(f"no complete reply within {self._timeout:g} s", retry=True) from None
@@ -130,8 +135,6 @@ async def _read(response: httpx.Response, chunks: AsyncIterator[bytes], assemble
                 if data.strip() == b"[DONE]":
                     return
                 assembler.add_event(_parsed(data))
-        if not assembler.is_complete:
-            raise _Failure("the stream was cut short", retry=True)
         return
     body = b"".join([chunk async for chunk in chunks])
     if not response.is_success:
@@ -151,8 +154,8 @@ async def _read(response: httpx.Response, chunks: AsyncIterator[bytes], assemble
 
 def _parsed(data: bytes) -> Any:
     value = json.loads(data)
-    if value.get("error"):
-        raise _Failure(f"the server reported {json.dumps(value['error'], ensure_ascii=False)}", retry=True)
+    if error := value if value.get("object") == "error" else value.get("error"):
+        raise _Failure(f"the server reported {json.dumps(error, ensure_ascii=False)}", retry=True)
     return value
 
 

@@ -197,7 +197,7 @@ def set_times_at(host: Host, handle: int, follow_links: int, address: int, size:
 @_method("read-directory", ok="I", alignment=4)
 def read_directory(host: Host, handle: int) -> Values:
     descriptor = host.system.descriptor(handle)
-    descriptor.listing, descriptor.position = host.system.files.tree.names(_directory(host, handle)), 0
+    descriptor.listing, descriptor.position = tuple(host.system.files.tree.names(_directory(host, handle))), 0
     return (host.system.handles.add(Cursor(handle)),)
 
 

@@ -7,10 +7,12 @@ import sys
 from collections.abc import Callable, Sequence
 
 from ..errors import SandboxError
-from . import prepare, run
+from . import prepare, repl, replay, run
 
 _COMMANDS = {
     "run": (run, "run Python code in the sandbox"),
+    "repl": (repl, "run code line by line, in one session"),
+    "replay": (replay, "run a record of an audit log again, offline, and compare"),
     "prepare": (prepare, "compile the guest ahead of its first use, as when building a container image"),
 }
 

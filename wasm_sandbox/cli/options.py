@@ -13,6 +13,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any, cast
 
+from ..audit.log import AuditLog
 from ..errors import UsageError
 from ..limits import DEFAULTS, Limits, size_text
 from ..mount import Mount
@@ -72,25 +73,38 @@ def add_environment_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--preload", metavar="MODULE", help="a module to import once, ahead of every run", **repeated)
 
 
-def sandbox_from(options: argparse.Namespace) -> Sandbox:
+def sandbox_from(options: argparse.Namespace, *, with_tools: bool = True) -> Sandbox:
+    if options.record and not options.audit:
+        raise UsageError("--record needs --audit FILE")
     return Sandbox(
-        tools=tools_from(options),
+        tools=tools_from(options) if with_tools else (),
         limits=limits_from(options),
         mounts=options.mount,
         packages=options.package,
         preload=options.preload,
+        audit=AuditLog(options.audit, full=options.record) if options.audit else None,
     )
 
 
 def add_sandbox_options(parser: argparse.ArgumentParser) -> None:
     add_environment_options(parser)
-    parser.add_argument(
-        "--mount", type=mount, action="append", default=[], metavar="HOST:GUEST[:MODE]", help="ro, overlay or rw"
-    )
+    add_mount_option(parser)
     parser.add_argument(
         "--tools", metavar="FILE.py", action="append", default=[], help="a file of tools; may be repeated"
     )
     parser.add_argument("--user", help="the user on whose behalf tools are called")
+    parser.add_argument("--audit", metavar="FILE", help="append a line of JSON for each run")
+    parser.add_argument("--record", action="store_true", help="with --audit: record all that a replay needs")
+    add_limit_options(parser)
+
+
+def add_mount_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--mount", type=mount, action="append", default=[], metavar="HOST:GUEST[:MODE]", help="ro, overlay or rw"
+    )
+
+
+def add_limit_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("limits", "Sizes are in bytes, KB, MB or GB, each 1024 of the one before.")
     unset = argparse.SUPPRESS
     group.add_argument("--timeout", type=seconds, default=unset, metavar="SECONDS", help="or none (default: 30)")

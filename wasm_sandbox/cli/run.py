@@ -10,12 +10,11 @@ from contextlib import redirect_stdout
 from dataclasses import asdict
 from importlib.util import decode_source
 from pathlib import Path
-from typing import TextIO
 
 from ..contract import CodeExecutionResult
 from ..errors import UsageError
 from .options import add_sandbox_options, limits_from, sandbox_from
-from .terminal import show
+from .terminal import show, show_ending
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -43,7 +42,7 @@ def main(options: argparse.Namespace) -> int:
     if options.json:
         print(_as_json(result))
     else:
-        _show_ending(result, stdout)
+        show_ending(result, stdout)
     return 0 if result.is_success else 1
 
 
@@ -63,14 +62,6 @@ def _decode(name: str, content: bytes) -> str:
         return decode_source(content)
     except (SyntaxError, UnicodeDecodeError) as error:
         raise UsageError(f"{name} is not UTF-8 text, and declares no other encoding: {error}") from error
-
-
-def _show_ending(result: CodeExecutionResult, stdout: TextIO) -> None:
-    text, stream, before = (
-        (result.error, sys.stderr, result.stderr) if result.error else (result.result, stdout, result.stdout)
-    )
-    if text is not None:
-        show(("\n" if before and not before.endswith("\n") else "") + text + "\n", stream)
 
 
 def _as_json(result: CodeExecutionResult) -> str:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import hashlib
 import logging
+import mmap
 import os
 import stat
 import sys
@@ -65,6 +66,20 @@ def fetch(kind: str, key: str, make: Callable[[], Content]) -> Path | InMemory:
             return _store(place, stem, content)
         except OSError as error:
             return _instead_of_disk(place, error, content)
+
+
+def mapped(entry: Path | InMemory) -> memoryview:
+    if isinstance(entry, InMemory):
+        return memoryview(entry.content)
+    with entry.open("rb") as file:
+        return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+
+
+def fingerprint(entry: Path | InMemory) -> str:
+    """Of the content alone. It tells honest files apart, and no more."""
+    if isinstance(entry, InMemory):
+        return f"{len(entry.content)}-{zlib.crc32(entry.content):08x}"
+    return f"{entry.stat().st_size}-{entry.stem[-8:]}"
 
 
 def _instead_of_disk(place: Path, error: OSError, content: Content) -> InMemory:

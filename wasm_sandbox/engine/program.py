@@ -72,10 +72,10 @@ def _missing(name: str) -> Handler:
     return refuse
 
 
-def load_module(engine: Engine, wasm: Path, wasm_hash: str) -> wasmtime.Module:
+def load_module(engine: Engine, wasm: Callable[[], bytes], wasm_hash: str) -> wasmtime.Module:
     def compile_module() -> bytearray:
         with progress("compiling the guest for this machine, once"):
-            return engine.compile(wasm.read_bytes())
+            return engine.compile(wasm())
 
     entry = cache.fetch("module", f"{wasm_hash} {engine.fingerprint}", compile_module)
     if isinstance(entry, Path):

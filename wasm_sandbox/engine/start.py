@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cache
 from importlib import metadata
-from pathlib import Path
 
 import wasmtime
 
+from .. import forking
 from ..control import Control
 from ..errors import SetupError
 from .engine import Engine
@@ -24,10 +25,11 @@ _SELF_TEST = """(module
     (global.set $count (i32.add (global.get $count) (i32.const 1)))
     (loop br 0)))"""
 
+_lock = forking.Lock()
+
 
 @cache
 def engine() -> Engine:
-    """Callers hold their own lock."""
     started = Engine()
     try:
         self_test(started)
@@ -36,8 +38,11 @@ def engine() -> Engine:
     return started
 
 
-def load_program(wasm: Path, wasm_hash: str, imports: Imports) -> Program:
-    return Program(engine(), load_module(engine(), wasm, wasm_hash), imports, on_host_call)
+def load_program(wasm: Callable[[], bytes], wasm_hash: str, imports: Imports) -> Program:
+    """Call it on a guest thread."""
+    with _lock:
+        started = engine()
+    return Program(started, load_module(started, wasm, wasm_hash), imports, on_host_call)
 
 
 def program_from_text(started: Engine, text: str, imports: Imports) -> Program:

@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
+import contextvars
 import math
 import threading
 import time
 from collections.abc import Callable
 from queue import Empty, SimpleQueue
+from typing import TYPE_CHECKING, ParamSpec, TypeVar
 
 from .. import forking
 
+if TYPE_CHECKING:
+    from concurrent.futures import Future
+
+P = ParamSpec("P")
+T = TypeVar("T")
 Job = Callable[[], object]
 IDLE_SECONDS = 10.0
 
@@ -78,3 +85,31 @@ _HOST_STACK_BYTES = 8 << 20
 # A long run may have touched its whole stack. Ending the thread gives that memory back.
 guest_threads = Pool("wasm-sandbox-guest", stack_bytes=WASM_STACK_BYTES + _HOST_STACK_BYTES, retire_after=0.05)
 tool_threads = Pool("wasm-sandbox-tool", stack_bytes=_HOST_STACK_BYTES)
+
+
+def _started(pool: Pool, function: Callable[[], T]) -> Future[T]:
+    from concurrent.futures import Future
+
+    future: Future[T] = Future()
+    future.set_running_or_notify_cancel()
+    context = contextvars.copy_context()
+
+    def job() -> None:
+        try:
+            future.set_result(context.run(function))
+        except BaseException as error:
+            future.set_exception(error)
+
+    pool.submit(job)
+    return future
+
+
+def on_guest_thread(function: Callable[[], T]) -> T:
+    return _started(guest_threads, function).result()
+
+
+async def off_loop(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    """Unlike `asyncio.to_thread`, it never waits for a thread that another tenant holds."""
+    import asyncio
+
+    return await asyncio.wrap_future(_started(tool_threads, lambda: function(*args, **kwargs)))

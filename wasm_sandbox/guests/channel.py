@@ -45,7 +45,8 @@ class Channel:
         if job is None or version != protocol.VERSION:
             raise GuestFault("it asked for a second job, or speaks another version of the protocol")
         self._line_buffers = dict(enumerate(line_buffers, 1))
-        settings = {"task": job.task, "tools": job.has_tools, "random": int.from_bytes(host.system.entropy.take(32))}
+        seed = int.from_bytes(host.system.entropy.take(32))
+        settings = {"task": job.task, "tools": job.has_tools, "continues": job.continues, "random": seed}
         return protocol.join_parts(json.dumps(settings).encode(), job.code, job.inputs, job.helpers)
 
     def _write(self, host: Host, address: int, size: int, stream: int) -> bytes:

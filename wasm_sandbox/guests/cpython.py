@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import zlib
 
 import python_wasm
 from python_wasm.locate import hash_files
@@ -17,6 +18,7 @@ from ..errors import SetupError
 from ..job import Job
 from ..system.layers import Archive, Bundle, Layer
 from .guest import Guest
+from .parts import IMAGE, MODULE, Part, part_of, zipped
 from .workshop import workshop
 
 _SAMPLE_HELPER = {"name": "f", "helper": "f", "doc": "", "parameters": [], "first_takes_dict": False}
@@ -50,9 +52,19 @@ def _load() -> Guest:
         files = python_wasm.guest_files()
     except python_wasm.BuildError as error:
         raise SetupError(str(error)) from error
-    program = load_program(files.module, files.module_hash, IMPORTS)
-    runner = Bundle({f"_sandbox/{name}": content for name, content in files.runner.items()})
-    layers: dict[str, Layer] = {"/python": Archive(files.library), "/runner": runner}
+    program = load_program(lambda: zlib.decompress(files.module.read_bytes()), files.module_hash, IMPORTS)
+
+    def library() -> memoryview:
+        unpack = lambda: zlib.decompress(files.library.read_bytes())  # noqa: E731
+        return cache.mapped(cache.fetch("library", files.library_hash, unpack))
+
+    runner = {f"_sandbox/{name}": content for name, content in files.runner.items()}
+    layers: dict[str, Layer] = {"/python": Archive(library), "/runner": Bundle(runner)}
+    parts = {
+        MODULE: Part(files.module_hash, files.module.read_bytes),
+        "/python": Part(files.library_hash, files.library.read_bytes),
+        "/runner": Part(hash_files(runner), lambda: zlib.compress(zipped(runner))),
+    }
     jobs = [Job("set_up"), *_WARM_UP, Job("seal")]
 
     def make_image() -> bytes:
@@ -61,8 +73,8 @@ def _load() -> Guest:
                 shop.do(job, "The guest failed to start")
             return shop.instance.snapshot()
 
-    key = hash_files({"": f"{files.module_hash} {files.library_hash} {jobs}".encode(), **files.runner})
-    return Guest(key, program, Image(cache.fetch("image", key, make_image)), layers)
+    entry = cache.fetch("image", f"{[part.id for part in parts.values()]} {jobs}", make_image)
+    return Guest("cpython", program, Image(entry), layers, parts | {IMAGE: part_of(entry)})
 
 
 _loaded: Guest | None = None

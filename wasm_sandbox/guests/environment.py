@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
-import io
 import json
 import os
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
+from ..contract import ExecutorInfo
 from ..engine import cache
-from ..engine.image import Image
 from ..engine.progress import progress
 from ..errors import SetupError, UsageError
-from ..job import Job
-from ..system.layers import Archive, Bundle
+from ..job import Job, Rejected, language_of
+from ..limits import Limits
+from ..mount import Mount
+from ..system.layers import Bundle
 from . import cpython
 from .guest import Guest
+from .parts import zipped
 from .workshop import workshop
 
 if TYPE_CHECKING:
@@ -39,11 +41,17 @@ class Environment:
             self._packages = resolve(listed)
         self._guest: Guest | None = None
 
-    @property
-    def package_names(self) -> tuple[str, ...]:
-        return self._packages.names if self._packages else ()
+    def describe(self, mounts: Mapping[str, Mount], limits: Limits) -> ExecutorInfo:
+        modes = {path: mount.mode for path, mount in mounts.items()}
+        return ExecutorInfo(mounts=modes, packages=self._packages.names if self._packages else (), limits=limits)
 
-    def load(self) -> Guest:
+    def language(self, name: str | None) -> str:
+        """Its usual name."""
+        if language_of(name) != "python":
+            raise Rejected(f"The language {(name or '')[:40]!r} is not available. Write Python")
+        return "python"
+
+    def load(self, language: str) -> Guest:
         """Call it on a guest thread."""
         self._guest = self._guest or _extended(cpython.load(), self._packages, self._preload)
         return self._guest
@@ -66,15 +74,9 @@ def _with_packages(guest: Guest, packages: Packages) -> Guest:
         with progress("compiling packages, once"), workshop(guest.program, guest.image, layers) as shop:
             shop.do(Job("compile_packages"), "The packages could not be compiled")
             files |= shop.system.work_files()
-        with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
-            for name, content in sorted(files.items()):
-                archive.writestr(zipfile.ZipInfo(name), content)
-        return buffer.getvalue()
+        return zipped(files)
 
-    key = f"{guest.key} {packages.key}"
-    entry = cache.fetch("packages", key, make_archive)
-    archive = Archive(entry.content if isinstance(entry, cache.InMemory) else entry)
-    return Guest(key, guest.program, guest.image, guest.layers | {"/packages": archive})
+    return guest.with_layer("/packages", cache.fetch("packages", f"{guest.part_ids} {packages.key}", make_archive))
 
 
 def _with_preload(guest: Guest, modules: tuple[str, ...]) -> Guest:
@@ -85,5 +87,4 @@ def _with_preload(guest: Guest, modules: tuple[str, ...]) -> Guest:
             shop.do(Job("seal"), "The preloaded modules broke the interpreter")
             return shop.instance.snapshot()
 
-    key = f"{guest.key} {modules}"
-    return Guest(key, guest.program, Image(cache.fetch("image", key, make_image)), guest.layers)
+    return guest.with_image(cache.fetch("image", f"{guest.part_ids} {modules}", make_image))

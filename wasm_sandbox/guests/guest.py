@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from pathlib import Path
+
+from ..engine.cache import InMemory, mapped
 from ..engine.image import Image
 from ..engine.instance import Instance
 from ..engine.native import NativeError
@@ -9,17 +12,29 @@ from ..engine.program import Program
 from ..engine.spares import Spares
 from ..errors import SetupError, UsageError
 from ..limits import MIB, Limits, size_text
-from ..system.layers import Layer
+from ..system.layers import Archive, Layer
+from .parts import IMAGE, Part, part_of
 
 
 class Guest:
-    def __init__(self, key: str, program: Program, image: Image, layers: dict[str, Layer]) -> None:
-        """`key` names everything that the image was made from."""
-        self.key = key
+    def __init__(
+        self, kind: str, program: Program, image: Image, layers: dict[str, Layer], parts: dict[str, Part]
+    ) -> None:
+        """`kind` names its driver. The parts are the module, the image and each layer."""
+        self.kind = kind
         self.program = program
         self.image = image
         self.layers = layers
+        self.parts = parts
+        self.part_ids = {name: part.id for name, part in sorted(parts.items())}
         self.spares = Spares(program, image)
+
+    def with_image(self, entry: Path | InMemory) -> Guest:
+        return Guest(self.kind, self.program, Image(entry), self.layers, self.parts | {IMAGE: part_of(entry)})
+
+    def with_layer(self, name: str, entry: Path | InMemory) -> Guest:
+        layers = self.layers | {name: Archive(mapped(entry).toreadonly)}
+        return Guest(self.kind, self.program, self.image, layers, self.parts | {name: part_of(entry)})
 
     def instantiate(self, limits: Limits) -> Instance:
         least, most = -(-len(self.image.memory) // MIB) * MIB, self.program.engine.max_memory_bytes

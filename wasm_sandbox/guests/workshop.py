@@ -32,7 +32,7 @@ class Workshop:
         self._control = Control()
         gate = Gate(Catalogue({}, None, None, None), BUDGET, None, self._control)
         self._outside = LiveOutside(gate, self._control, BUDGET, seed=0, loop=None)
-        state = new_state(BUDGET, layers, 0)
+        state = new_state(BUDGET, 0)
         state.monotonic_ns, state.handles.last = monotonic_ns, _FIRST_HANDLE
         self.system = System(self._outside, BUDGET, layers, state=state)
 

@@ -21,6 +21,10 @@ class Clock:
     def wall_ns(self) -> int:
         return self.monotonic_ns() + self._wall_offset_ns
 
+    @property
+    def last_wall_ns(self) -> int:
+        return self.last_ns + self._wall_offset_ns
+
     def sleep_until(self, instant_ns: int) -> None:
         instant_ns = min(instant_ns, _MAX_NS)
         if (duration_ns := instant_ns - self.monotonic_ns()) > 0:

@@ -189,6 +189,27 @@ class Commit:
             if path not in in_the_way:
                 self._remove(path, self._found[path])
 
+    def rebase(self, tree: Tree, layer: str) -> None:
+        """After `apply`, for a run that another will follow: the host now holds these entries."""
+        tree.found = {source: kind for source, kind in tree.found.items() if source.layer != layer}
+        if isinstance(top := tree.mounts[layer], Directory):
+            top.hidden.clear()
+        for path, node in self._final.items():
+            if (status := self._host.status(path)) is None:
+                continue
+            is_unchanged = node.source == Source(layer, path)
+            node.source, node.counted = Source(layer, path), False
+            tree.found[node.source] = isinstance(node, Directory)
+            if isinstance(node, Directory):
+                node.hidden.clear()
+            elif not is_unchanged:
+                node.data, node.origin, node.copied = b"", node.source, False
+                node.source_size, node.modified_ns, node.version = (
+                    status.st_size,
+                    status.st_mtime_ns,
+                    version_of(status),
+                )
+
 
 def _copy_permissions(model: os.stat_result, descriptor: int) -> None:
     # Apart, because who may not give a file away may still set its group.

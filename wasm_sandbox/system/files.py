@@ -21,7 +21,7 @@ class Descriptor:
     writable: bool
     # In the file, or in the listing.
     position: int = 0
-    listing: list[str] | None = None
+    listing: tuple[str, ...] | None = None
     # Of the file when it was opened.
     version: Version = ()
 

@@ -33,6 +33,10 @@ Resource = Descriptor | Cursor | Timer
 R = TypeVar("R", bound=Resource)
 
 
+def max_handles(open_files: int) -> int:
+    return open_files * _PER_OPEN_FILE + _SPARE
+
+
 class TooManyHandles(Exception):
     pass
 
@@ -44,7 +48,7 @@ class Handles:
     resources: dict[int, Resource] = field(default_factory=dict)
 
     def add(self, resource: Resource) -> int:
-        if len(self.resources) >= self.open_files * _PER_OPEN_FILE + _SPARE or self.last >= _LAST:
+        if len(self.resources) >= max_handles(self.open_files) or self.last >= _LAST:
             raise TooManyHandles
         self.last += 1
         self.resources[self.last] = resource

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import errno
-import mmap
 import struct
 import zipfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
-from pathlib import Path
 from typing import NamedTuple, Protocol
 
 Parts = tuple[str, ...]
@@ -65,25 +63,19 @@ class Bundle:
 
 
 class Archive:
-    """An uncompressed zip file, which is mapped at once and indexed when a guest first looks inside."""
+    """An uncompressed zip file, which is fetched and indexed when a guest first looks inside."""
 
-    def __init__(self, source: Path | bytes | bytearray) -> None:
-        if isinstance(source, Path):
-            with source.open("rb") as file:
-                self._mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        else:
-            self._mapped = mmap.mmap(-1, len(source))
-            self._mapped.write(source)
-        self.content = memoryview(self._mapped)
+    def __init__(self, fetch: Callable[[], memoryview]) -> None:
+        self._fetch = fetch
 
     @cached_property
     def _bundle(self) -> Bundle:
-        files = {}
-        with zipfile.ZipFile(_Window(self.content)) as archive:
+        files, content = {}, self._fetch()
+        with zipfile.ZipFile(_Window(content)) as archive:
             for entry in archive.infolist():
-                lengths = _LOCAL_HEADER.unpack_from(self.content, entry.header_offset)
+                lengths = _LOCAL_HEADER.unpack_from(content, entry.header_offset)
                 start = entry.header_offset + _LOCAL_HEADER.size + sum(lengths)
-                files[entry.filename] = self.content[start : start + entry.file_size]
+                files[entry.filename] = content[start : start + entry.file_size]
         return Bundle(files)
 
     def info(self, path: Parts) -> Info | None:

@@ -13,7 +13,9 @@ class Output:
     The first half of the limit is emitted as it comes. The rest waits for the end, when it is known what is kept.
     """
 
-    def __init__(self, limit: int, emit: Callable[[str], object] | None = None) -> None:
+    def __init__(self, limit: int, emit: Callable[[str], object] | None = None, skip: int = 0) -> None:
+        self.written = 0
+        self._skip = skip
         self._emit = emit
         self._head_room = limit - limit // 2
         self._tail_limit = limit // 2
@@ -27,6 +29,9 @@ class Output:
         return self._dropped > 0
 
     def write(self, data: bytes | memoryview) -> None:
+        repeated = max(0, self._skip - self.written)
+        self.written += len(data)
+        data = data[repeated:]
         if head := bytes(data[: self._head_room]):
             self._head_room -= len(head)
             self._head += head

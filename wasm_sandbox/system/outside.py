@@ -16,6 +16,10 @@ class Answer(NamedTuple):
     body: bytes
 
 
+class Pause(Exception):
+    """The run waits only for calls that somebody has yet to approve."""
+
+
 class Outside(Protocol):
     def origin(self) -> Origin:
         """Asked once, when the run starts."""

@@ -11,25 +11,34 @@ from .clock import Clock
 from .entropy import Entropy
 from .files import Descriptor, Files
 from .handles import ROOT, Handles
-from .layers import Layer
+from .layers import Bundle, Layer
 from .nodes import Directory, File
 from .output import Output
 from .outside import Outside
 from .quota import Quota
-from .tree import Tree, walk
+from .tree import MountKind, Tree, walk
 
 # Later than any reading taken while an image was prepared.
 _UPTIME_NS = 3600 * 10**9
+READ_ONLY = MountKind()
 
 
 @dataclass
 class State:
-    """What outlives a run in a snapshot. Only `tree.layers` is not plain data, and it is set anew for each run."""
+    """What outlives a run in a session. Only `tree.layers` is not plain data, and it is set anew for each run."""
 
     tree: Tree
     quota: Quota
     handles: Handles
-    monotonic_ns: int
+    monotonic_ns: int = _UPTIME_NS
+    # The time of day at that reading, or 0 before the first run.
+    wall_ns: int = 0
+
+
+class _Layers(dict[str, Layer]):
+    def __missing__(self, name: str) -> Layer:
+        """A file can stay open after its mount is gone."""
+        return Bundle({})
 
 
 class System:
@@ -42,18 +51,29 @@ class System:
         state: State | None = None,
         stdin: bytes = b"",
         on_output: Callable[[str, str], object] | None = None,
+        shown: tuple[int, int] = (0, 0),
     ) -> None:
-        """Each layer's name is the absolute path at which a new state mounts it."""
+        """Each layer's name is the path at which it is mounted. `shown` is how much output a replay is to skip."""
         origin = outside.origin()
-        self.state = state = state or new_state(limits, layers, origin.wall_ns)
-        self.layers = state.tree.layers = dict(layers)
-        self.clock = Clock(outside, start_ns=state.monotonic_ns, wall_ns=origin.wall_ns)
+        self.state = state = state or new_state(limits, origin.wall_ns)
+        self.layers = state.tree.layers = _Layers(layers)
+        for name in ("work", "tmp"):
+            state.tree.add_scratch(name)
+        for layer in layers:
+            state.tree.mount(layer, READ_ONLY)
+        wall_ns = max(origin.wall_ns, state.wall_ns)
+        idle_ns = wall_ns - (state.wall_ns or wall_ns)
+        self.clock = Clock(outside, start_ns=state.monotonic_ns + idle_ns, wall_ns=wall_ns)
         self.entropy = Entropy(origin.entropy_seed)
         self.files = Files(state.tree, state.quota, self.clock.wall_ns)
         self.handles = state.handles
         self.stdin = memoryview(stdin)
-        self.stdout = Output(limits.output_bytes, on_output and partial(on_output, "stdout"))
-        self.stderr = Output(limits.output_bytes, on_output and partial(on_output, "stderr"))
+        self.stdout = Output(limits.output_bytes, on_output and partial(on_output, "stdout"), shown[0])
+        self.stderr = Output(limits.output_bytes, on_output and partial(on_output, "stderr"), shown[1])
+
+    def final_state(self) -> State:
+        self.state.monotonic_ns, self.state.wall_ns = self.clock.last_ns, self.clock.last_wall_ns
+        return self.state
 
     def descriptor(self, handle: int) -> Descriptor:
         return Descriptor(self.state.tree.root, True, False) if handle == ROOT else self.handles.get(handle, Descriptor)
@@ -89,10 +109,5 @@ class System:
         return found
 
 
-def new_state(limits: Limits, layers: Mapping[str, Layer], wall_ns: int) -> State:
-    tree = Tree(layers, wall_ns)
-    for name in ("work", "tmp"):
-        tree.add_scratch(name)
-    for layer in layers:
-        tree.mount(layer)
-    return State(tree, Quota(limits.file_bytes, limits.open_files), Handles(limits.open_files), _UPTIME_NS)
+def new_state(limits: Limits, wall_ns: int) -> State:
+    return State(Tree({}, wall_ns), Quota(limits.file_bytes, limits.open_files), Handles(limits.open_files))

@@ -24,6 +24,12 @@ class Place(NamedTuple):
     must_be_directory: bool
 
 
+class MountKind(NamedTuple):
+    mode: str = "ro"
+    # The part of the layer that is shown: all of it, or one file.
+    top: Parts = ()
+
+
 class Tree:
     def __init__(self, layers: Mapping[str, Layer], created_ns: int) -> None:
         self.layers = layers
@@ -34,6 +40,7 @@ class Tree:
         # Kept apart from the nodes, so that they form no cycles and are freed as soon as a run ends.
         self.parents: dict[Directory, tuple[Directory, str]] = {}
         self.mounts: dict[str, File | Directory] = {}
+        self.kinds: dict[str, MountKind] = {}
         # Each entry of a writable layer that the guest came across, and whether it is a directory.
         self.found: dict[Source, bool] = {}
 
@@ -155,10 +162,15 @@ class Tree:
         return False
 
     def add_scratch(self, name: str) -> None:
-        self.attach(self.root, name, Directory(self.new_inode(), self.root.modified_ns, pinned=True))
+        if not isinstance(self.root.entries.get(name), Directory):
+            self.attach(self.root, name, Directory(self.new_inode(), self.root.modified_ns, pinned=True))
+        self.root.entries[name].pinned = True
 
-    def mount(self, layer: str, top: Parts = (), *, read_only: bool = True) -> None:
-        """Shows that part of a layer at the path that is the layer's name."""
+    def mount(self, layer: str, kind: MountKind) -> None:
+        """Shows a layer at the path that is its name, unless an earlier run did."""
+        if layer in self.mounts:
+            return
+        top, read_only = kind.top, kind.mode == "ro"
         *folders, last = layer.split("/")[1:]
         parent = self.root
         for name in folders:
@@ -170,6 +182,8 @@ class Tree:
                 self.attach(parent, name, child)
             child.pinned = True
             parent = child
+        if (covered := parent.entries.get(last)) and (isinstance(covered, File) or covered.entries):
+            raise failure(errno.EEXIST)
         source = Source(layer, top)
         # A whole layer is not looked at until the guest does.
         node = (
@@ -181,7 +195,7 @@ class Tree:
             raise failure(errno.ENOENT)
         node.is_mount = node.pinned = True
         self.attach(parent, last, node)
-        self.mounts[layer] = node
+        self.mounts[layer], self.kinds[layer] = node, kind
 
 
 def walk(top: Directory) -> Iterator[tuple[Parts, File | Directory]]:

@@ -23,6 +23,7 @@ from ..control import Control
 from ..engine.threads import tool_threads
 from ..errors import ToolError
 from ..limits import Limits, size_text
+from .approval import Decided
 from .arguments import InvalidArguments
 from .call import ToolCall, ToolRecord
 from .catalogue import Catalogue
@@ -43,16 +44,23 @@ class _Refused(Exception):
     pass
 
 
+class _Held(Exception):
+    pass
+
+
 class Gate:
     def __init__(self, catalogue: Catalogue, limits: Limits, approve: Approver | None, control: Control) -> None:
         self.catalogue = catalogue
         self.id = os.urandom(12).hex()
+        self.calls_made = 0
+        # Whether a call that nobody is there to approve is held, rather than refused.
+        self.can_hold = False
+        self.decided: dict[str, Decided] = {}
         self._limits = limits
         self._approve = approve
         self._control = control
         self._lock = threading.Lock()
-        self._count = 0
-        self._room_for_arguments = 1.0
+        self._room_for_arguments = self._room_for_held = 1.0
         self._records: dict[int, ToolRecord] = {}
 
     @property
@@ -69,11 +77,20 @@ class Gate:
         return max(len(arguments) / self._limits.payload_bytes, data.count_values(arguments, most) / most)
 
     def start(
-        self, name: str, arguments: bytes | int, on_end: Callable[[Invocation], object], loop: AbstractEventLoop | None
+        self,
+        name: str,
+        arguments: bytes | int,
+        on_change: Callable[[Invocation], object],
+        loop: AbstractEventLoop | None,
+        number: int = 0,
     ) -> Invocation:
-        """`arguments` is JSON, or only its size when that is past the limit."""
-        with self._lock:
-            number = self._count = self._count + 1
+        """`arguments` is JSON, or only its size when that is past the limit. A call that was held has its `number`.
+
+        `on_change` is told when the call is held, and when it ends.
+        """
+        if not number:
+            with self._lock:
+                number = self.calls_made = self.calls_made + 1
         name, user = name[: MAX_NAME_CHARACTERS + 1], self.catalogue.user
         weight = self.weigh(arguments)
         parsed, as_json, problem = (
@@ -84,7 +101,7 @@ class Gate:
         )
         context = contextvars.copy_context()
         observed = context.run(announce, call) if number <= self._limits.tool_calls + 1 else None
-        invocation = Invocation(call, partial(self._record, number, observed, on_end), loop, weight)
+        invocation = Invocation(call, partial(self._record, number, observed, on_change), loop, weight)
         try:
             tool = self._admit(number, call, problem)
             tool_threads.submit(partial(context.run, self._carry_out, invocation, tool, as_json))
@@ -133,6 +150,8 @@ class Gate:
                 invocation.end("refused", error=_clean(refusal))
             except ToolError as error:
                 invocation.end("failed", error=_clean(error) or f"{call.name} failed")
+            except _Held:
+                invocation.hold()
             except Abandoned:
                 pass
             except BaseException as error:
@@ -142,6 +161,8 @@ class Gate:
     def _dispatch(self, invocation: Invocation, tool: Tool | None, as_json: bytes) -> Any:
         # The caller's code gets a copy, so that it cannot change the record.
         call = replace(invocation.call, arguments=data.parse(as_json))
+        if (decided := self.decided.get(call.id)) is not None:
+            _require_approved(call, decided.decision)
         if tool is None:
             assert self.catalogue.executor is not None
             with invocation.timed(None):
@@ -150,7 +171,7 @@ class Gate:
             bound = tool._arguments.bind(call, as_json)
         except InvalidArguments as error:
             raise _Refused(f"Invalid arguments for {call.name}: {error}") from None
-        if tool.needs_approval:
+        if tool.needs_approval or decided is not None:
             # What is approved is what will run: True, where the code sent "yes".
             invocation.call = replace(call, arguments=copy.deepcopy(bound.as_data()))
             self._ask(invocation)
@@ -159,16 +180,19 @@ class Gate:
 
     def _ask(self, invocation: Invocation) -> None:
         call = invocation.call
+        if call.id in self.decided and self.decided[call.id].covers(call):
+            return
         if self._approve is None:
+            with self._lock:
+                if self.can_hold and invocation.weight <= self._room_for_held:
+                    self._room_for_held -= invocation.weight
+                    raise _Held
             raise _Refused(f"{call.name} needs approval, and there is nobody to ask")
         try:
             self._control.set_asking(call.id, True)
-            decision = invocation.invoke(self._approve, copy.deepcopy(call))
+            _require_approved(call, invocation.invoke(self._approve, copy.deepcopy(call)))
         finally:
             self._control.set_asking(call.id, False)
-        if decision is not True:
-            reason = f": {decision}" if decision and isinstance(decision, str) else ""
-            raise _Refused(f"{call.name} was not approved{reason}")
 
     def _encode(self, call: ToolCall, value: object) -> bytes:
         try:
@@ -181,9 +205,11 @@ class Gate:
         return answer
 
     def _record(
-        self, number: int, observed: CallEnded | None, on_end: Callable[[Invocation], object], ended: Invocation
+        self, number: int, observed: CallEnded | None, on_change: Callable[[Invocation], object], ended: Invocation
     ) -> None:
-        assert ended.outcome is not None
+        if ended.outcome is None:
+            on_change(ended)
+            return
         self._control.set_asking(ended.call.id, False)
         with self._lock:
             # A guest can ask without end, so records stop after the first call past the budget, and their
@@ -197,7 +223,13 @@ class Gate:
                 )
         if observed is not None:
             observed(self._records[number], ended.answer)
-        on_end(ended)
+        on_change(ended)
+
+
+def _require_approved(call: ToolCall, decision: object) -> None:
+    if decision is not True:
+        reason = f": {decision}" if decision and isinstance(decision, str) else ""
+        raise _Refused(f"{call.name} was not approved{reason}")
 
 
 def _clean(error: Exception) -> str:

@@ -30,6 +30,7 @@ class Invocation:
         self.call = call
         self.weight = weight
         self.outcome: Outcome | None = None
+        self.is_held = False
         self.answer = b""
         self.error: str | None = None
         self.started: float | None = None
@@ -44,6 +45,12 @@ class Invocation:
     def holds_arguments(self) -> bool:
         return self.outcome is None or (self._straggling and self._has_thread)
 
+    def hold(self) -> None:
+        """It is valid, and waits for a decision that only a later run can bring."""
+        self.is_held = True
+        if (on_change := self._on_end) is not None:
+            on_change(self)
+
     def end(self, outcome: Outcome, *, answer: bytes = b"", error: str | None = None) -> None:
         """Only the first outcome counts."""
         with self._lock:
@@ -53,7 +60,7 @@ class Invocation:
             self.seconds = 0.0 if self.started is None else time.monotonic() - self.started
             self.answer, self.error, self.outcome = answer, error, outcome
             awaited = self._awaited
-            if outcome == "abandoned" and self._has_thread and awaited is None:
+            if outcome == "abandoned" and self._has_thread and awaited is None and not self.is_held:
                 self._straggling = True
                 stragglers.change(self.call, +1)
         if awaited is not None:

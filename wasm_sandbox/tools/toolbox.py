@@ -13,6 +13,7 @@ from .. import data
 from ..control import Control, watchdog
 from ..errors import ToolError, UsageError
 from ..limits import DEFAULTS, Limits, inherit
+from .approval import Decided
 from .call import ToolRecord
 from .catalogue import Catalogue, ToolExecutor
 from .gate import Approver, Gate
@@ -54,6 +55,7 @@ class Toolbox:
         arguments: Mapping[str, Any] | str | None,
         on_end: Callable[[Invocation], object],
         loop: AbstractEventLoop | None,
+        number: int = 0,
     ) -> Iterator[Invocation]:
         def problem() -> str | None:
             self._control.poll()
@@ -69,7 +71,7 @@ class Toolbox:
             raise UsageError(f"A tool's name is text, not {name!r}")
         if error := problem():
             raise ToolError(error)
-        invocation = self._gate.start(name, _as_json(name, arguments), on_end, loop)
+        invocation = self._gate.start(name, _as_json(name, arguments), on_end, loop, number)
         watchdog.watch(poll)
         try:
             yield invocation
@@ -99,17 +101,25 @@ class Toolbox:
             return _answer(ended.get())
 
     async def acall(self, name: str, arguments: Mapping[str, Any] | str | None = None) -> Any:
+        return await self._acall(name, arguments, None)
+
+    async def _acall(self, name: str, arguments: Mapping[str, Any] | str | None, decided: Decided | None) -> Any:
+        """If the gate can hold calls, the answer may be the ToolCall that waits for a decision."""
         import asyncio
 
+        number = 0
+        if decided is not None:
+            self._gate.decided[decided.call.id] = decided
+            number = int(decided.call.id.rpartition("-")[2])
         loop, ended = asyncio.get_running_loop(), asyncio.Event()
 
         def wake(_: Invocation) -> None:
             with suppress(RuntimeError):  # the loop has closed
                 loop.call_soon_threadsafe(ended.set)
 
-        with self._calling(name, arguments, wake, loop) as invocation:
+        with self._calling(name, arguments, wake, loop, number) as invocation:
             await ended.wait()
-            return _answer(invocation)
+            return invocation.call if invocation.is_held else _answer(invocation)
 
 
 def _as_json(name: str, arguments: Mapping[str, Any] | str | None) -> bytes:

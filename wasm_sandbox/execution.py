@@ -1,0 +1,165 @@
+"""One job on one instance: its gate, its system, its mounts, and its result."""
+
+from __future__ import annotations
+
+import errno
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from .contract import CodeExecutionResult, Usage
+from .control import Control
+from .endings import Ending, interrupted
+from .engine.instance import Instance
+from .errors import UsageError
+from .guests.guest import Guest
+from .guests.turn import take_turn
+from .job import Job, Rejected
+from .limits import MIB, Limits, size_text
+from .live import LiveOutside
+from .mounted import Mounted
+from .plan import Plan
+from .system.frozen import Frozen, freeze, thaw
+from .system.journal import Diverged, Player, Recorder
+from .system.outside import Outside
+from .system.system import READ_ONLY, System
+from .tools.approval import Decided
+from .tools.call import ToolCall
+from .tools.gate import Gate
+
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
+
+
+def max_journal_bytes(limits: Limits) -> int:
+    return max(32 * MIB, 2 * limits.payload_bytes)
+
+
+@dataclass(frozen=True)
+class Paused:
+    """With the state that the run started from, this is all of a paused run."""
+
+    id: str
+    job: Job
+    seed: int | None
+    journal: bytes
+    pending: tuple[ToolCall, ...]
+    # How many bytes of stdout and stderr the caller has had.
+    shown: tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Start:
+    guest: Guest
+    instance: Instance
+    system: Frozen | None = None
+    paused: Paused | None = None
+    decided: Mapping[str, Decided] = field(default_factory=dict)
+
+
+class Execution:
+    def __init__(self, plan: Plan, start: Start, control: Control, loop: AbstractEventLoop | None) -> None:
+        self.plan, self.start, self._control = plan, start, control
+        self.job, self._seed = (start.paused.job, start.paused.seed) if start.paused else (plan.job, plan.request.seed)
+        self.gate = Gate(plan.catalogue, plan.limits, plan.approve, control)
+        self._live = LiveOutside(self.gate, control, plan.limits, seed=self._seed, loop=loop)
+        self.outside: Outside = self._live
+        self.recorder: Recorder | None = None
+        self.player: Player | None = None
+        self.paused: Paused | None = None
+        self.saves_to_host = True
+        may_pause = self.job.continues and any(tool.needs_approval for tool in plan.catalogue.tools.values())
+        if start.paused or (may_pause and plan.approve is None) or (plan.audit and plan.audit.full):
+            self._record(start.paused.journal if start.paused else b"")
+        if start.paused:
+            self.gate.id, self.gate.decided = start.paused.id, dict(start.decided)
+            self._resume(start.paused.journal)
+
+    def _record(self, earlier: bytes) -> None:
+        self.outside = self.recorder = Recorder(self._live, max_journal_bytes(self.plan.limits), earlier)
+        self.gate.can_hold = self.job.continues
+
+    def _resume(self, journal: bytes) -> None:
+        live, recorder = self._live, self.outside
+
+        def go_on(player: Player, is_waiting: bool) -> Outside:
+            if not is_waiting or not player.in_flight:
+                raise Diverged("it does not stop where it was paused")
+            live.take_over(player)
+            return recorder
+
+        self.outside = self.player = Player(journal, go_on)
+
+    def perform(self, on_output: Callable[[str, str], object] | None) -> CodeExecutionResult:
+        limits, instance, started = self.plan.limits, self.start.instance, time.monotonic()
+        try:
+            self._set_up(on_output)
+        except Diverged as cause:
+            self.ending = interrupted(cause, limits, memory_is_full=False)
+            return CodeExecutionResult(error=self.ending.error, status=self.ending.status)
+        system = self._system
+        before = system.work_files()
+        self._control.start_clock(limits.timeout)
+        try:
+            ending = take_turn(instance, self.job, system, self.outside, self._control, limits)
+            ending = self._pause(ending) if ending.status == "paused" and self.saves_to_host else ending
+        finally:
+            self._live.close()
+        if self.player and not self.player.is_finished and ending.status in ("ok", "error"):
+            ending = interrupted(Diverged("it ends earlier than before"), limits, memory_is_full=False)
+        self.ending = ending = self._mounted.settle(ending, self._control, limits) if self.saves_to_host else ending
+        pending = self.paused.pending if self.paused else ()
+        waiting = {call.id for call in pending}
+        return CodeExecutionResult(
+            system.stdout.finish(),
+            ending.text,
+            ending.error,
+            status=ending.status,
+            value=ending.value,
+            explicit=ending.explicit,
+            stderr=system.stderr.finish(),
+            exit_code=ending.exit_code,
+            truncated=system.stdout.truncated or system.stderr.truncated,
+            files={path: content for path, content in system.work_files().items() if before.get(path) != content},
+            tool_calls=tuple(record for record in self.gate.records if record.call.id not in waiting),
+            pending=pending,
+            usage=Usage(
+                fuel=instance.fuel_used,
+                peak_memory_bytes=instance.memory.size,
+                seconds=time.monotonic() - started,
+                tool_seconds=self._live.waited_for_tools,
+            ),
+        )
+
+    def _set_up(self, on_output: Callable[[str, str], object] | None) -> None:
+        start, limits, layers = self.start, self.plan.limits, self.start.guest.layers
+        self._mounted = Mounted(self.plan.mounts, self.outside)
+        state = start.system and thaw(start.system, limits, dict.fromkeys(layers, READ_ONLY) | self._mounted.kinds)
+        shown = start.paused.shown if start.paused else (0, 0)
+        self._system = System(
+            self.outside, limits, layers, state=state, stdin=self.job.stdin, on_output=on_output, shown=shown
+        )
+        self._mounted.attach(self._system)
+        for path, content in self.job.files.items():
+            try:
+                self._system.put_file(path, content)
+            except OSError as error:
+                if error.errno == errno.ENOSPC:
+                    raise Rejected("The files do not fit in the file_bytes limit, or are too many") from None
+                raise UsageError(f"files[{path!r}] cannot be made: {error.strerror}") from None
+            except UnicodeEncodeError:
+                raise UsageError(f"files[{path!r}] cannot be made: its name is not valid Unicode") from None
+
+    def _pause(self, ending: Ending) -> Ending:
+        if self.recorder is None or self.recorder.journal is None:
+            limit = size_text(max_journal_bytes(self.plan.limits))
+            reason = f"its tool answers and clock readings exceed {limit}. Make the call in a run of its own"
+            return Ending("error", f"A call needs approval, but the run cannot pause: {reason}", 1, is_sound=False)
+        shown = self._system.stdout.written, self._system.stderr.written
+        self.paused = Paused(self.gate.id, self.job, self._seed, bytes(self.recorder.journal), self._live.held, shown)
+        return ending
+
+    def final_state(self) -> Frozen:
+        self._mounted.rebase(self._system)
+        return freeze(self._system.final_state())

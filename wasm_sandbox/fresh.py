@@ -1,0 +1,32 @@
+"""The stage of a one-off run: an instance in the state of its image."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack
+
+from .contract import CodeExecutionResult
+from .execution import Execution, Start
+from .guests.environment import Environment
+from .plan import Plan
+
+
+class FreshStage:
+    lane: object | None = None
+
+    def __init__(self, environment: Environment) -> None:
+        self._environment = environment
+
+    def check(self, plan: Plan) -> None:
+        self._environment.language(plan.request.language)
+
+    def enter(self, plan: Plan, afterwards: ExitStack) -> Start:
+        guest = self._environment.load(self._environment.language(plan.request.language))
+        instance = guest.instantiate(plan.limits)
+        afterwards.callback(guest.spares.give_back, instance)
+        return Start(guest, instance)
+
+    def conclude(self, execution: Execution, result: CodeExecutionResult) -> CodeExecutionResult:
+        return result
+
+    def describe(self, execution: Execution | None, *, full: bool) -> dict[str, str]:
+        return {}

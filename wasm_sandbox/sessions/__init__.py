@@ -1,0 +1,1 @@
+"""Interpreters whose state lasts: rollback, fork, pause, save and load."""

@@ -1,0 +1,80 @@
+"""What must hold of a loaded snapshot, so that it can do no more than a guest could have done."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+from python_wasm.runner.protocol import MAX_CALLS_IN_FLIGHT
+
+from ..engine.memory import PAGE_BYTES
+from ..engine.pages import Spans
+from ..errors import LoadError
+from ..guests.guest import Guest
+from ..limits import Limits
+from ..system.frozen import NO_PARENT, FrozenNode, Layout
+from ..system.handles import FIRST_FREE, max_handles
+from ..system.quota import Quota
+from ..system.tree import MAX_DEPTH, MAX_NAME_BYTES
+
+_LATEST_NS = 2**62
+
+
+def require(condition: object) -> None:
+    if not condition:
+        raise ValueError
+
+
+def check_memory(size: int, globals_: dict[str, int], spans: Spans, guest: Guest) -> None:
+    require(len(guest.image.memory) <= size <= guest.program.engine.max_memory_bytes and not size % PAGE_BYTES)
+    require(globals_.keys() == guest.image.globals.keys() and all(-(2**31) <= n < 2**31 for n in globals_.values()))
+    edges = [0, *(edge for span in spans for edge in span), size]
+    require(edges == sorted(edges))
+
+
+def check_layout(layout: Layout, limits: Limits) -> None:
+    nodes = layout.nodes
+    require(nodes and nodes[0].is_directory and 0 <= layout.last_inode < 2**62)
+    require(0 <= layout.monotonic_ns <= _LATEST_NS and 0 <= layout.wall_ns <= _LATEST_NS)
+    depths: list[int] = []
+    for index, node in enumerate(nodes):
+        _check_node(node)
+        require(node.parent == NO_PARENT or (0 <= node.parent < index and nodes[node.parent].is_directory))
+        _check_path([] if node.parent == NO_PARENT else [node.name])
+        depths.append(0 if node.parent == NO_PARENT else depths[node.parent] + 1)
+    places = [(node.parent, node.name) for node in nodes if node.parent != NO_PARENT]
+    require(max(depths) <= 2 * MAX_DEPTH and len(set(places)) == len(places))
+    for source, _ in layout.found:
+        require(source.path)
+        _check_path(source.path)
+    handles = [*layout.descriptors, *layout.cursors, *layout.timers]
+    require(FIRST_FREE <= layout.last_handle < 2**31 and len(set(handles)) == len(handles))
+    require(all(FIRST_FREE < handle <= layout.last_handle for handle in handles))
+    require(all(0 <= instant < 2**65 for instant in layout.timers.values()))
+    for descriptor in layout.descriptors.values():
+        require(0 <= descriptor.node < len(nodes) and 0 <= descriptor.position < 2**65)
+        _check_path(descriptor.listing or (), any_length=True)
+    if len(layout.descriptors) > limits.open_files or len(handles) > max_handles(limits.open_files):
+        raise LoadError(f"The session has more open files than the limit of {limits.open_files}")
+    if sum(node.counted and node.parent != NO_PARENT for node in nodes) > Quota(limits.file_bytes, 0).entries:
+        raise LoadError("The session has more files than the file_bytes limit allows")
+
+
+def _check_node(node: FrozenNode) -> None:
+    require(0 <= node.inode < 2**63 and abs(node.modified_ns) < 2**64 and 0 <= node.size < 2**63)
+    require(not (node.is_directory and node.size))
+    for source in filter(None, (node.source, node.origin)):
+        _check_path(source.path)
+
+
+def _check_path(names: Iterable[str], *, any_length: bool = False) -> None:
+    for count, name in enumerate(names, 1):
+        require(name not in ("", ".", "..") and "/" not in name and "\0" not in name)
+        require(len(name.encode()) <= MAX_NAME_BYTES and (any_length or count <= MAX_DEPTH))
+
+
+def check_pause(run_id: str, call_ids: list[str], files: list[str]) -> None:
+    require(re.fullmatch("[0-9a-f]{24}", run_id) and 0 < len(set(call_ids)) == len(call_ids) <= MAX_CALLS_IN_FLIGHT)
+    require(all(re.fullmatch(rf"{run_id}-\d{{1,10}}", call_id) for call_id in call_ids))
+    for path in files:
+        _check_path(path.split("/"))

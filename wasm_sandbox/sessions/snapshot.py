@@ -1,0 +1,18 @@
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ..engine.checkpoint import Checkpoint
+from ..execution import Paused
+from ..guests.guest import Guest
+from ..system.frozen import Frozen
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """All of a session between two runs. Before its first run, it is empty."""
+
+    guest: Guest | None = None
+    memory: Checkpoint | None = None
+    system: Frozen | None = None
+    paused: Paused | None = None

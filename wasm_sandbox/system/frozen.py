@@ -1,0 +1,173 @@
+"""The system's state between two runs, as flat data that never changes. It may come from a hostile blob."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from ..limits import Limits
+from .files import Descriptor
+from .handles import Cursor, Handles, Timer
+from .layers import Parts, Version
+from .nodes import Directory, File, Source
+from .quota import Quota
+from .system import State
+from .tree import MountKind, Tree
+
+NO_PARENT = -1
+_NOWHERE = Source("", ())
+
+
+class FrozenNode(NamedTuple):
+    """Parents come first. A node without one is the root, or was removed while it was open."""
+
+    parent: int
+    name: str
+    is_directory: bool
+    inode: int
+    modified_ns: int
+    read_only: bool
+    counted: bool
+    pinned: bool
+    mount: MountKind | None
+    source: Source | None
+    size: int = 0
+    version: Version = ()
+    origin: Source | None = None
+    copied: bool = False
+    hidden: tuple[str, ...] = ()
+
+
+class FrozenDescriptor(NamedTuple):
+    node: int
+    readable: bool
+    writable: bool
+    position: int
+    listing: tuple[str, ...] | None
+    version: Version
+
+
+class Layout(NamedTuple):
+    nodes: list[FrozenNode]
+    found: list[tuple[Source, bool]]
+    descriptors: dict[int, FrozenDescriptor]
+    cursors: dict[int, tuple[int, bool]]
+    timers: dict[int, int]
+    last_handle: int
+    last_inode: int
+    monotonic_ns: int
+    wall_ns: int
+
+
+class Frozen(NamedTuple):
+    layout: Layout
+    # One for each node.
+    contents: Sequence[bytes]
+
+
+def freeze(state: State) -> Frozen:
+    tree, resources = state.tree, state.handles.resources
+    opened = {handle: item for handle, item in resources.items() if isinstance(item, Descriptor)}
+    held = dict.fromkeys(item.node for item in opened.values())
+    forgettable = dict(_untouched(tree.root, held))
+    kinds = {node: tree.kinds[layer] for layer, node in tree.mounts.items()}
+    indexes: dict[File | Directory, int] = {}
+    nodes, contents = list[FrozenNode](), list[bytes]()
+
+    def add(parent: int, name: str, node: File | Directory) -> None:
+        indexes[node] = len(nodes)
+        common = (node.inode, node.modified_ns, node.read_only, node.counted, node.pinned, kinds.get(node), node.source)
+        if isinstance(node, File):
+            nodes.append(FrozenNode(parent, name, False, *common, node.size, node.version, node.origin, node.copied))
+            contents.append(bytes(node.data))
+            return
+        nodes.append(FrozenNode(parent, name, True, *common, hidden=tuple(sorted(node.hidden))))
+        contents.append(b"")
+        for inner, child in node.entries.items():
+            if child not in forgettable and (parent != NO_PARENT or node is tree.root):
+                add(indexes[node], inner, child)
+
+    for node in (tree.root, *held):
+        if node not in indexes:
+            add(NO_PARENT, "", node)
+    forgotten = set(forgettable.values())
+    descriptors = {
+        handle: FrozenDescriptor(
+            indexes[item.node], item.readable, item.writable, item.position, item.listing, item.version
+        )
+        for handle, item in opened.items()
+    }
+    layout = Layout(
+        nodes,
+        [entry for entry in tree.found.items() if entry[0] not in forgotten],
+        descriptors,
+        {handle: (item.descriptor, item.appends) for handle, item in resources.items() if isinstance(item, Cursor)},
+        {handle: item.instant_ns for handle, item in resources.items() if isinstance(item, Timer)},
+        state.handles.last,
+        tree.last_inode,
+        state.monotonic_ns,
+        state.wall_ns,
+    )
+    return Frozen(layout, contents)
+
+
+def _untouched(folder: Directory, held: Mapping[File | Directory, None]) -> Iterator[tuple[File | Directory, Source]]:
+    """What was only looked up in a layer. The next run looks again, and so sees what the host has changed."""
+    for name, node in folder.entries.items():
+        below = dict(_untouched(node, held)) if isinstance(node, Directory) else {}
+        yield from below.items()
+        place = folder.source and Source(folder.source.layer, (*folder.source.path, name))
+        in_place = place and node.source == place and name not in folder.hidden and not node.pinned
+        unchanged = isinstance(node, File) or (not node.hidden and all(item in below for item in node.entries.values()))
+        if place and in_place and unchanged and node not in held:
+            yield node, place
+
+
+def thaw(frozen: Frozen, limits: Limits, mounts: Mapping[str, MountKind]) -> State:
+    """Keeps only the mounts that are given again, in the same way. What is used of the quota is counted afresh."""
+    layout = frozen.layout
+    tree, quota = Tree({}, layout.nodes[0].modified_ns), Quota(limits.file_bytes, limits.open_files)
+    tree.last_inode = layout.last_inode
+
+    def reachable(source: Source | None) -> Source | None:
+        kind = source and mounts.get(source.layer)
+        return source if source is None or (kind and kind.top in ((), source.path)) else _NOWHERE
+
+    nodes: list[File | Directory] = [tree.root]
+    paths: list[Parts | None] = [()]
+    for item, content in zip(layout.nodes[1:], frozen.contents[1:], strict=True):
+        above = None if item.parent == NO_PARENT else paths[item.parent]
+        path = None if above is None else (*above, item.name)
+        layer = "/" + "/".join(path) if path and item.mount else ""
+        if item.mount and (mounts.get(layer) != item.mount or item.is_directory == bool(item.mount.top)):
+            path = None
+        common = (item.inode, item.modified_ns, item.read_only)
+        flags = (item.counted, bool(item.mount), item.pinned or bool(item.mount))
+        node: File | Directory
+        if item.is_directory:
+            node = Directory(*common, reachable(item.source) if path else None, *flags, hidden=set(item.hidden))
+        else:
+            origin = reachable(item.origin)
+            node = File(*common, reachable(item.source), *flags, content, item.size, item.version, origin, item.copied)
+            node.linked = bool(path)
+        if path and isinstance(parent := nodes[item.parent], Directory):
+            tree.attach(parent, item.name, node)
+            quota.used_entries += item.counted
+            quota.used_bytes += len(content)
+            if item.mount:
+                tree.mounts[layer], tree.kinds[layer] = node, item.mount
+        nodes.append(node)
+        paths.append(path)
+    tree.found = {
+        source: kind for source, kind in layout.found if source.layer in tree.mounts and reachable(source) == source
+    }
+    handles = Handles(limits.open_files, layout.last_handle)
+    handles.resources |= {handle: Cursor(*cursor) for handle, cursor in layout.cursors.items()}
+    handles.resources |= {handle: Timer(instant) for handle, instant in layout.timers.items()}
+    for handle, descriptor in layout.descriptors.items():
+        handles.resources[handle] = Descriptor(node := nodes[descriptor.node], *descriptor[1:])
+        quota.used_descriptors += 1
+        if isinstance(node, File):
+            quota.used_bytes += 0 if node.linked or node.opens else len(node.data)
+            node.opens += 1
+    return State(tree, quota, handles, layout.monotonic_ns, layout.wall_ns)
