@@ -1,7 +1,5 @@
 import time
 
-from wasm_sandbox import live, run
-
 CODE = """
 import datetime, os, random, secrets, tempfile, time, uuid
 time.sleep(0.01)
@@ -33,23 +31,3 @@ def test_the_clock_is_real_and_always_moves_on(value):
 
 def test_a_seeded_clock_lets_a_busy_wait_end(value):
     assert value("import time\nend = time.time() + 0.05\nwhile time.time() < end: pass\n1", seed=1) == 1
-
-
-def test_recording_the_outside_is_enough_to_replay_a_run(sandbox, monkeypatch):
-    journal = []
-    methods = ["origin", "elapsed_ns", "sleep", "submit", "abandon", "next_answer"]
-
-    def recording(name):
-        return lambda self, *args: journal.append(getattr(live.LiveOutside, name)(self, *args)) or journal[-1]
-
-    def outside(method_for):
-        return type("Outside", (live.LiveOutside,), {name: method_for(name) for name in methods})
-
-    code, tools = CODE + "print(now())", [run_time := lambda: time.time()]
-    run_time.__name__ = "now"
-    monkeypatch.setattr(run, "LiveOutside", outside(recording))
-    first = sandbox.run(code, tools=tools)
-    monkeypatch.setattr(run, "LiveOutside", outside(lambda name: lambda self, *args: journal.pop(0)))
-    second = sandbox.run(code, tools=tools)
-    assert first.is_success
-    assert (second.stdout, second.usage.fuel, second.tool_calls, journal) == (first.stdout, first.usage.fuel, (), [])

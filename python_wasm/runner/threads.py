@@ -213,13 +213,13 @@ def _watched(look: Callable[..., bool]) -> Callable[..., bool]:
             return is_set
         is_late, thread = time.monotonic() > _main_wakes, running[-1]
         if look.__name__ == "wait":
-            vars(event)["_was_missed"] = is_late
+            vars(event)["_missed_by"] = thread if is_late else None
         elif vars(thread).pop("_has_looked", False) and (is_late or _waiting or _aside):
             _step_aside(lambda: True)
         thread._has_looked = True
         _late_polls += is_late
         if _late_polls > _MAX_LATE_POLLS:
-            vars(event).pop("_was_missed", None)
+            vars(event).pop("_missed_by", None)
             raise Stuck
         return is_set
 
@@ -227,7 +227,7 @@ def _watched(look: Callable[..., bool]) -> Callable[..., bool]:
 
 
 def _set(self: threading.Event) -> None:
-    if vars(self).get("_was_missed"):
+    if vars(self).get("_missed_by") not in (None, running[-1]):
         raise RuntimeError(f"A thread stopped waiting for this event before it could be set. This is a {DEADLOCK}")
     _native_set(self)
 

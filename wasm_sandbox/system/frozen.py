@@ -123,6 +123,14 @@ def _untouched(folder: Directory, held: Mapping[File | Directory, None]) -> Iter
             yield node, place
 
 
+def _belongs(node: FrozenNode, layer: str, mounts: Mapping[str, MountKind]) -> bool:
+    """Nothing in a mount comes from another, as a commit assumes."""
+    if (source := node.source) is None:
+        return True
+    shown = layer in mounts and mounts[layer].top in ((), source.path)
+    return shown and source.layer == layer and bool(source.path or node.is_directory)
+
+
 def thaw(frozen: Frozen, limits: Limits, mounts: Mapping[str, MountKind]) -> State:
     """Keeps only the mounts that are given again, in the same way. What is used of the quota is counted afresh."""
     layout = frozen.layout
@@ -135,11 +143,15 @@ def thaw(frozen: Frozen, limits: Limits, mounts: Mapping[str, MountKind]) -> Sta
 
     nodes: list[File | Directory] = [tree.root]
     paths: list[Parts | None] = [()]
+    layers = [""]
     for item, content in zip(layout.nodes[1:], frozen.contents[1:], strict=True):
         above = None if item.parent == NO_PARENT else paths[item.parent]
         path = None if above is None else (*above, item.name)
         layer = "/" + "/".join(path) if path and item.mount else ""
         if item.mount and (mounts.get(layer) != item.mount or item.is_directory == bool(item.mount.top)):
+            path = None
+        layers.append(layer or layers[item.parent] if path else "")
+        if not _belongs(item, layers[-1], mounts):
             path = None
         common = (item.inode, item.modified_ns, item.read_only)
         flags = (item.counted, bool(item.mount), item.pinned or bool(item.mount))
