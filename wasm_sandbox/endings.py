@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import logging
 import re
-from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from .contract import Status
 from .control import Stopped
@@ -20,8 +19,7 @@ _QUOTA_ERRORS = re.compile(r"No space left on device|No file descriptors|Too man
 _log = logging.getLogger("wasm_sandbox")
 
 
-@dataclass(frozen=True)
-class Ending:
+class Ending(NamedTuple):
     status: Status
     error: str | None = None
     exit_code: int | None = None
@@ -85,4 +83,4 @@ def with_quota_note(ending: Ending, quota: Quota) -> Ending:
         "entries": f"The limit is {quota.entries:,} files and folders. Make fewer, or remove some first",
         "open_files": f"The limit is {quota.open_files} open files. Close each one when you are done with it",
     }[quota.reached]
-    return replace(ending, error=f"{ending.error}\n{note}")
+    return ending._replace(error=f"{ending.error}\n{note}")

@@ -5,8 +5,10 @@ from __future__ import annotations
 import errno
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
+from functools import partial
+from types import MappingProxyType
+from typing import TYPE_CHECKING, NamedTuple
 
 from .contract import CodeExecutionResult, Usage
 from .control import Control
@@ -23,7 +25,7 @@ from .plan import Plan
 from .system.frozen import Frozen, freeze, thaw
 from .system.journal import Diverged, Player, Recorder
 from .system.outside import Outside
-from .system.system import READ_ONLY, System
+from .system.system import READ_ONLY, System, Times
 from .tools.approval import Decided
 from .tools.call import ToolCall
 from .tools.gate import Gate
@@ -49,13 +51,13 @@ class Paused:
     shown: tuple[int, int]
 
 
-@dataclass(frozen=True)
-class Start:
+class Start(NamedTuple):
     guest: Guest
     instance: Instance
     system: Frozen | None = None
+    times: Times | None = None
     paused: Paused | None = None
-    decided: Mapping[str, Decided] = field(default_factory=dict)
+    decided: Mapping[str, Decided] = MappingProxyType({})
 
 
 class Execution:
@@ -99,7 +101,6 @@ class Execution:
             self.ending = interrupted(cause, limits, memory_is_full=False)
             return CodeExecutionResult(error=self.ending.error, status=self.ending.status)
         system = self._system
-        before = system.work_files()
         self._control.start_clock(limits.timeout)
         try:
             ending = take_turn(instance, self.job, system, self.outside, self._control, limits)
@@ -110,7 +111,7 @@ class Execution:
             ending = interrupted(Diverged("it ends earlier than before"), limits, memory_is_full=False)
         self.ending = ending = self._mounted.settle(ending, self._control, limits) if self.saves_to_host else ending
         pending = self.paused.pending if self.paused else ()
-        waiting = {call.id for call in pending}
+        records = self.gate.records
         return CodeExecutionResult(
             system.stdout.finish(),
             ending.text,
@@ -121,8 +122,8 @@ class Execution:
             stderr=system.stderr.finish(),
             exit_code=ending.exit_code,
             truncated=system.stdout.truncated or system.stderr.truncated,
-            files={path: content for path, content in system.work_files().items() if before.get(path) != content},
-            tool_calls=tuple(record for record in self.gate.records if record.call.id not in waiting),
+            files=system.changed_files(),
+            tool_calls=tuple(record for record in records if record.call not in pending) if pending else records,
             pending=pending,
             usage=Usage(
                 fuel=instance.fuel_used,
@@ -135,12 +136,22 @@ class Execution:
     def _set_up(self, on_output: Callable[[str, str], object] | None) -> None:
         start, limits, layers = self.start, self.plan.limits, self.start.guest.layers
         self._mounted = Mounted(self.plan.mounts, self.outside)
-        state = start.system and thaw(start.system, limits, dict.fromkeys(layers, READ_ONLY) | self._mounted.kinds)
-        shown = start.paused.shown if start.paused else (0, 0)
-        self._system = System(
-            self.outside, limits, layers, state=state, stdin=self.job.stdin, on_output=on_output, shown=shown
+        kinds = dict.fromkeys(layers, READ_ONLY) | self._mounted.kinds
+        self._system = system = System(
+            self.outside,
+            limits,
+            layers,
+            make_state=start.system and partial(thaw, start.system, limits, kinds),
+            times=start.times,
+            stdin=self.job.stdin,
+            on_output=on_output,
+            shown=start.paused.shown if start.paused else (0, 0),
         )
-        self._mounted.attach(self._system)
+        # A replay must take the same path through the guest, whoever listens.
+        system.is_listened_to |= self.recorder is not None
+        system.had_open_writers = bool(start.system and start.system.layout.descriptors)
+        if self.plan.mounts:
+            self._mounted.attach(system)
         for path, content in self.job.files.items():
             try:
                 self._system.put_file(path, content)
@@ -160,6 +171,8 @@ class Execution:
         self.paused = Paused(self.gate.id, self.job, self._seed, bytes(self.recorder.journal), self._live.held, shown)
         return ending
 
-    def final_state(self) -> Frozen:
+    def final_state(self) -> tuple[Frozen | None, Times]:
+        if not self._system.has_state:
+            return self.start.system, self._system.times
         self._mounted.rebase(self._system)
-        return freeze(self._system.final_state())
+        return freeze(self._system.state), self._system.times

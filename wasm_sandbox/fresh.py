@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import ExitStack
-
 from .contract import CodeExecutionResult
 from .execution import Execution, Start
 from .guests.environment import Environment
@@ -19,11 +17,12 @@ class FreshStage:
     def check(self, plan: Plan) -> None:
         self._environment.language(plan.request.language)
 
-    def enter(self, plan: Plan, afterwards: ExitStack) -> Start:
+    def enter(self, plan: Plan) -> Start:
         guest = self._environment.load(self._environment.language(plan.request.language))
-        instance = guest.instantiate(plan.limits)
-        afterwards.callback(guest.spares.give_back, instance)
-        return Start(guest, instance)
+        return Start(guest, guest.instantiate(plan.limits))
+
+    def leave(self, start: Start) -> None:
+        start.guest.spares.give_back(start.instance)
 
     def conclude(self, execution: Execution, result: CodeExecutionResult) -> CodeExecutionResult:
         return result

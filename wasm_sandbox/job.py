@@ -5,8 +5,8 @@ from __future__ import annotations
 import keyword
 import posixpath
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
 from python_wasm.runner.values import NotData, to_json
 
@@ -27,8 +27,7 @@ class Rejected(Exception):
     """The request is well-formed, but is not run. The message is for the model."""
 
 
-@dataclass(frozen=True)
-class Job:
+class Job(NamedTuple):
     task: str = "run"
     code: bytes = b""
     inputs: bytes = b""
@@ -37,7 +36,7 @@ class Job:
     # Whether a later job will go on from this one.
     continues: bool = False
     stdin: bytes = b""
-    files: Mapping[str, bytes] = field(default_factory=dict)
+    files: Mapping[str, bytes] = MappingProxyType({})
 
 
 def language_of(name: str | None) -> str | None:
@@ -51,12 +50,14 @@ def make_job(request: CodeExecutionRequest, catalogue: Catalogue, *, continues: 
         helpers=catalogue.helpers(),
         has_tools=not catalogue.is_empty,
         continues=continues,
-        stdin=as_bytes("stdin", request.stdin or b""),
-        files=_files(request.files or {}),
+        stdin=as_bytes("stdin", request.stdin) if request.stdin else b"",
+        files=_files(request.files) if request.files else {},
     )
 
 
 def require_sizes(job: Job, limits: Limits) -> None:
+    if len(job.code) + len(job.inputs) + len(job.stdin) <= limits.payload_bytes and not job.files:
+        return
     for name, content in (("code", job.code), ("inputs", job.inputs), ("stdin", job.stdin)):
         _require_size(name, len(content), "payload_bytes", limits.payload_bytes)
     _require_size("files", sum(map(len, job.files.values())), "file_bytes", limits.file_bytes)

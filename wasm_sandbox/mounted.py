@@ -21,19 +21,22 @@ from .system.tree import MountKind
 
 class Mounted:
     def __init__(self, mounts: Mapping[str, Mount], outside: Outside) -> None:
-        self._mounts = dict(sorted(mounts.items()))
+        self._mounts = sorted(mounts.items())
+        self.kinds: dict[str, MountKind] = {}
         self._folders: dict[str, HostFolder] = {}
+        self._writable: dict[str, HostFolder] = {}
         self._applied: dict[str, Commit] = {}
-        for path, mount in self._mounts.items():
+        for path, mount in self._mounts:
             with _explained(mount):
-                self._folders[path] = HostFolder(str(mount.host_path), outside.witness, writable=mount.mode == "rw")
-        self.kinds = {path: MountKind(mount.mode, self._folders[path].top) for path, mount in self._mounts.items()}
-        self._writable = {path: self._folders[path] for path, kind in self.kinds.items() if kind.mode == "rw"}
+                folder = HostFolder(str(mount.host_path), outside.witness, writable=mount.mode == "rw")
+            self._folders[path], self.kinds[path] = folder, MountKind(mount.mode, folder.top)
+            if mount.mode == "rw":
+                self._writable[path] = folder
 
     def attach(self, system: System) -> None:
         self._tree = system.state.tree
         system.layers.update(self._folders)
-        for path, mount in self._mounts.items():
+        for path, mount in self._mounts:
             with _explained(mount):
                 self._tree.mount(path, self.kinds[path])
 

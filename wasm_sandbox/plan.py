@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
 
 from .contract import CodeExecutionRequest
 from .errors import UsageError
@@ -29,10 +30,15 @@ class Defaults:
     mounts: dict[str, Mount]
     precheck: Precheck | None = None
     audit: AuditLog | None = None
+    user: str | None = None
+    tool_names: tuple[str, ...] | None = None
+
+    @cached_property
+    def catalogue(self) -> Catalogue:
+        return Catalogue(self.tools, self.user, self.tool_names, None)
 
 
-@dataclass(frozen=True)
-class Plan:
+class Plan(NamedTuple):
     request: CodeExecutionRequest
     limits: Limits
     catalogue: Catalogue
@@ -51,10 +57,22 @@ def require_request(request: object) -> None:
 def make_plan(request: CodeExecutionRequest, defaults: Defaults, *, continues: bool = False) -> Plan:
     require_request(request)
     limits = for_request(request.limits, request.timeout_ms, defaults.limits)
-    tools = defaults.tools | index_tools(request.tools)
-    catalogue = Catalogue(tools, request.user, request.tool_names, request.tool_executor)
-    mounts = defaults.mounts | index_mounts(request.mounts)
+    catalogue, mounts = _catalogue(request, defaults), defaults.mounts
     job = make_job(request, catalogue, continues=continues)
-    check_writes(mounts, job.files)
+    if request.mounts != ():
+        mounts = mounts | index_mounts(request.mounts)
+    if mounts:
+        check_writes(mounts, job.files)
     approve = request.approve or defaults.approve
     return Plan(request, limits, catalogue, approve, mounts, job, defaults.precheck, defaults.audit)
+
+
+def _catalogue(request: CodeExecutionRequest, defaults: Defaults) -> Catalogue:
+    user, names = request.user or defaults.user, request.tool_names
+    if request.tools == () and user == defaults.user and names is None and request.tool_executor is None:
+        return defaults.catalogue
+    if names is None:
+        names = defaults.tool_names
+    elif defaults.tool_names is not None and not isinstance(names, str):
+        names = [name for name in names if name in defaults.tool_names]
+    return Catalogue(defaults.tools | index_tools(request.tools), user, names, request.tool_executor)

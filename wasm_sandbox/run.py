@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import contextvars
 import threading
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Protocol
 
@@ -33,8 +31,10 @@ class Stage(Protocol):
     def check(self, plan: Plan) -> None:
         """May raise Rejected."""
 
-    def enter(self, plan: Plan, afterwards: ExitStack) -> Start:
-        """What it adds to `afterwards` is done once the caller has its result."""
+    def enter(self, plan: Plan) -> Start: ...
+
+    def leave(self, start: Start) -> None:
+        """Called once the caller has its result."""
 
     def conclude(self, execution: Execution, result: CodeExecutionResult) -> CodeExecutionResult: ...
 
@@ -44,17 +44,27 @@ class Stage(Protocol):
 
 def execute(plan: Plan, stage: Stage, scheduler: Scheduler) -> CodeExecutionResult:
     refuse_to_block_shared_loop()
-    mailbox = Mailbox[CodeExecutionResult]()
-    with Run(plan, stage, mailbox).submitted(scheduler):
+    mailbox: Mailbox[CodeExecutionResult] = Mailbox()
+    run = Run(plan, stage, mailbox)
+    try:
+        run.submit(scheduler)
         return mailbox.wait(plan.request.on_output)
+    except BaseException:
+        run.control.stop("cancelled")
+        raise
 
 
 async def aexecute(plan: Plan, stage: Stage, scheduler: Scheduler) -> CodeExecutionResult:
     import asyncio
 
-    mailbox = Mailbox[CodeExecutionResult](asyncio.get_running_loop())
-    with Run(plan, stage, mailbox).submitted(scheduler):
+    mailbox: Mailbox[CodeExecutionResult] = Mailbox(asyncio.get_running_loop())
+    run = Run(plan, stage, mailbox)
+    try:
+        run.submit(scheduler)
         return await mailbox.await_end(plan.request.on_output)
+    except BaseException:
+        run.control.stop("cancelled")
+        raise
 
 
 class Run:
@@ -68,20 +78,13 @@ class Run:
         # Whoever takes this ends the run: its thread, or a cancel that comes while it queues or the guest compiles.
         self._claim = threading.Lock()
 
-    @contextmanager
-    def submitted(self, scheduler: Scheduler) -> Iterator[None]:
+    def submit(self, scheduler: Scheduler) -> None:
         try:
-            try:
-                self._stage.check(self._plan)
-                require_sizes(self._plan.job, self._plan.limits)
-            except Rejected as rejection:
-                self.end_unstarted(rejection)
-            else:
-                scheduler.submit(self)
-            yield
-        except BaseException:
-            self.control.stop("cancelled")
-            raise
+            self._stage.check(self._plan)
+            require_sizes(self._plan.job, self._plan.limits)
+        except Rejected as rejection:
+            return self.end_unstarted(rejection)
+        scheduler.submit(self)
 
     def wait_in_line(self) -> None:
         self.control.on_stop(self._cancel_unstarted)
@@ -115,17 +118,23 @@ class Run:
 
     def perform(self) -> None:
         """Called on a guest thread."""
-        if not self._claim.locked():
-            with ExitStack() as afterwards:
-                self._context.run(self._perform, afterwards)
+        if not self._claim.locked() and (start := self._context.run(self._enter)):
+            try:
+                self._context.run(self._perform, start)
+            finally:
+                self._stage.leave(start)
 
-    def _perform(self, afterwards: ExitStack) -> None:
-        plan, execution = self._plan, None
+    def _enter(self) -> Start | None:
         try:
-            self._precheck()
-            start = self._stage.enter(plan, afterwards)
+            if self._plan.precheck is not None:
+                _require_no_reason(self._plan.precheck(self._plan.request))
+            return self._stage.enter(self._plan)
         except BaseException as error:
-            return self.end_unstarted(error)
+            self.end_unstarted(error)
+            return None
+
+    def _perform(self, start: Start) -> None:
+        plan, execution = self._plan, None
         self.control.poll()
         if self._claim.acquire(blocking=False):
             try:
@@ -136,8 +145,9 @@ class Run:
                 return self._end(error, execution)
             self._end(result, execution)
 
-    def _precheck(self) -> None:
-        if self._plan.precheck is not None and (reason := self._plan.precheck(self._plan.request)) is not None:
-            if isinstance(reason, str) and reason:
-                raise Rejected(reason)
-            raise UsageError(f"precheck must be a plain function that returns a reason or None, not {reason!r}")
+
+def _require_no_reason(reason: object) -> None:
+    if isinstance(reason, str) and reason:
+        raise Rejected(reason)
+    if reason is not None:
+        raise UsageError(f"precheck must be a plain function that returns a reason or None, not {reason!r}")

@@ -18,7 +18,6 @@ from .plan import Defaults, make_plan
 from .precheck import Precheck
 from .scheduler import Scheduler
 from .sessions.session import Session, SessionFields, load_session, new_session
-from .tools.catalogue import Catalogue
 from .tools.gate import Approver
 from .tools.tool import ToolLike, index_tools
 
@@ -48,7 +47,7 @@ class Sandbox(Closing):
         log = audit if isinstance(audit, AuditLog | None) else AuditLog(audit)
         limits = inherit(limits, DEFAULTS)
         self._defaults = Defaults(index_tools(tools), limits, approve, index_mounts(mounts), precheck, log)
-        Catalogue(self._defaults.tools, None, None, None)  # raises now if two helpers would clash
+        _ = self._defaults.catalogue  # raises now if two helpers would clash
         self._stage = FreshStage(self._environment)
         self._scheduler = Scheduler(max_concurrency)
 

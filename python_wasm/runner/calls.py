@@ -86,6 +86,8 @@ _last_number = 0
 def reset() -> None:
     """The host abandons a run's calls when the run ends."""
     global _last_number
+    if not (_last_number or _waiting):
+        return
     _last_number = 0
     for call in (*_in_flight.values(), *_waiting):
         call.answered(False, b"The run that made this call ended before the answer came")

@@ -5,10 +5,9 @@ from __future__ import annotations
 import atexit
 import json
 from collections.abc import Callable
-from typing import Any
 
 from . import calls, channel, failures, helpers, image, program, shutdown, stand_ins, stdio, threads
-from .protocol import ERROR, FINISH, JOB, OK, OUT_OF_MEMORY, VERSION, split_parts
+from .protocol import ERROR, FINISH, JOB, OK, OUT_OF_MEMORY, SETTINGS, TASKS, VERSION
 from .values import to_json
 
 # Given back when memory runs out, so that there is room to say so.
@@ -44,32 +43,39 @@ def _fail(error: BaseException) -> bytes:
 
 
 def _do_job() -> tuple[bool, int, bytes]:
-    header, code, inputs, tools = split_parts(channel.send(JOB, VERSION, *stdio.ADDRESSES))
-    settings = json.loads(header.decode())
-    if settings["task"] == "run":
-        return _run(settings, code.decode(), inputs, tools)
-    if settings["task"] == "set_up":
+    job = channel.send(JOB, VERSION, *stdio.ADDRESSES)
+    task, has_tools, continues, stdio.by_line, seed, code_size, inputs_size = SETTINGS.unpack_from(job)
+    inputs_at = SETTINGS.size + code_size
+    code, inputs = job[SETTINGS.size : inputs_at].decode(), job[inputs_at : inputs_at + inputs_size]
+    if TASKS[task] != "run":
+        _prepare(TASKS[task], inputs)
+        return False, 0, b""
+    stand_ins.reseed(int.from_bytes(seed))
+    calls.reset()
+    if program.continues:
+        _reserve[:] = _reserve or [bytes(_RESERVE_BYTES)]
+        stdio.renew_stdin()
+    program.continues, helpers.available = continues, has_tools
+    helpers.provide(job[inputs_at + inputs_size :], program.namespace)
+    del job
+    if inputs:
+        program.namespace.update(json.loads(inputs.decode()))
+    return _run(code)
+
+
+def _prepare(task: str, inputs: bytes) -> None:
+    if task == "set_up":
         image.set_up()
-    elif settings["task"] == "compile_packages":
+    elif task == "compile_packages":
         image.compile_packages()
-    elif settings["task"] == "preload":
+    elif task == "preload":
         __import__(json.loads(inputs))
     else:
         _reserve[:] = [bytes(_RESERVE_BYTES)]
         image.seal()
-    return False, 0, b"null"
 
 
-def _run(settings: dict[str, Any], code: str, inputs: bytes, tools: bytes) -> tuple[bool, int, bytes]:
-    stand_ins.reseed(settings["random"])
-    calls.reset()
-    if program.continues:
-        _reserve[:] = _reserve or [bytes(_RESERVE_BYTES)]
-        stdio.open_stdin()
-    program.continues, helpers.available = settings["continues"], settings["tools"]
-    helpers.provide(tools, program.namespace)
-    if inputs:
-        program.namespace.update(json.loads(inputs.decode()))
+def _run(code: str) -> tuple[bool, int, bytes]:
     try:
         try:
             program.run(code)
@@ -86,4 +92,4 @@ def _run(settings: dict[str, Any], code: str, inputs: bytes, tools: bytes) -> tu
         if not program.continues:
             atexit._run_exitfuncs()
     value, explicit = program.result()
-    return explicit, 0, to_json(value, lenient=True)
+    return explicit, 0, b"" if value is None else to_json(value, lenient=True)

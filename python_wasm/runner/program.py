@@ -6,7 +6,6 @@ import ast
 import asyncio
 import builtins
 import inspect
-import io
 import linecache
 import sys
 import warnings
@@ -50,12 +49,19 @@ def run(source: str) -> None:
     _hooks.returned = _hooks.last = None
     namespace.pop(RESULT_VARIABLE, None)
     # Only these break a line for the compiler; str.splitlines() knows more.
-    lines = io.StringIO(source, newline=None).readlines()
+    source = source.replace("\r\n", "\n").replace("\r", "\n")
+    lines = [line + "\n" for line in source.removesuffix("\n").split("\n")]
     _runs += continues
     # Each run of a session has its own name, so that a traceback finds the lines of an earlier run's function.
     name = namespace["__file__"] = f"<code {_runs}>" if _runs > 1 else FILENAME
     linecache.cache[name] = (len(source), None, lines, name)
-    code = _compile("".join(lines), name)
+    if pieces := _compile_plainly(source, name):
+        statements, last = pieces
+        if statements:
+            exec(statements, namespace)
+        _hooks.last = eval(last, namespace)
+        return
+    code = _compile(source, name)
     outcome = eval(code, namespace)
     if code.co_flags & inspect.CO_COROUTINE:
         # A session keeps its loop, to which queues, locks and tasks are bound.
@@ -69,6 +75,21 @@ def result() -> tuple[Any, bool]:
     if RESULT_VARIABLE in namespace:
         return namespace[RESULT_VARIABLE], True
     return _hooks.last, False
+
+
+def _compile_plainly(source: str, name: str) -> tuple[CodeType | None, CodeType] | None:
+    """The statements and the last expression, where the text alone tells them apart. A syntax tree is slow to make."""
+    if "await" in source or "async" in source or "__future__" in source:
+        return None
+    head, newline, last = source.rstrip(" \n").rpartition("\n")
+    starts_well = (last[:1].isalnum() or last.startswith(("(", "[", "{", "_"))) and not last.startswith("return")
+    if not starts_well or " = " in last or ";" in last or head.endswith("\\"):
+        return None
+    try:
+        expression = compile("\n" * (head.count("\n") + len(newline)) + last, name, "eval", dont_inherit=True)
+        return compile(head, name, "exec", dont_inherit=True) if head else None, expression
+    except SyntaxError:
+        return None
 
 
 def _compile(source: str, name: str) -> CodeType:

@@ -133,6 +133,8 @@ def cache_without_c_stack() -> None:
 
 
 is_seeded = False
+_generator = vars(random)["_inst"]
+_seed_generator = super(random.Random, _generator).seed
 
 
 def _noting(native: Callable[..., None]) -> Callable[..., None]:
@@ -148,7 +150,8 @@ def _noting(native: Callable[..., None]) -> Callable[..., None]:
 def reseed(seed: int) -> None:
     """Each run and each fork gets its own random numbers, unless the code chose them."""
     if not is_seeded:
-        vars(random)["_inst"].seed(seed)
+        _seed_generator(seed)
+        _generator.gauss_next = None
     if tempfile._name_sequence is not None:  # type: ignore[attr-defined]
         vars(tempfile)["_name_sequence"] = None
 

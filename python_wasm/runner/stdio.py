@@ -1,4 +1,4 @@
-"""Standard streams that cost one host call a line, and lose nothing when the guest is stopped."""
+"""Standard streams that cost at most one host call a line, and lose nothing when the guest is stopped."""
 
 from __future__ import annotations
 
@@ -12,6 +12,8 @@ from . import channel
 from .protocol import LINE_BUFFER_BYTES, SIZE, WRITE
 
 _PIECE_BYTES = 1 << 20
+by_line = True
+_input: _Input
 
 
 class LineWriter(io.BufferedIOBase):
@@ -27,7 +29,7 @@ class LineWriter(io.BufferedIOBase):
             data = bytes(memoryview(data))
         start = self._size[0]
         end = start + len(data)
-        if end <= LINE_BUFFER_BYTES and 10 not in data:
+        if end <= LINE_BUFFER_BYTES and not (by_line and 10 in data):
             self._line[start:end] = data
             self._size[0] = end
         else:
@@ -36,7 +38,7 @@ class LineWriter(io.BufferedIOBase):
         return len(data)
 
     def flush(self) -> None:
-        if self._size[0]:
+        if by_line and self._size[0]:
             channel.send(WRITE, self._descriptor)
 
     def fileno(self) -> int:
@@ -60,8 +62,28 @@ def install() -> None:
         _replace(name, io.TextIOWrapper(writer, "utf-8", errors, write_through=True))
 
 
+class _Input(io.FileIO):
+    was_read = False
+
+    def readinto(self, buffer: Any, /) -> int | None:
+        self.was_read = True
+        return super().readinto(buffer)
+
+    def readall(self) -> bytes:
+        self.was_read = True
+        return super().readall()
+
+
 def open_stdin() -> None:
-    _replace("stdin", open(0, encoding="utf-8-sig", closefd=False))  # noqa: SIM115
+    global _input
+    _input = _Input(0, closefd=False)
+    _replace("stdin", io.TextIOWrapper(io.BufferedReader(_input), encoding="utf-8-sig"))
+
+
+def renew_stdin() -> None:
+    """Drops what an earlier run left unread."""
+    if sys.stdin is not sys.__stdin__ or _input.closed or _input.was_read:
+        open_stdin()
 
 
 def _replace(name: str, stream: io.TextIOBase) -> None:

@@ -234,6 +234,8 @@ def _set(self: threading.Event) -> None:
 
 def finish() -> None:
     """An interpreter that exits waits for all threads but the daemons."""
+    if not (_waiting or _timers or _aside or _deserted):
+        return
     while left := [thread for thread in (*_waiting, *_timers, *_aside) if not thread.daemon]:
         for daemon in [thread for thread in _waiting if thread.daemon]:
             _waiting.remove(daemon)

@@ -31,6 +31,8 @@ class _TooDeep(NotData):
 
 
 def to_json(value: object, *, lenient: bool = False) -> bytes:
+    if type(value) is int and -_INTEGER_BOUND < value < _INTEGER_BOUND:
+        return b"%d" % value
     return _encode(to_data(value, lenient=lenient)).encode(errors="replace")
 
 

@@ -25,6 +25,9 @@ class Channel(Protocol):
     def exchange(self, host: Host, address: int, size: int) -> bytes:
         """Answers the message that lies there in the guest's memory."""
 
+    def drain(self, host: Host) -> None:
+        """Takes the output that waits in the guest's buffers."""
+
 
 @dataclass
 class Host:

@@ -93,7 +93,7 @@ def replay(
         same_mounts = {path: replace(mounts[path], mode=mode) for path, mode in recorded.mounts.items()}  # type: ignore[arg-type]
     except (ValueError, zlib.error, Rejected) as error:
         raise LoadError(f"The record is damaged, or over the limits given: {error}") from None
-    plan = replace(make_plan(CodeExecutionRequest(""), Defaults({}, limits, None, same_mounts)), job=job)
+    plan = make_plan(CodeExecutionRequest(""), Defaults({}, limits, None, same_mounts))._replace(job=job)
     control = Control()
 
     def at_the_end(player: Player, is_waiting: bool) -> Outside:
@@ -109,7 +109,7 @@ def replay(
             if snapshot.memory is not None:
                 snapshot.memory.restore(instance)
             skipped = Paused("", job, None, journal, (), recorded.recording.shown)
-            execution = Execution(plan, Start(own, instance, snapshot.system, skipped), control, None)
+            execution = Execution(plan, Start(own, instance, snapshot.system, snapshot.times, skipped), control, None)
             execution.outside = execution.player = Player(journal, at_the_end)
             execution.saves_to_host = False
             return execution.perform(None)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable
 
 from python_wasm.runner import protocol
@@ -14,11 +13,13 @@ from ..endings import Ending, out_of_memory
 from ..engine.faults import GuestFault
 from ..job import Job
 from ..limits import Limits, size_text
+from ..system.output import Output
 from ..system.outside import Outside
 
 _LONGEST_HEADER = max(header.size for header in protocol.HEADERS.values())
 _MAX_ERROR_BYTES = 4 * protocol.MAX_ERROR_CHARACTERS
 _TOOL_CALL_FUEL = 500_000
+_NO_RESULT = Ending("ok", None, 0), Ending("ok", None, 0, explicit=True)
 
 
 class Channel:
@@ -45,16 +46,20 @@ class Channel:
         if job is None or version != protocol.VERSION:
             raise GuestFault("it asked for a second job, or speaks another version of the protocol")
         self._line_buffers = dict(enumerate(line_buffers, 1))
-        seed = int.from_bytes(host.system.entropy.take(32))
-        settings = {"task": job.task, "tools": job.has_tools, "continues": job.continues, "random": seed}
-        return protocol.join_parts(json.dumps(settings).encode(), job.code, job.inputs, job.helpers)
+        system = host.system
+        flags = job.has_tools, job.continues, system.is_listened_to
+        task, seed = protocol.TASKS.index(job.task), system.entropy.take(32)
+        settings = protocol.SETTINGS.pack(task, *flags, seed, len(job.code), len(job.inputs))
+        return b"".join((settings, job.code, job.inputs, job.helpers))
 
     def _write(self, host: Host, address: int, size: int, stream: int) -> bytes:
         if stream not in self._line_buffers or size > MAX_TRANSFER_BYTES:
             raise GuestFault("it wrote to no stream, or too much at once")
-        output = host.system.stdout if stream == 1 else host.system.stderr
-        output.write(self._take_line(host, stream) + host.memory.read(address, size))
+        self._output(host, stream).write(self._take_line(host, stream) + host.memory.read(address, size))
         return b""
+
+    def _output(self, host: Host, stream: int) -> Output:
+        return host.system.stdout if stream == 1 else host.system.stderr
 
     def _take_line(self, host: Host, stream: int) -> bytes:
         address = self._line_buffers[stream]
@@ -65,10 +70,11 @@ class Channel:
         return host.memory.read(address + SIZE.size, min(size, protocol.LINE_BUFFER_BYTES))
 
     def drain(self, host: Host) -> None:
-        """Takes the unfinished lines, however the run ended."""
+        """Takes the text that waits in the guest, however the run ended."""
         for stream in self._line_buffers:
             try:
-                self._write(host, 0, 0, stream)
+                if text := self._take_line(host, stream):
+                    self._output(host, stream).write(text)
             except GuestFault:
                 return
 
@@ -106,6 +112,8 @@ class Channel:
         if size > self._limits.payload_bytes:
             limit = size_text(self._limits.payload_bytes)
             return Ending("error", f"The result is {size:,} bytes, over the limit of {limit}. Return less", 1)
+        if not size:
+            return _NO_RESULT[explicit]
         text, most = host.memory.read(address, size), data.max_result_values(self._limits)
         if data.count_values(text, most) > most:
             return Ending("error", f"The result holds more than {most:,} values. Return less, or write a file", 1)

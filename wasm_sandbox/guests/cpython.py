@@ -25,6 +25,8 @@ _SAMPLE_HELPER = {"name": "f", "helper": "f", "doc": "", "parameters": [], "firs
 # CPython rewrites bytecode as it warms up. Doing that now spares each run the time, and the pages that it would dirty.
 _WARM_UP = [
     Job(code=b"def g(x):\n    return x\nprint(g(n), 'a')\n[n, 'a', {'b': 1.5}]", inputs=b'{"n": 1}'),
+    Job(code=b"print(1 + 1)"),
+    Job(code=b"m = 1\nm + 1"),
     Job(code=b"try: f()\nexcept ToolError: pass", helpers=json.dumps([_SAMPLE_HELPER]).encode(), has_tools=True),
 ] * 40
 

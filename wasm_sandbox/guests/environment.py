@@ -73,7 +73,7 @@ def _with_packages(guest: Guest, packages: Packages) -> Guest:
         layers = guest.layers | {"/packages": Bundle(files)}
         with progress("compiling packages, once"), workshop(guest.program, guest.image, layers) as shop:
             shop.do(Job("compile_packages"), "The packages could not be compiled")
-            files |= shop.system.work_files()
+            files |= shop.system.changed_files()
         return zipped(files)
 
     return guest.with_layer("/packages", cache.fetch("packages", f"{guest.part_ids} {packages.key}", make_archive))

@@ -27,6 +27,7 @@ class Guest:
         self.layers = layers
         self.parts = parts
         self.part_ids = {name: part.id for name, part in sorted(parts.items())}
+        self._least_memory_bytes = -(-len(image.memory) // MIB) * MIB
         self.spares = Spares(program, image)
 
     def with_image(self, entry: Path | InMemory) -> Guest:
@@ -37,7 +38,7 @@ class Guest:
         return Guest(self.kind, self.program, self.image, layers, self.parts | {name: part_of(entry)})
 
     def instantiate(self, limits: Limits) -> Instance:
-        least, most = -(-len(self.image.memory) // MIB) * MIB, self.program.engine.max_memory_bytes
+        least, most = self._least_memory_bytes, self.program.engine.max_memory_bytes
         if not least <= limits.memory_bytes <= most:
             span = f"from {size_text(least)}, the interpreter's own size, to {size_text(most)}"
             raise UsageError(f"memory_bytes must be {span}, not {size_text(limits.memory_bytes)}")

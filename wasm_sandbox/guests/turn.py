@@ -28,4 +28,4 @@ def take_turn(
         memory_is_full = instance.memory.size + channel.largest_reply_bytes + MIB > limits.memory_bytes
         ending = interrupted(cause, limits, memory_is_full=memory_is_full)
     channel.drain(host)
-    return with_quota_note(ending, system.state.quota)
+    return with_quota_note(ending, system.state.quota) if system.has_state else ending

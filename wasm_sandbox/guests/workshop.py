@@ -14,7 +14,7 @@ from ..job import Job
 from ..limits import MIB, Limits
 from ..live import LiveOutside
 from ..system.layers import Layer
-from ..system.system import System, new_state
+from ..system.system import System, Times
 from ..tools.catalogue import Catalogue
 from ..tools.gate import Gate
 from .turn import take_turn
@@ -32,9 +32,8 @@ class Workshop:
         self._control = Control()
         gate = Gate(Catalogue({}, None, None, None), BUDGET, None, self._control)
         self._outside = LiveOutside(gate, self._control, BUDGET, seed=0, loop=None)
-        state = new_state(BUDGET, 0)
-        state.monotonic_ns, state.handles.last = monotonic_ns, _FIRST_HANDLE
-        self.system = System(self._outside, BUDGET, layers, state=state)
+        self.system = System(self._outside, BUDGET, layers, times=Times(monotonic_ns))
+        self.system.handles.last = _FIRST_HANDLE
 
     def do(self, job: Job, failure: str) -> None:
         self._control.start_clock(BUDGET.timeout)

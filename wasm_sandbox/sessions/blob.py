@@ -21,6 +21,7 @@ from ..guests.guest import Guest
 from ..job import Job
 from ..limits import MIB, Limits, size_text
 from ..system.frozen import Frozen, Layout
+from ..system.system import Times
 from ..tools.call import ToolCall
 from ..tools.names import qualify
 from . import checks
@@ -28,6 +29,7 @@ from .checks import require
 from .snapshot import Snapshot
 
 MAGIC, FORMAT = b"WSBXSESS", 1
+_LATEST_NS = 2**62
 _MAX_LABEL_BYTES = 1 << 20
 
 
@@ -60,6 +62,7 @@ class SavedPause(NamedTuple):
 class Header(NamedTuple):
     memory: SavedMemory | None
     layout: Layout | None
+    times: Times | None
     paused: SavedPause | None
 
 
@@ -70,7 +73,7 @@ def encode(snapshot: Snapshot, user: str | None, *, compact: bool, key: bytes | 
     memory = snapshot.memory and snapshot.memory.trimmed(guest.image)
     paused, pause_contents = _split(snapshot.paused) if snapshot.paused else (None, [])
     saved_memory = SavedMemory(memory.size, memory.globals, memory.spans) if memory else None
-    header = Header(saved_memory, system and system.layout, paused)
+    header = Header(saved_memory, system and system.layout, snapshot.times, paused)
     parts = [
         json.dumps(Label(user, guest.kind, guest.part_ids, list(carried))).encode(),
         _packed([json.dumps(header, separators=(",", ":")).encode()]),
@@ -146,10 +149,10 @@ class Blob:
             text = _unpacked(self._parts[0], most, "its list of files")
             require(guest_data.count_values(text, most // 32) <= most // 32)
             header: Header = _adapter(Header).validate_json(text)
-            require((header.memory is None) == (header.layout is None))
+            require(all(0 <= reading <= _LATEST_NS for reading in header.times or ()))
             memory = header.memory and self._memory(header.memory, guest, limits)
             system = header.layout and self._system(header.layout, limits)
-            return Snapshot(guest, memory, system, header.paused and self._paused(header.paused, limits))
+            return Snapshot(guest, memory, system, header.times, header.paused and self._paused(header.paused, limits))
 
     def _guest(self, own: Guest, trusted: bool) -> Guest:
         label = self._label

@@ -17,8 +17,6 @@ from ..system.handles import FIRST_FREE, max_handles
 from ..system.quota import Quota
 from ..system.tree import MAX_DEPTH, MAX_NAME_BYTES
 
-_LATEST_NS = 2**62
-
 
 def require(condition: object) -> None:
     if not condition:
@@ -35,7 +33,6 @@ def check_memory(size: int, globals_: dict[str, int], spans: Spans, guest: Guest
 def check_layout(layout: Layout, limits: Limits) -> None:
     nodes = layout.nodes
     require(nodes and nodes[0].is_directory and 0 <= layout.last_inode < 2**62)
-    require(0 <= layout.monotonic_ns <= _LATEST_NS and 0 <= layout.wall_ns <= _LATEST_NS)
     depths: list[int] = []
     for index, node in enumerate(nodes):
         _check_node(node)

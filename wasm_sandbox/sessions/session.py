@@ -2,7 +2,7 @@ from __future__ import annotations
 
 import copy
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, TypedDict, Unpack
 
@@ -40,11 +40,10 @@ _FIXED_BY_THE_PAUSED_RUN = ("language", "inputs", "stdin", "files", "seed")
 class Session(Closing):
     """An interpreter whose state lasts, from `Sandbox.session` or `Sandbox.load`. Its runs take turns."""
 
-    def __init__(self, holder: Holder, defaults: Defaults, tool_names: Sequence[str] | None, scheduler: Scheduler):
+    def __init__(self, holder: Holder, defaults: Defaults, scheduler: Scheduler):
         holder.id = os.urandom(12).hex()
         self._holder = holder
         self._defaults = defaults
-        self._tool_names = tool_names
         self._scheduler = scheduler
 
     def run(self, code: str, **fields: Unpack[RequestFields]) -> CodeExecutionResult:
@@ -68,10 +67,7 @@ class Session(Closing):
             raise ClosedError("The session is closed")
         if request.user and request.user != self._holder.user:
             raise UsageError("A session belongs to the user that it was made for")
-        names = self._tool_names if request.tool_names is None else request.tool_names
-        if self._tool_names is not None and request.tool_names is not None and not isinstance(names, str):
-            names = [name for name in request.tool_names if name in self._tool_names]
-        return make_plan(replace(request, user=self._holder.user, tool_names=names), self._defaults, continues=True)
+        return make_plan(request, self._defaults, continues=True)
 
     @property
     def pending(self) -> tuple[ToolCall, ...]:
@@ -97,7 +93,7 @@ class Session(Closing):
         plan = self._plan(replace(request, **changes))
         check_writes(plan.mounts, paused.job.files)
         stage = SessionStage(self._holder, paused, match_decisions(paused.pending, decisions))
-        return replace(plan, job=paused.job), stage
+        return plan._replace(job=paused.job), stage
 
     def fork(self) -> Session:
         """An independent copy, of the state after the last run that has ended."""
@@ -105,7 +101,7 @@ class Session(Closing):
         if (snapshot := holder.snapshot).paused:
             raise UsageError("A paused session cannot be forked, since both could make the approved calls")
         twin = Holder(holder.environment, holder.user, holder.language, snapshot)
-        return Session(twin, self._defaults, self._tool_names, self._scheduler)
+        return Session(twin, self._defaults, self._scheduler)
 
     async def afork(self) -> Session:
 
@@ -150,9 +146,10 @@ def new_session(environment: Environment, defaults: Defaults, scheduler: Schedul
         limits=inherit(fields.get("limits"), defaults.limits),
     )
     names = fields.get("tool_names")
+    names = list(names) if isinstance(names, Iterator) else names
     user = Catalogue(defaults.tools, fields.get("user"), names, None).user
-    holder = Holder(environment, user, language, Snapshot())
-    return Session(holder, defaults, None if names is None else tuple(names), scheduler)
+    defaults = replace(defaults, user=user, tool_names=None if names is None else tuple(names))
+    return Session(Holder(environment, user, language, Snapshot()), defaults, scheduler)
 
 
 def load_session(

@@ -6,6 +6,7 @@ from ..engine.checkpoint import Checkpoint
 from ..execution import Paused
 from ..guests.guest import Guest
 from ..system.frozen import Frozen
+from ..system.system import Times
 
 
 @dataclass(frozen=True)
@@ -15,4 +16,5 @@ class Snapshot:
     guest: Guest | None = None
     memory: Checkpoint | None = None
     system: Frozen | None = None
+    times: Times | None = None
     paused: Paused | None = None

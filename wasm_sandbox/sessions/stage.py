@@ -9,7 +9,6 @@ import threading
 import weakref
 from collections import Counter
 from collections.abc import Mapping
-from contextlib import ExitStack
 from dataclasses import replace
 
 from ..contract import CodeExecutionResult
@@ -76,15 +75,14 @@ class SessionStage:
         if language_of(plan.request.language) != self._holder.language:
             raise Rejected(f"This session runs {self._holder.language}. Write that")
 
-    def enter(self, plan: Plan, afterwards: ExitStack) -> Start:
+    def enter(self, plan: Plan) -> Start:
         holder = self._holder
         self._before = before = holder.snapshot
         if before.paused is not self._resumes:
             raise UsageError("The run was resumed already" if self._resumes else "The session is paused. Call resume()")
         guest = before.guest or holder.environment.load(holder.language)
         instance = warm.take(holder.key) or _restored(guest, before, plan)
-        afterwards.callback(self._leave, guest, instance)
-        return Start(guest, instance, before.system, before.paused, self._decided)
+        return Start(guest, instance, before.system, before.times, before.paused, self._decided)
 
     def conclude(self, execution: Execution, result: CodeExecutionResult) -> CodeExecutionResult:
         holder = self._holder
@@ -101,11 +99,12 @@ class SessionStage:
         error = f"{result.error or 'The code ended the interpreter'}\n{_rollback_note(execution, result)}"
         return replace(result, status=status, error=error, files={})
 
-    def _leave(self, guest: Guest, instance: Instance) -> None:
+    def leave(self, start: Start) -> None:
+        guest, instance = start.guest, start.instance
         if (execution := self._kept) is None:
             return instance.close()
         try:
-            snapshot = Snapshot(guest, take_checkpoint(instance, guest.image), execution.final_state())
+            snapshot = Snapshot(guest, take_checkpoint(instance, guest.image), *execution.final_state())
         except Exception:
             _log.exception("A session's state could not be kept, so the session is closed")
             self._holder.settle(None, instance)
@@ -115,10 +114,10 @@ class SessionStage:
             self._holder.settling.release()
 
     def describe(self, execution: Execution | None, *, full: bool) -> dict[str, str]:
-        from .blob import encode
-
         fields = {"session": self._holder.id}
         if full and execution is not None:
+            from .blob import encode
+
             before = replace(self._before, guest=execution.start.guest, paused=None)
             fields["start"] = base64.b64encode(encode(before, self._holder.user, compact=True, key=None)).decode()
         return fields

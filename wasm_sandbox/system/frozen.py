@@ -55,8 +55,6 @@ class Layout(NamedTuple):
     timers: dict[int, int]
     last_handle: int
     last_inode: int
-    monotonic_ns: int
-    wall_ns: int
 
 
 class Frozen(NamedTuple):
@@ -105,8 +103,6 @@ def freeze(state: State) -> Frozen:
         {handle: item.instant_ns for handle, item in resources.items() if isinstance(item, Timer)},
         state.handles.last,
         tree.last_inode,
-        state.monotonic_ns,
-        state.wall_ns,
     )
     return Frozen(layout, contents)
 
@@ -182,4 +178,4 @@ def thaw(frozen: Frozen, limits: Limits, mounts: Mapping[str, MountKind]) -> Sta
         if isinstance(node, File):
             quota.used_bytes += 0 if node.linked or node.opens else len(node.data)
             node.opens += 1
-    return State(tree, quota, handles, layout.monotonic_ns, layout.wall_ns)
+    return State(tree, quota, handles)

@@ -22,7 +22,7 @@ class Output:
         self._head = bytearray()
         self._tail = bytearray()
         self._dropped = 0
-        self._decoder = _Decoder("replace")
+        self._decoder = emit and _Decoder("replace")
 
     @property
     def truncated(self) -> bool:
@@ -35,7 +35,7 @@ class Output:
         if head := bytes(data[: self._head_room]):
             self._head_room -= len(head)
             self._head += head
-            if self._emit is not None and (text := self._decoder.decode(head)):
+            if self._emit and self._decoder and (text := self._decoder.decode(head)):
                 self._emit(text)
         if len(head) < len(data):
             start = max(len(head), len(data) - self._tail_limit)
@@ -46,6 +46,8 @@ class Output:
                 del self._tail[:excess]
 
     def finish(self) -> str:
+        if self._emit is None and not (self._tail or self._dropped):
+            return self._head.decode(errors="replace")
         decoder = _Decoder("replace")
         head = decoder.decode(self._head)
         rest = self._cut_tail() if self.truncated else decoder.decode(self._tail, final=True)

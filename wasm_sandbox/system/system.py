@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
+from typing import NamedTuple
 
 from ..limits import Limits
 from .clock import Clock
@@ -25,14 +26,20 @@ READ_ONLY = MountKind()
 
 @dataclass
 class State:
-    """What outlives a run in a session. Only `tree.layers` is not plain data, and it is set anew for each run."""
+    """The files and handles, which outlive a run in a session."""
 
     tree: Tree
     quota: Quota
     handles: Handles
+
+
+class Times(NamedTuple):
     monotonic_ns: int = _UPTIME_NS
     # The time of day at that reading, or 0 before the first run.
     wall_ns: int = 0
+
+
+_FIRST_TIMES = Times()
 
 
 class _Layers(dict[str, Layer]):
@@ -42,38 +49,56 @@ class _Layers(dict[str, Layer]):
 
 
 class System:
+    """Most runs never touch a file, so the state is made when it is first needed."""
+
     def __init__(
         self,
         outside: Outside,
         limits: Limits,
         layers: Mapping[str, Layer],
         *,
-        state: State | None = None,
+        make_state: Callable[[], State] | None = None,
+        times: Times | None = None,
         stdin: bytes = b"",
         on_output: Callable[[str, str], object] | None = None,
         shown: tuple[int, int] = (0, 0),
     ) -> None:
         """Each layer's name is the path at which it is mounted. `shown` is how much output a replay is to skip."""
-        origin = outside.origin()
-        self.state = state = state or new_state(limits, origin.wall_ns)
-        self.layers = state.tree.layers = _Layers(layers)
-        for name in ("work", "tmp"):
-            state.tree.add_scratch(name)
-        for layer in layers:
-            state.tree.mount(layer, READ_ONLY)
-        wall_ns = max(origin.wall_ns, state.wall_ns)
-        idle_ns = wall_ns - (state.wall_ns or wall_ns)
-        self.clock = Clock(outside, start_ns=state.monotonic_ns + idle_ns, wall_ns=wall_ns)
+        origin, (monotonic_ns, last_wall_ns) = outside.origin(), times or _FIRST_TIMES
+        self._limits, self._make_state = limits, make_state
+        self._started_ns = max(origin.wall_ns, last_wall_ns)
+        self.layers = _Layers(layers)
+        self.has_state = self.had_open_writers = False
+        self.is_listened_to = on_output is not None
+        idle_ns = self._started_ns - (last_wall_ns or self._started_ns)
+        self.clock = Clock(outside, start_ns=monotonic_ns + idle_ns, wall_ns=self._started_ns)
         self.entropy = Entropy(origin.entropy_seed)
-        self.files = Files(state.tree, state.quota, self.clock.wall_ns)
-        self.handles = state.handles
         self.stdin = memoryview(stdin)
         self.stdout = Output(limits.output_bytes, on_output and partial(on_output, "stdout"), shown[0])
         self.stderr = Output(limits.output_bytes, on_output and partial(on_output, "stderr"), shown[1])
 
-    def final_state(self) -> State:
-        self.state.monotonic_ns, self.state.wall_ns = self.clock.last_ns, self.clock.last_wall_ns
-        return self.state
+    @cached_property
+    def state(self) -> State:
+        state = self._make_state() if self._make_state else new_state(self._limits, self._started_ns)
+        self.has_state, state.tree.layers = True, self.layers
+        for name in ("work", "tmp"):
+            state.tree.add_scratch(name)
+        for layer in self.layers:
+            state.tree.mount(layer, READ_ONLY)
+        self._files_before = _files_under_work(state)
+        return state
+
+    @cached_property
+    def files(self) -> Files:
+        return Files(self.state.tree, self.state.quota, self.clock.wall_ns)
+
+    @cached_property
+    def handles(self) -> Handles:
+        return self.state.handles
+
+    @property
+    def times(self) -> Times:
+        return Times(self.clock.last_ns, self.clock.last_wall_ns)
 
     def descriptor(self, handle: int) -> Descriptor:
         return Descriptor(self.state.tree.root, True, False) if handle == ROOT else self.handles.get(handle, Descriptor)
@@ -88,25 +113,33 @@ class System:
 
     @property
     def has_open_writers(self) -> bool:
+        if not (self.has_state or self.had_open_writers):
+            return False
         return any(isinstance(item, Descriptor) and item.writable for item in self.handles.resources.values())
-
-    @property
-    def _work(self) -> Directory:
-        work = self.state.tree.root.entries["work"]
-        assert isinstance(work, Directory)
-        return work
 
     def put_file(self, path: str, content: bytes) -> None:
         """`path` is relative to /work, and has no `..` in it."""
-        self.files.put(self._work, path, content)
+        self.files.put(_work(self.state), path, content)
+        self._files_before[path] = content
 
-    def work_files(self) -> dict[str, bytes]:
-        """The files in /work that are held in memory."""
-        found = {}
-        for path, node in walk(self._work):
-            if isinstance(node, File) and node.source is None:
-                found["/".join(path)] = node.data = bytes(node.data)
-        return found
+    def changed_files(self) -> dict[str, bytes]:
+        """Those in /work, held in memory, that the guest made or changed."""
+        now = _files_under_work(self.state) if self.has_state else {}
+        return {path: content for path, content in now.items() if self._files_before.get(path) != content}
+
+
+def _work(state: State) -> Directory:
+    work = state.tree.root.entries["work"]
+    assert isinstance(work, Directory)
+    return work
+
+
+def _files_under_work(state: State) -> dict[str, bytes]:
+    found = {}
+    for path, node in walk(_work(state)):
+        if isinstance(node, File) and node.source is None:
+            found["/".join(path)] = node.data = bytes(node.data)
+    return found
 
 
 def new_state(limits: Limits, wall_ns: int) -> State:

@@ -12,7 +12,7 @@ import os
 import threading
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from python_wasm.runner.protocol import MAX_ERROR_CHARACTERS, MAX_NAME_CHARACTERS, shorten
@@ -51,7 +51,6 @@ class _Held(Exception):
 class Gate:
     def __init__(self, catalogue: Catalogue, limits: Limits, approve: Approver | None, control: Control) -> None:
         self.catalogue = catalogue
-        self.id = os.urandom(12).hex()
         self.calls_made = 0
         # Whether a call that nobody is there to approve is held, rather than refused.
         self.can_hold = False
@@ -63,9 +62,15 @@ class Gate:
         self._room_for_arguments = self._room_for_held = 1.0
         self._records: dict[int, ToolRecord] = {}
 
+    @cached_property
+    def id(self) -> str:
+        return os.urandom(12).hex()
+
     @property
     def records(self) -> tuple[ToolRecord, ...]:
         """In the order in which the calls were made."""
+        if not self._records:
+            return ()
         with self._lock:
             return tuple(self._records[number] for number in sorted(self._records))
 
@@ -88,17 +93,16 @@ class Gate:
 
         `on_change` is told when the call is held, and when it ends.
         """
-        if not number:
-            with self._lock:
-                number = self.calls_made = self.calls_made + 1
+        with self._lock:
+            self.calls_made += not number
+            number = number or self.calls_made
+            call_id = f"{self.id}-{number}"
         name, user = name[: MAX_NAME_CHARACTERS + 1], self.catalogue.user
         weight = self.weigh(arguments)
         parsed, as_json, problem = (
             self._parse(arguments, weight) if number <= self._limits.tool_calls else ({}, b"", None)
         )
-        call = ToolCall(
-            name=name, qualified_name=qualify(user, name), user=user, arguments=parsed, id=f"{self.id}-{number}"
-        )
+        call = ToolCall(name=name, qualified_name=qualify(user, name), user=user, arguments=parsed, id=call_id)
         context = contextvars.copy_context()
         observed = context.run(announce, call) if number <= self._limits.tool_calls + 1 else None
         invocation = Invocation(call, partial(self._record, number, observed, on_change), loop, weight)
