@@ -42,7 +42,7 @@ def hash_files(files: dict[str, bytes]) -> str:
 
 
 def _read_tree(folder: Path) -> dict[str, bytes]:
-    paths = (path for path in folder.rglob("*") if path.suffix in (".py", ".wit", ".md"))
+    paths = (path for path in folder.rglob("*") if path.suffix in (".py", ".wit", ".md", ".txt"))
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
 
 

@@ -73,7 +73,7 @@ def _fields(run: Progress, timeout_ms: float | None, stop: threading.Event) -> R
 
 
 def _noted(run: Progress, language: str, execution: CodeExecutionResult) -> CodeExecutionResult:
-    if language in run.sessions and execution.status in ("ok", "error"):
+    if language in run.sessions and execution.status in ("ok", "error") and not execution.rolled_back:
         run.primed.add(language)
     run.files = overlaid(run.files, execution.files)
     return execution

@@ -1,7 +1,9 @@
 import asyncio
 import time
+import uuid
 from pathlib import Path
 
+import pydantic
 import pytest
 from support import FOREVER, python
 
@@ -103,11 +105,11 @@ def test_an_approval_holds_only_for_the_same_arguments_and_a_refusal_always(sand
     session.run("pay(1)")
     blob = session.save(compact=True)
 
-    def dearer(amount: int, currency: str = "GBP"):
+    def dearer(amount: int, currency: str = "EUR", fee: int = 9):
         note("dearer")
 
     again = sandbox.load(blob, user="u", tools=[Tool(dearer, name="pay", needs_approval=True)]).resume(True)
-    assert [call.arguments["currency"] for call in again.pending] == ["GBP"]
+    assert [call.arguments["fee"] for call in again.pending] == [9]
     assert "not approved" in sandbox.load(blob, user="u", tools=[Tool(dearer, name="pay")]).resume(False).error
     assert "no tool named" in sandbox.load(blob, user="u").resume(True).error
     assert calls() == []
@@ -138,3 +140,42 @@ def test_a_journal_is_capped(session):
 def test_with_a_callback_or_without_a_session_nothing_pauses(session):
     assert session.run("pay(1)", approve=lambda call: True).value == 1
     assert "nobody to ask" in Sandbox(tools=TOOLS).run("pay(1)").error
+
+
+class Order(pydantic.BaseModel):
+    to: set[str]
+    key: str = pydantic.Field(default_factory=lambda: uuid.uuid4().hex)
+
+
+def test_what_runs_is_what_was_approved_although_validation_varies(session):
+    def send(order: Order):
+        return order.key
+
+    (call,) = session.run("send({'to': ['a', 'b', 'c']})", tools=[Tool(send, needs_approval=True)]).pending
+    assert session.resume(True).value == call.arguments["order"]["key"]
+
+
+@pytest.mark.parametrize("bounds", [{"tool_names": ["pay"]}, {"limits": Limits(tool_calls=1)}])
+def test_a_paused_run_keeps_its_own_bounds_when_it_is_loaded(sandbox, session, bounds):
+    session.run("pay(1); callTool('first')", **bounds)
+    result = sandbox.load(session.save(compact=True), user="u", tools=TOOLS).resume(True)
+    assert [record.outcome for record in result.tool_calls] == ["ok", "refused"]
+
+
+def test_a_forgotten_mount_or_an_unrelated_file_loses_no_paused_run(sandbox, session, tmp_path):
+    (folder := tmp_path / "data" / "sub").mkdir(parents=True)
+    (folder / "a").write_text("1")
+    session.run("pay(open('/d/sub/a').read())", mounts=(mounts := [Mount(folder.parent, "/d")]))
+    (folder / "b").touch()
+    loaded = sandbox.load(session.save(compact=True), user="u", tools=TOOLS)
+    with pytest.raises(UsageError, match="mount at '/d'"):
+        loaded.resume(True)
+    assert loaded.resume(True, mounts=mounts).value == 1
+
+
+def test_a_call_that_was_never_approved_did_not_happen(session):
+    result = session.run(
+        f"import asyncio\nasyncio.create_task(pay(1)); await asyncio.sleep(0)\n{FOREVER}", timeout_ms=300
+    )
+    assert ([record.outcome for record in result.tool_calls], result.rolled_back) == (["refused"], True)
+    assert result.error.endswith("no tool calls")

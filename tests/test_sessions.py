@@ -5,7 +5,7 @@ import threading
 import pytest
 from support import FOREVER, eventually, python
 
-from wasm_sandbox import ClosedError, Limits, Mount, Sandbox, Tool, UsageError
+from wasm_sandbox import AuditLog, ClosedError, Limits, Mount, Sandbox, Tool, UsageError
 from wasm_sandbox.engine import checkpoint
 from wasm_sandbox.sessions import warm
 
@@ -193,3 +193,19 @@ def test_an_overlay_lasts_and_a_runs_own_mount_does_not(tmp_path):
     assert "OSError" in session.run("f.read()").error
     with pytest.raises(UsageError, match="exists"):
         session.run("", mounts=[Mount(tmp_path, "/work")])
+
+
+def test_unsaved_changes_never_reach_another_folder(sandbox, tmp_path):
+    for name in "ab":
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "kept").touch()
+    session = sandbox.session()
+    session.run("import os; os.rename('/d/kept', '/d/moved'); 1 / 0", mounts=[Mount(tmp_path / "a", "/d", "rw")])
+    assert session.run("os.listdir('/d')", mounts=[Mount(tmp_path / "b", "/d", "rw")]).value == ["kept"]
+
+
+def test_hooks_that_come_back_to_their_session_do_not_hang(tmp_path, caplog):
+    log = AuditLog(tmp_path / "log", redact=lambda record: record | {"pending": len(session.pending)})
+    session = Sandbox(audit=log, tools=[Tool(lambda: session.run("1"), name="again")]).session()
+    assert "UsageError" in session.run("again()").error
+    assert "same session" in caplog.text

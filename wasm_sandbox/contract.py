@@ -121,6 +121,7 @@ class CodeExecutionResult:
     files: Mapping[str, bytes] = field(default_factory=dict)
     tool_calls: Sequence[ToolRecord] = ()
     pending: Sequence[ToolCall] = ()
+    rolled_back: bool = False
     usage: Usage = Usage()
 
     def __post_init__(self) -> None:

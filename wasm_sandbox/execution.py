@@ -18,7 +18,7 @@ from .errors import UsageError
 from .guests.guest import Guest
 from .guests.turn import take_turn
 from .job import Job, Rejected
-from .limits import MIB, Limits, size_text
+from .limits import DEFAULTS, MIB, Limits, size_text
 from .live import LiveOutside
 from .mounted import Mounted
 from .plan import Plan
@@ -49,6 +49,10 @@ class Paused:
     pending: tuple[ToolCall, ...]
     # How many bytes of stdout and stderr the caller has had.
     shown: tuple[int, int]
+    # What the run was held to, which a loader can only narrow.
+    limits: Limits = DEFAULTS
+    tool_names: tuple[str, ...] | None = None
+    mounts: tuple[str, ...] = ()
 
 
 class Start(NamedTuple):
@@ -135,7 +139,7 @@ class Execution:
 
     def _set_up(self, on_output: Callable[[str, str], object] | None) -> None:
         start, limits, layers = self.start, self.plan.limits, self.start.guest.layers
-        self._mounted = Mounted(self.plan.mounts, self.outside)
+        self._mounted = Mounted(self.plan.mounts, self.outside, self.plan.own_mounts)
         kinds = dict.fromkeys(layers, READ_ONLY) | self._mounted.kinds
         self._system = system = System(
             self.outside,
@@ -168,7 +172,9 @@ class Execution:
             reason = f"its tool answers and clock readings exceed {limit}. Make the call in a run of its own"
             return Ending("error", f"A call needs approval, but the run cannot pause: {reason}", 1, is_sound=False)
         shown = self._system.stdout.written, self._system.stderr.written
-        self.paused = Paused(self.gate.id, self.job, self._seed, bytes(self.recorder.journal), self._live.held, shown)
+        bounds = self.plan.limits, self.plan.catalogue.whitelist, tuple(self.plan.mounts)
+        journal = bytes(self.recorder.journal)
+        self.paused = Paused(self.gate.id, self.job, self._seed, journal, self._live.held, shown, *bounds)
         return ending
 
     def final_state(self) -> tuple[Frozen | None, Times]:

@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, fields, replace
+from typing import Any
 
 from .errors import UsageError
 
@@ -70,6 +71,14 @@ def for_request(own: Limits | None, timeout_ms: float | None, outer: Limits) -> 
     if timeout_ms is not None and (limits.timeout is None or timeout_ms / 1000 < limits.timeout):
         return replace(limits, timeout=timeout_ms / 1000)
     return limits
+
+
+def tighter(first: Limits, second: Limits) -> Limits:
+    pairs = {name: (value, getattr(second, name)) for name, value in vars(first).items()}
+    chosen: dict[str, Any] = {
+        name: min((n + 0 for n in pair if n is not None), default=None) for name, pair in pairs.items()
+    }
+    return Limits(**chosen)
 
 
 def size_text(size: int) -> str:

@@ -133,7 +133,8 @@ class LiveOutside:
             if number in self._in_flight and self._in_flight[number].outcome:
                 ended = self._in_flight.pop(number)
                 ok = ended.outcome == "ok"
-                return Answer(number, ok, ended.answer if ok else (ended.error or "").encode(errors="replace"))
+                body = ended.answer if ok else (ended.error or "").encode(errors="replace")
+                return Answer(number, ok, body, ended.outcome == "refused")
         return None
 
     def _collect(self, timeout_ns: int | None) -> bool:

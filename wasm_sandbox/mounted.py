@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import hashlib
+import os
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 
 from .control import Control, Stopped
@@ -20,7 +22,7 @@ from .system.tree import MountKind
 
 
 class Mounted:
-    def __init__(self, mounts: Mapping[str, Mount], outside: Outside) -> None:
+    def __init__(self, mounts: Mapping[str, Mount], outside: Outside, for_one_run: Collection[Mount]) -> None:
         self._mounts = sorted(mounts.items())
         self.kinds: dict[str, MountKind] = {}
         self._folders: dict[str, HostFolder] = {}
@@ -29,7 +31,10 @@ class Mounted:
         for path, mount in self._mounts:
             with _explained(mount):
                 folder = HostFolder(str(mount.host_path), outside.witness, writable=mount.mode == "rw")
-            self._folders[path], self.kinds[path] = folder, MountKind(mount.mode, folder.top)
+            # A session's own overlay may move with it to another machine.
+            is_bound = mount.mode == "rw" or mount in for_one_run
+            place = hashlib.sha256(os.fsencode(mount.host_path)).hexdigest()[:16] if is_bound else ""
+            self._folders[path], self.kinds[path] = folder, MountKind(mount.mode, folder.top, place)
             if mount.mode == "rw":
                 self._writable[path] = folder
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
@@ -47,6 +48,7 @@ class Plan(NamedTuple):
     job: Job
     precheck: Precheck | None
     audit: AuditLog | None
+    own_mounts: Collection[Mount]
 
 
 def require_request(request: object) -> None:
@@ -59,12 +61,12 @@ def make_plan(request: CodeExecutionRequest, defaults: Defaults, *, continues: b
     limits = for_request(request.limits, request.timeout_ms, defaults.limits)
     catalogue, mounts = _catalogue(request, defaults), defaults.mounts
     job = make_job(request, catalogue, continues=continues)
-    if request.mounts != ():
-        mounts = mounts | index_mounts(request.mounts)
+    own = {} if request.mounts == () else index_mounts(request.mounts)
+    mounts = mounts | own if own else mounts
     if mounts:
         check_writes(mounts, job.files)
     approve = request.approve or defaults.approve
-    return Plan(request, limits, catalogue, approve, mounts, job, defaults.precheck, defaults.audit)
+    return Plan(request, limits, catalogue, approve, mounts, job, defaults.precheck, defaults.audit, own.values())
 
 
 def _catalogue(request: CodeExecutionRequest, defaults: Defaults) -> Catalogue:

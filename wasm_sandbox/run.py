@@ -20,6 +20,8 @@ from .scheduler import Scheduler
 from .tools.loop import refuse_to_block_shared_loop
 
 Outcome = CodeExecutionResult | BaseException
+# For each run that the current code is a tool or hook of, its lane, until it ends.
+_entered = contextvars.ContextVar[tuple[list[object], ...]]("wasm_sandbox_lanes", default=())
 
 
 class Stage(Protocol):
@@ -71,6 +73,7 @@ class Run:
     def __init__(self, plan: Plan, stage: Stage, mailbox: Mailbox[CodeExecutionResult]) -> None:
         self.control = Control(plan.request.cancel)
         self.lane = stage.lane
+        self._lanes = [stage.lane]
         self._plan = plan
         self._stage = stage
         self._mailbox = mailbox
@@ -79,6 +82,10 @@ class Run:
         self._claim = threading.Lock()
 
     def submit(self, scheduler: Scheduler) -> None:
+        if self.lane is not None:
+            if any(self.lane in lanes for lanes in _entered.get()):
+                raise UsageError("A session's tool or hook cannot run code in that same session. Use a fork")
+            self._context.run(_entered.set, (*_entered.get(), self._lanes))
         try:
             self._stage.check(self._plan)
             require_sizes(self._plan.job, self._plan.limits)
@@ -114,6 +121,7 @@ class Run:
             if (audit := self._plan.audit) is not None:
                 audit._add(self._plan, outcome, execution, partial(self._stage.describe, execution, full=audit.full))
         finally:
+            self._lanes.clear()
             self._mailbox.end(outcome)
 
     def perform(self) -> None:

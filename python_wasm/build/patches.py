@@ -44,7 +44,7 @@ def patch(module: Module) -> None:
 def _correct_append_mode(module: Module) -> None:
     """libc moves to the end at every seek, so `seek(0); read()` gives nothing. It should do so at every write."""
     replace_constant(module.function_named("file_seek"), O_APPEND, 0, expected=2)
-    seek_end = len(module.imports) + module.functions.index(module.function_named("file_seek_end"))
+    seek_end = module.index_of("file_seek_end")
     file = bytes([code.LOCAL_GET, 0])
     is_appending = (
         file + bytes([code.I32_LOAD8_U, 0, _OPEN_FLAGS_OFFSET]) + load_constant(O_APPEND, I32) + bytes([code.I32_AND])

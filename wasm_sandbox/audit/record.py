@@ -15,6 +15,7 @@ from python_wasm.runner.protocol import shorten
 from ..contract import CodeExecutionResult
 from ..execution import Execution
 from ..plan import Plan
+from ..tools.call import ToolRecord
 from .log import Record
 
 FORMAT = 1
@@ -46,7 +47,7 @@ def make_record(
     )
     code = plan.job.code.decode(errors="replace")
     calls = [
-        asdict(item.call) | {"decision": "refused" if item.outcome == "refused" else "allowed"}
+        asdict(item.call) | {"decision": _decision(plan, item)}
         | {"outcome": item.outcome, "error": item.error, "seconds": item.seconds}
         for item in result.tool_calls
     ]  # fmt: skip
@@ -65,12 +66,18 @@ def make_record(
         "tool_calls": calls + [asdict(call) | {"decision": "pending"} for call in result.pending],
         "status": "raised" if raised else result.status,
         "error": result.error,
+        "rolled_back": result.rolled_back,
         "usage": asdict(result.usage),
     }
     if full and execution is not None and not raised:
         record |= {"stdout": result.stdout, "stderr": result.stderr, "result": result.result}
         record["recording"] = _recording(execution, stage.get("start"))
     return record
+
+
+def _decision(plan: Plan, record: ToolRecord) -> str:
+    tool = plan.catalogue.tools.get(record.call.name)
+    return "refused" if record.outcome == "refused" else "approved" if tool and tool.needs_approval else "allowed"
 
 
 def _recording(execution: Execution, start: str | None) -> Record | None:

@@ -7,7 +7,7 @@ import hashlib
 import itertools
 import zlib
 from collections.abc import Mapping
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
@@ -19,7 +19,7 @@ from ..errors import LoadError, UsageError
 from ..execution import Execution, Paused, Start, max_journal_bytes
 from ..guests.environment import Environment
 from ..job import Job, Rejected, require_sizes
-from ..limits import Limits
+from ..limits import Limits, tighter
 from ..mount import Mount
 from ..plan import Defaults, make_plan
 from ..sessions.blob import Blob
@@ -57,6 +57,7 @@ class Recorded(BaseModel):
     mounts: dict[str, str]
     status: str
     error: str | None
+    rolled_back: bool
     usage: Usage
     stdout: str
     stderr: str
@@ -91,7 +92,7 @@ def replay(
         job, journal = _job(recorded, limits), _unpack(recorded.recording.journal, max_journal_bytes(limits))
         start = recorded.recording.start and Blob(base64.b64decode(recorded.recording.start), None)
         same_mounts = {path: replace(mounts[path], mode=mode) for path, mode in recorded.mounts.items()}  # type: ignore[arg-type]
-    except (ValueError, zlib.error, Rejected) as error:
+    except (TypeError, ValueError, zlib.error, Rejected) as error:
         raise LoadError(f"The record is damaged, or over the limits given: {error}") from None
     plan = make_plan(CodeExecutionRequest(""), Defaults({}, limits, None, same_mounts))._replace(job=job)
     control = Control()
@@ -125,15 +126,10 @@ def replay(
 
 
 def _capped(recorded: Recorded, most: Limits) -> Limits:
-    named: dict[str, Any] = {item.name: getattr(most, item.name) for item in fields(most)}
-    named |= {
-        name: min(named[name], own)
-        for name, own in recorded.limits.items()
-        if name in named.keys() - {"timeout"} and own is not None
-    }
+    named: dict[str, Any] = {**recorded.limits, "timeout": None}
     if recorded.status in _STOPPED:
-        named["fuel"] = max(1, min(named["fuel"], recorded.usage.fuel))
-    return Limits(**named)
+        named["fuel"] = max(1, recorded.usage.fuel)
+    return tighter(Limits(**named), most)
 
 
 def _unpack(text: str, most: int) -> bytes:
@@ -170,6 +166,8 @@ def first_difference(recorded: Recorded, result: CodeExecutionResult) -> str | N
         for number, (before, now) in enumerate(pairs, 1):
             if before != now:
                 return f"{name}, line {number}: recorded {before!r:.200}, replayed {now!r:.200}"
+    if recorded.rolled_back and (recorded.status, result.status) == ("error", "ok"):
+        return None  # it was the session that could not go on from there
     # A session's error goes on with a note about its rollback.
     error = recorded.error if result.error and (recorded.error or "").startswith(result.error) else result.error
     for name, now in (("status", result.status), ("result", result.result), ("error", error)):

@@ -23,7 +23,7 @@ from ..limits import MIB, Limits, size_text
 from ..system.frozen import Frozen, Layout
 from ..system.system import Times
 from ..tools.call import ToolCall
-from ..tools.names import qualify
+from ..tools.names import name_problem, qualify
 from . import checks
 from .checks import require
 from .snapshot import Snapshot
@@ -52,6 +52,9 @@ class SavedPause(NamedTuple):
     seed: str | None
     has_tools: bool
     shown: tuple[int, int]
+    limits: dict[str, int | float | None]
+    tool_names: tuple[str, ...] | None
+    mounts: tuple[str, ...]
     # Each call's id, name and arguments as JSON.
     pending: list[tuple[str, str, str]]
     files: list[str]
@@ -89,7 +92,8 @@ def _split(paused: Paused) -> tuple[SavedPause, list[bytes]]:
     contents = [paused.journal, job.code, job.inputs, job.helpers, job.stdin, *job.files.values()]
     pending = [(call.id, call.name, json.dumps(call.arguments, ensure_ascii=False)) for call in paused.pending]
     seed, sizes = None if paused.seed is None else f"{paused.seed:x}", list(map(len, contents))
-    return SavedPause(paused.id, seed, job.has_tools, paused.shown, pending, list(job.files), sizes), contents
+    bounds = vars(paused.limits), paused.tool_names, paused.mounts
+    return SavedPause(paused.id, seed, job.has_tools, paused.shown, *bounds, pending, list(job.files), sizes), contents
 
 
 def _packed(pieces: Iterable[bytes | memoryview]) -> bytes:
@@ -191,7 +195,9 @@ class Blob:
             "run", code, inputs, helpers, saved.has_tools, True, stdin, dict(zip(saved.files, files, strict=True))
         )
         calls = tuple(self._call(*call, limits) for call in saved.pending)
-        return Paused(saved.id, job, None if saved.seed is None else int(saved.seed, 16), journal, calls, saved.shown)
+        seed, named = None if saved.seed is None else int(saved.seed, 16), dict[str, Any](saved.limits)
+        require(named.keys() <= vars(limits).keys() and not any(map(name_problem, saved.tool_names or ())))
+        return Paused(saved.id, job, seed, journal, calls, saved.shown, Limits(**named), saved.tool_names, saved.mounts)
 
     def _call(self, call_id: str, name: str, as_json: str, limits: Limits) -> ToolCall:
         text, most = as_json.encode(), 2 * guest_data.max_argument_values(limits)

@@ -13,7 +13,7 @@ from ..engine.threads import off_loop, on_guest_thread
 from ..errors import ClosedError, LoadError, UsageError
 from ..guests.environment import Environment
 from ..job import Rejected
-from ..limits import Limits, inherit
+from ..limits import Limits, inherit, tighter
 from ..mount import Mount, check_writes, index_mounts
 from ..plan import Defaults, Plan, make_plan, require_request
 from ..scheduler import Scheduler
@@ -88,9 +88,17 @@ class Session(Closing):
         if fixed := [name for name in _FIXED_BY_THE_PAUSED_RUN if name in fields]:
             raise UsageError(f"A paused run keeps its {fixed[0]}")
         earlier = self._holder.paused_plan
-        request = earlier.request if earlier else self._request(paused.job.code.decode(errors="replace"), {})
+        bounds: RequestFields = {
+            "limits": tighter(paused.limits, self._defaults.limits),
+            "tool_names": paused.tool_names,
+        }
+        request = earlier.request if earlier else self._request(paused.job.code.decode(errors="replace"), bounds)
         changes: dict[str, Any] = {"on_output": None, "cancel": None, "inputs": None, "files": None, **fields}
+        if fields.get("tool_names") is None:
+            changes.pop("tool_names", None)
         plan = self._plan(replace(request, **changes))
+        if missing := [path for path in paused.mounts if path not in plan.mounts]:
+            raise UsageError(f"The paused run had a mount at {missing[0]!r}. Give it again")
         check_writes(plan.mounts, paused.job.files)
         stage = SessionStage(self._holder, paused, match_decisions(paused.pending, decisions))
         return plan._replace(job=paused.job), stage

@@ -37,7 +37,7 @@ class Holder:
         self.id = ""
         self._snapshot: Snapshot | None = snapshot
         # Held from before a caller has its result until the snapshot says the same.
-        self.settling = threading.Lock()
+        self.settling = threading.RLock()
         # The plan of the paused run, if that was made in this process.
         self.paused_plan: Plan | None = None
         weakref.finalize(self, warm.drop, self.key).atexit = False
@@ -97,7 +97,7 @@ class SessionStage:
             return replace(result, files={}, pending=copy.deepcopy(result.pending))
         status = "error" if result.status == "ok" else result.status
         error = f"{result.error or 'The code ended the interpreter'}\n{_rollback_note(execution, result)}"
-        return replace(result, status=status, error=error, files={})
+        return replace(result, status=status, error=error, files={}, rolled_back=True)
 
     def leave(self, start: Start) -> None:
         guest, instance = start.guest, start.instance
@@ -135,7 +135,7 @@ def _restored(guest: Guest, snapshot: Snapshot, plan: Plan) -> Instance:
 
 
 def _rollback_note(execution: Execution, result: CodeExecutionResult) -> str:
-    earlier = execution.player.answered if execution.player else []
+    earlier = execution.player.happened if execution.player else []
     calls = Counter([*earlier, *(record.call.name for record in result.tool_calls if record.outcome != "refused")])
     listed = ", ".join(name if count == 1 else f"{name} ({count} times)" for name, count in calls.most_common(50))
     happened = f"These tool calls did happen: {listed}" if calls else "It made no tool calls"

@@ -79,8 +79,8 @@ class HostFolder:
             info = Info(True, 0, status.st_mtime_ns)
         elif status is not None and stat.S_ISREG(status.st_mode):
             info = Info(False, status.st_size, status.st_mtime_ns, version_of(status))
-        # The guest never learns the version.
-        self._witness(info and info._replace(version=()))
+        # The guest never learns the version, and a folder's time changes with each file beside those that it reads.
+        self._witness(info and (info.is_directory or info._replace(version=())))
         return info
 
     def hides(self, path: Parts) -> bool:

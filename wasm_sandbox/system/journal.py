@@ -15,8 +15,8 @@ from python_wasm.runner.protocol import MAX_CALLS_IN_FLIGHT
 
 from .outside import Answer, Origin, Outside
 
-ORIGIN, CLOCK, SLEEP, SEEN, CALL, ABANDON, ANSWER, FAILURE, NO_ANSWER = range(9)
-_DOES = ["starts", "reads the clock", "sleeps", "reads a mount", "calls a tool", "abandons a call", *["waits"] * 3]
+ORIGIN, CLOCK, SLEEP, SEEN, CALL, ABANDON, ANSWER, FAILURE, REFUSAL, NO_ANSWER = range(10)
+_DOES = ["starts", "reads the clock", "sleeps", "reads a mount", "calls a tool", "abandons a call", *["waits"] * 4]
 _ENTRY = Struct("<BQI")
 _LATEST_NS = 2**62
 
@@ -80,7 +80,7 @@ class Recorder:
         if (answer := self._outside.next_answer(timeout_ns)) is None:
             self._add(NO_ANSWER, 0)
         else:
-            self._add(ANSWER if answer.ok else FAILURE, answer.number, answer.body)
+            self._add(ANSWER if answer.ok else REFUSAL if answer.was_refused else FAILURE, answer.number, answer.body)
         return answer
 
 
@@ -91,7 +91,7 @@ class Player:
         """`go_on` is also told whether the run is waiting for an answer, as a paused one was."""
         self.last_elapsed_ns = self.calls_made = 0
         self.in_flight: dict[int, Call] = {}
-        self.answered: list[str] = []
+        self.happened: list[str] = []
         self._journal = journal
         self._position = 0
         self._go_on = go_on
@@ -155,16 +155,17 @@ class Player:
         if live := self._live():
             return live.abandon(number)
         self._expect(ABANDON, number, b"", "it abandons another call than before")
-        self.in_flight.pop(number, None)
+        if call := self.in_flight.pop(number, None):
+            self.happened.append(call.name[:128])
 
     def next_answer(self, timeout_ns: int | None) -> Answer | None:
         if live := self._live(is_waiting=True):
             return live.next_answer(timeout_ns)
-        kind, number, body = self._next(ANSWER, FAILURE, NO_ANSWER)
+        kind, number, body = self._next(ANSWER, FAILURE, REFUSAL, NO_ANSWER)
         if kind == NO_ANSWER:
             return None
         if (call := self.in_flight.pop(number, None)) is None:
             raise Diverged("its journal answers a call that was not made")
-        if kind == ANSWER:
-            self.answered.append(call.name[:128])
+        if kind != REFUSAL:
+            self.happened.append(call.name[:128])
         return Answer(number, kind == ANSWER, body)

@@ -14,6 +14,7 @@ class Answer(NamedTuple):
     number: int
     ok: bool
     body: bytes
+    was_refused: bool = False
 
 
 class Pause(Exception):

@@ -28,6 +28,8 @@ class MountKind(NamedTuple):
     mode: str = "ro"
     # The part of the layer that is shown: all of it, or one file.
     top: Parts = ()
+    # A hash of the host's path, where changes must not carry over to another folder.
+    place: str = ""
 
 
 class Tree:

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 from .. import data
 from ..errors import UsageError
+from .arguments import Bound, InvalidArguments
 from .call import ToolCall
+from .tool import Tool
 
 Decisions = bool | Mapping[str, bool | str]
 
@@ -17,9 +21,25 @@ class Decided(NamedTuple):
     # True, False, or the reason for a refusal.
     decision: bool | str
 
-    def covers(self, call: ToolCall) -> bool:
+    def bind(self, tool: Tool, call: ToolCall, bound: Bound) -> Bound | None:
+        """The arguments to run with, if they are exactly those that were approved."""
+        approved = data.as_text(self.call.arguments) or ""
+        if replace(call, arguments=self.call.arguments) != self.call:
+            return None
         # As text, where 1, 1.0 and True differ.
-        return self.call == call and data.as_text(self.call.arguments) == data.as_text(call.arguments)
+        if data.as_text(bound.as_data()) == approved:
+            return bound
+        # Validation need not give the same twice: a default may be made anew, and a set has no order.
+        with suppress(InvalidArguments):
+            again = tool._arguments.bind(replace(call, arguments=data.parse(approved.encode())), approved.encode())
+            return again if _unordered(again.as_data()) == _unordered(self.call.arguments) else None
+        return None
+
+
+def _unordered(value: object) -> str:
+    if isinstance(value, dict):
+        return "{" + ",".join(sorted(f"{key!r}:{_unordered(item)}" for key, item in value.items())) + "}"
+    return "[" + ",".join(sorted(map(_unordered, value))) + "]" if isinstance(value, list) else repr(value)
 
 
 def match_decisions(pending: Sequence[ToolCall], decisions: Decisions) -> dict[str, Decided]:

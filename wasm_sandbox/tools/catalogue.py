@@ -38,6 +38,10 @@ class Catalogue:
         self.helper_names = _helper_names([*self.tools, *self._bare])
 
     @property
+    def whitelist(self) -> tuple[str, ...] | None:
+        return None if self._whitelist is None else tuple(self._whitelist)
+
+    @property
     def is_empty(self) -> bool:
         return not self.helper_names and self.executor is None
 

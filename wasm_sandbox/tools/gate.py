@@ -175,7 +175,9 @@ class Gate:
             bound = tool._arguments.bind(call, as_json)
         except InvalidArguments as error:
             raise _Refused(f"Invalid arguments for {call.name}: {error}") from None
-        if tool.needs_approval or decided is not None:
+        if decided is not None and (approved := decided.bind(tool, call, bound)):
+            invocation.call, bound = decided.call, approved
+        elif tool.needs_approval or decided is not None:
             # What is approved is what will run: True, where the code sent "yes".
             invocation.call = replace(call, arguments=copy.deepcopy(bound.as_data()))
             self._ask(invocation)
@@ -184,8 +186,6 @@ class Gate:
 
     def _ask(self, invocation: Invocation) -> None:
         call = invocation.call
-        if call.id in self.decided and self.decided[call.id].covers(call):
-            return
         if self._approve is None:
             with self._lock:
                 if self.can_hold and invocation.weight <= self._room_for_held:

@@ -52,13 +52,13 @@ class Invocation:
             on_change(self)
 
     def end(self, outcome: Outcome, *, answer: bytes = b"", error: str | None = None) -> None:
-        """Only the first outcome counts."""
+        """Only the first outcome counts. A call that never reached its tool was refused, however it ends."""
         with self._lock:
             on_end, self._on_end = self._on_end, None
             if on_end is None:
                 return
             self.seconds = 0.0 if self.started is None else time.monotonic() - self.started
-            self.answer, self.error, self.outcome = answer, error, outcome
+            self.answer, self.error, self.outcome = answer, error, "refused" if self.started is None else outcome
             awaited = self._awaited
             if outcome == "abandoned" and self._has_thread and awaited is None and not self.is_held:
                 self._straggling = True
@@ -81,7 +81,8 @@ class Invocation:
 
     @contextmanager
     def timed(self, timeout: float | None) -> Iterator[None]:
-        started = self.started = time.monotonic()
+        with self._lock:
+            started = self.started = time.monotonic()
         if timeout is None:
             yield
             return

@@ -80,6 +80,10 @@ class Module:
             raise Unsupported(f"{len(found)} functions are named {wanted}")
         return found[0]
 
+    def index_of(self, name: str) -> int:
+        wanted = self.function_named(name)
+        return len(self.imports) + next(index for index, item in enumerate(self.functions) if item is wanted)
+
 
 def parse_module(data: bytes) -> Module:
     module = Module()

@@ -1,0 +1,33 @@
+"""Turns a few lines of WebAssembly's flat text form into a function body."""
+
+from __future__ import annotations
+
+from . import code
+from .binary import signed, unsigned, vector
+from .module import I32
+
+_PLAIN = {"return": 0x0F, "end": 0x0B, "else": 0x05, "drop": 0x1A, "eqz": 0x45, "eq": 0x46, "lt_u": 0x49, "add": 0x6A}
+_PLAIN |= {"sub": 0x6B, "and": 0x71, "shr_u": 0x76}
+_WITH_AN_INDEX = {"get": code.LOCAL_GET, "set": code.LOCAL_SET, "tee": code.LOCAL_TEE, "call": code.CALL}
+_WITH_AN_OFFSET = {"load": 0x28, "store": 0x36}
+_WORD_ALIGNED = 2
+
+
+def instructions(text: str) -> bytes:
+    """All values are i32, and no block has one. `get:0` is `local.get 0`, and a bare number is a constant."""
+    pieces = []
+    for word in text.split():
+        name, _, number = word.partition(":")
+        if name in _WITH_AN_INDEX:
+            pieces.append(bytes([_WITH_AN_INDEX[name]]) + unsigned(int(number)))
+        elif name in _WITH_AN_OFFSET:
+            pieces.append(bytes([_WITH_AN_OFFSET[name], _WORD_ALIGNED]) + unsigned(int(number)))
+        elif name == "if":
+            pieces.append(bytes([code.IF, code.NO_RESULT]))
+        else:
+            pieces.append(bytes([_PLAIN[name]]) if name in _PLAIN else bytes([code.I32_CONST]) + signed(int(name)))
+    return b"".join(pieces)
+
+
+def body(local_count: int, text: str) -> bytes:
+    return vector([unsigned(local_count) + bytes([I32])]) + instructions(text) + bytes([code.END])
