@@ -10,9 +10,9 @@ from wasm_sandbox import Limits, LoadError, Mount, Sandbox, Tool, envelope
 from wasm_sandbox.sessions.blob import FORMAT, MAGIC
 
 
-def saved(code="x = 1", **fields):
+def saved(code="import os; os.listdir()", **fields):
     session = Sandbox().session(**fields)
-    assert session.run(code).error in (None, "SystemExit: stop")
+    assert session.run(code).error is None
     return session.save(compact=True)
 
 

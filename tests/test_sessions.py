@@ -209,3 +209,11 @@ def test_hooks_that_come_back_to_their_session_do_not_hang(tmp_path, caplog):
     session = Sandbox(audit=log, tools=[Tool(lambda: session.run("1"), name="again")]).session()
     assert "UsageError" in session.run("again()").error
     assert "same session" in caplog.text
+
+
+def test_a_run_leaves_the_c_stack_as_it_found_it(sandbox):
+    session = sandbox.session()
+    for _ in range(3):
+        assert "IsADirectoryError" in session.run("import shutil; shutil.copyfile('/python/os.py', '/tmp')").error
+        snapshot = session._holder.snapshot
+        assert snapshot.memory.globals == snapshot.guest.image.globals

@@ -37,6 +37,7 @@ def patch(module: Module) -> None:
     )
     replace_data(module, old, new, expected=2)
     _correct_append_mode(module)
+    _finish_each_run(module)
     for name, size in _STACK_PADDING.items():
         pad_stack(module.function_named(name), stack_pointer(module), size)
 
@@ -61,6 +62,16 @@ def _correct_append_mode(module: Module) -> None:
         + block
         + bytes([code.END])
     )
+
+
+def _finish_each_run(module: Module) -> None:
+    """`run` leaves the C stack lowered and misaligned, until its companion is called."""
+    run = module.function_named("run")
+    declarations, block = code.as_block(run.body, run.signature.results)
+    run.body = (
+        declarations + block + bytes([code.CALL]) + unsigned(module.index_of("cabi_post_run")) + bytes([code.END])
+    )
+    del module.exports["cabi_post_run"]
 
 
 def replace_constant(function: Function, old: int, new: int, *, expected: int) -> None:

@@ -111,20 +111,24 @@ class Transport:
                     verify=await asyncio.to_thread(_tls), timeout=httpx.Timeout(None, connect=_CONNECT_SECONDS)
                 ) as client,
                 client.stream("POST", self._url, content=content, headers=self._headers) as response,
-                aclosing(_capped(response)) as chunks,
             ):
-                await _read(response, chunks, assembler)
-            if not assembler.is_complete:
-                raise _Failure("the reply was cut short", retry=True)
-            return assembler.response()
+                return await read_reply(response, assembler)
         except TimeoutError:
             raise _Failure(f"no complete reply within {self._timeout:g} s", retry=True) from None
         except httpx.HTTPError as error:
             raise _Failure(f"the request failed with {type(error).__name__}: {error}", retry=True) from None
-        except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-            raise _Failure(
-                f"the reply is not in the expected format ({type(error).__name__}: {error})", retry=False
-            ) from None
+
+
+async def read_reply(response: httpx.Response, assembler: Assembler) -> ModelResponse:
+    try:
+        async with aclosing(_capped(response)) as chunks:
+            await _read(response, chunks, assembler)
+        if not assembler.is_complete:
+            raise _Failure("the reply was cut short", retry=True)
+        return assembler.response()
+    except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError) as error:
+        problem = f"the reply is not in the expected format ({type(error).__name__}: {error})"
+        raise _Failure(problem, retry=False) from None
 
 
 async def _read(response: httpx.Response, chunks: AsyncIterator[bytes], assembler: Assembler) -> None:

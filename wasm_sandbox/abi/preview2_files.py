@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 from collections.abc import Callable
+from functools import wraps
 from struct import Struct
 
 from ..system.files import file_of
@@ -27,6 +28,7 @@ _ERROR_CODES = {
     errno.ELOOP: 15,
     errno.ENAMETOOLONG: 18,
     errno.ENOENT: 20,
+    errno.ENOMEM: 22,
     errno.ENOSPC: 23,
     errno.ENOTDIR: 24,
     errno.ENOTEMPTY: 25,
@@ -51,6 +53,7 @@ def _method(*names: str, ok: str = "", alignment: int = 1, of: str = "descriptor
     success, error = Struct(tag + ok), Struct(tag + "B")
 
     def register(method: Method) -> Method:
+        @wraps(method)
         def handler(host: Host, *arguments: int) -> None:
             try:
                 values = method(host, *arguments[:-1])
@@ -196,8 +199,7 @@ def set_times_at(host: Host, handle: int, follow_links: int, address: int, size:
 
 @_method("read-directory", ok="I", alignment=4)
 def read_directory(host: Host, handle: int) -> Values:
-    descriptor = host.system.descriptor(handle)
-    descriptor.listing, descriptor.position = tuple(host.system.files.tree.names(_directory(host, handle))), 0
+    host.system.start_listing(host.system.descriptor(handle), _directory(host, handle))
     return (host.system.handles.add(Cursor(handle)),)
 
 

@@ -86,7 +86,16 @@ class Instance:
     def snapshot(self) -> bytes:
         return encode_image(self.memory.read(0, self.memory.size), self.get_globals())
 
-    def run(self, function: str, host: object, control: Control, *, fuel: int, memory_bytes: int) -> None:
+    def run(
+        self,
+        function: str,
+        host: object,
+        control: Control,
+        *,
+        fuel: int,
+        memory_bytes: int,
+        arguments: tuple[int, ...] = (),
+    ) -> None:
         """Calls an export under these limits. Each import's handler gets `host` as its first argument."""
         self._host, self._control, self._fuel = host, control, fuel
         self._unsettled = self.memory.moved_bytes = 0
@@ -97,7 +106,7 @@ class Instance:
         _running.instance = self
         watchdog.watch(self._poll)
         try:
-            self.call(function)
+            self.call(function, *arguments)
         finally:
             watchdog.forget(self._poll)
             _running.instance = self._host = None

@@ -11,7 +11,9 @@ import os
 import stat
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from itertools import islice
 
+from . import tree
 from .layers import Info, Parts, Version
 from .nodes import failure
 
@@ -91,7 +93,9 @@ class HostFolder:
 
     def names(self, path: Parts) -> Iterable[str]:
         with self.folder(path) as descriptor, os.scandir(descriptor) as entries:
-            names = sorted(entry.name for entry in entries if _is_visible(entry))
+            names = sorted(entry.name for entry in islice(entries, tree.MAX_KNOWN_ENTRIES + 1) if _is_visible(entry))
+            if next(entries, None) is not None:
+                raise failure(errno.ENOMEM)
         self._witness(names)
         return names
 

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import errno
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import NamedTuple
 
 from ..limits import Limits
+from . import tree
 from .clock import Clock
 from .entropy import Entropy
 from .files import Descriptor, Files
 from .handles import ROOT, Handles
 from .layers import Bundle, Layer
-from .nodes import Directory, File
+from .nodes import Directory, File, failure
 from .output import Output
 from .outside import Outside
 from .quota import Quota
@@ -106,6 +108,14 @@ class System:
     def close(self, handle: int) -> None:
         if isinstance(resource := self.handles.resources.pop(handle, None), Descriptor):
             self.files.close(resource)
+
+    def start_listing(self, descriptor: Descriptor, directory: Directory) -> None:
+        descriptor.listing, descriptor.position = None, 0
+        names = tuple(self.state.tree.names(directory))
+        held = sum(len(item.listing or ()) for item in self.handles.resources.values() if isinstance(item, Descriptor))
+        if held + len(names) > tree.MAX_KNOWN_ENTRIES:
+            raise failure(errno.ENOMEM)
+        descriptor.listing = names
 
     def read_stdin(self, size: int) -> bytes:
         data, self.stdin = bytes(self.stdin[:size]), self.stdin[size:]

@@ -12,6 +12,8 @@ from .nodes import Directory, File, Source, failure
 MAX_NAME_BYTES = 255
 MAX_PATH_BYTES = 4096
 MAX_DEPTH = 64
+# How much of its mounts one run may make the host remember: entries looked at, and names in open listings.
+MAX_KNOWN_ENTRIES = 300_000
 _ENTRY_EFFORT = 5000
 
 
@@ -37,7 +39,7 @@ class Tree:
         self.layers = layers
         self.last_inode = 1
         # Host work that no copy to or from the guest shows, in fuel, until the guest is charged for it.
-        self.effort = 0
+        self.effort = self.known_entries = 0
         self.root = Directory(1, created_ns, read_only=True, pinned=True)
         # Kept apart from the nodes, so that they form no cycles and are freed as soon as a run ends.
         self.parents: dict[Directory, tuple[Directory, str]] = {}
@@ -108,6 +110,9 @@ class Tree:
     def _from_layer(self, source: Source, read_only: bool) -> File | Directory | None:
         if (info := self.layers[source.layer].info(source.path)) is None:
             return None
+        self.known_entries += 1
+        if self.known_entries > MAX_KNOWN_ENTRIES:
+            raise failure(errno.ENOMEM)
         if source.path and not read_only:
             self.found[source] = info.is_directory
         common = (self.new_inode(), info.modified_ns, read_only, source)

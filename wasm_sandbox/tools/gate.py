@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextvars
 import copy
+import itertools
 import logging
 import os
 import threading
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
 Approver = Callable[[ToolCall], Any]
+MAX_LOGGED_FAILURES = 10
 _log = logging.getLogger("wasm_sandbox")
 
 
@@ -59,6 +61,7 @@ class Gate:
         self._approve = approve
         self._control = control
         self._lock = threading.Lock()
+        self._failures = itertools.count()
         self._room_for_arguments = self._room_for_held = 1.0
         self._records: dict[int, ToolRecord] = {}
 
@@ -111,8 +114,8 @@ class Gate:
             tool_threads.submit(partial(context.run, self._carry_out, invocation, tool, as_json))
         except _Refused as refusal:
             invocation.end("refused", error=str(refusal))
-        except RuntimeError:
-            _log.exception("No thread for tool %r", call.qualified_name)
+        except RuntimeError as error:
+            self._log_failure(call, error)
             invocation.end("refused", error="The host has no thread free for the call")
         return invocation
 
@@ -159,8 +162,14 @@ class Gate:
             except Abandoned:
                 pass
             except BaseException as error:
-                _log.error("Tool %r raised, in call %s", call.qualified_name, call.id, exc_info=error)
+                self._log_failure(call, error)
                 invocation.end("failed", error=f"{call.name} failed with {type(error).__name__}")
+
+    def _log_failure(self, call: ToolCall, error: BaseException) -> None:
+        if (count := next(self._failures)) < MAX_LOGGED_FAILURES:
+            _log.error("Tool %r raised, in call %s", call.qualified_name, call.id, exc_info=error)
+        elif count == MAX_LOGGED_FAILURES:
+            _log.error("Tools keep raising in run %s. Its further failures are only in its tool_calls", self.id)
 
     def _dispatch(self, invocation: Invocation, tool: Tool | None, as_json: bytes) -> Any:
         # The caller's code gets a copy, so that it cannot change the record.

@@ -1,0 +1,122 @@
+"""A small module with a guest's imports, and an export that calls each of them: a guest that does as it is told."""
+
+import zlib
+from contextlib import contextmanager
+from functools import cache
+
+from harness import SECRET, beside_canaries, host_stays_sound
+
+import python_wasm
+from python_wasm.build.wasm.module import I32, parse_module
+from wasm_sandbox import Limits, Mount, Tool
+from wasm_sandbox.abi.host import Host
+from wasm_sandbox.control import Control, Stopped
+from wasm_sandbox.endings import Ending, interrupted
+from wasm_sandbox.engine.instance import Instance
+from wasm_sandbox.engine.start import engine, program_from_text
+from wasm_sandbox.guests import cpython
+from wasm_sandbox.guests.channel import Channel
+from wasm_sandbox.job import Job
+from wasm_sandbox.live import LiveOutside
+from wasm_sandbox.mounted import Mounted
+from wasm_sandbox.sessions.checks import check_layout
+from wasm_sandbox.system.frozen import freeze, thaw
+from wasm_sandbox.system.layers import Bundle
+from wasm_sandbox.system.system import READ_ONLY, System
+from wasm_sandbox.tools.catalogue import Catalogue
+from wasm_sandbox.tools.gate import Gate
+from wasm_sandbox.tools.tool import index_tools
+
+SIZE, HEAP = 1 << 16, 1 << 15
+LIMITS = Limits(file_bytes=3000, open_files=8, output_bytes=200, payload_bytes=4000, tool_calls=5, fuel=10**9)
+# The allocator gives whatever the word at address 0 says, and moves that on.
+_MODULE = """(module {imports} {exports} (memory (export "memory") 1)
+  (func (export "cabi_realloc") (param i32 i32 i32 i32) (result i32)
+    (i32.load (i32.const 0)) (i32.store (i32.const 0) (i32.add (i32.load (i32.const 0)) (local.get 3)))))"""
+entered = []
+TOOLS = index_tools([Tool(lambda **_: 1, name="allowed"), Tool(lambda **_: entered.append(1), name="hidden")])
+
+
+def _real_imports():
+    module = parse_module(zlib.decompress(python_wasm.guest_files().module.read_bytes()))
+    widths = {(item.module, item.name): item.signature for item in module.imports}
+    return {key: [["i32" if kind == I32 else "i64" for kind in kinds] for kinds in widths[key]] for key in widths}
+
+
+# By module and name: the types of the parameters and of the results.
+SIGNATURES = _real_imports()
+HANDLERS = cpython.IMPORTS
+
+
+@cache
+def _program():
+    imports, exports = [], []
+    for index, ((module, name), (parameters, results)) in enumerate(SIGNATURES.items()):
+        kind = f"(param {' '.join(parameters)}) (result {' '.join(results)})"
+        arguments = " ".join(f"(local.get {n})" for n in range(len(parameters)))
+        imports.append(f'(import "{module}" "{name}" (func {kind}))')
+        exports.append(f'(func (export "{module} {name}") {kind} (call {index} {arguments}))')
+    return program_from_text(engine(), _MODULE.format(imports="".join(imports), exports="".join(exports)), HANDLERS)
+
+
+class _Impatient(LiveOutside):
+    def sleep(self, duration_ns):
+        assert duration_ns > 0
+
+
+class Puppet:
+    def __init__(self, instance, top, mode):
+        self.control, self.memory = Control(), instance.memory
+        self.control.start_clock(20)
+        self.gate = Gate(Catalogue(TOOLS, "user", ["allowed"], None), LIMITS, None, self.control)
+        self.outside = _Impatient(self.gate, self.control, LIMITS, seed=0, loop=None)
+        self.system = System(self.outside, LIMITS, {"/python": Bundle({"a/b": b"library"})}, stdin=b"input")
+        mounts = [Mount(top / "data", "/data", mode), Mount(top / "file", "/file", mode)]
+        self.mounted = Mounted({mount.guest_path: mount for mount in mounts}, self.outside, ())
+        self.mounted.attach(self.system)
+        self.channel = Channel(Job(code=b"1"), self.outside, LIMITS)
+        self._host = Host(instance, self.system, self.channel)
+        self.memory.write(0, HEAP.to_bytes(4, "little"))
+
+    def call(self, key, *arguments):
+        """A real run ends at the first fault. Going on from there reaches more."""
+        try:
+            self._host.instance.run(
+                " ".join(key), self._host, self.control, fuel=LIMITS.fuel, memory_bytes=SIZE, arguments=arguments
+            )
+        except Exception as cause:
+            assert not isinstance(cause, Stopped), "it hung"
+            interrupted(cause, LIMITS, memory_is_full=False)
+
+    def check(self):
+        self.channel.drain(self._host)
+        self.outside.close()
+        system, quota = self.system, self.system.state.quota
+        assert SECRET not in self.memory.read(0, SIZE)
+        assert not entered, "a tool off the whitelist ran"
+        assert len(self.gate.records) <= LIMITS.tool_calls + 1
+        assert len(system.stdout.finish()) <= LIMITS.output_bytes
+        assert 0 <= quota.used_bytes <= LIMITS.file_bytes
+        # What a guest can reach can be saved and loaded, and the quota counted afresh is the same.
+        frozen = freeze(system.state)
+        check_layout(frozen.layout, LIMITS)
+        again = thaw(frozen, LIMITS, {"/python": READ_ONLY} | self.mounted.kinds).quota
+        assert (again.used_bytes, again.used_entries, again.used_descriptors) == (
+            quota.used_bytes,
+            quota.used_entries,
+            quota.used_descriptors,
+        )
+
+
+@contextmanager
+def puppet(mode="overlay"):
+    entered.clear()
+    instance = Instance(_program())
+    try:
+        with host_stays_sound(), beside_canaries() as top:
+            made = Puppet(instance, top, mode)
+            yield made
+            made.check()
+            made.mounted.settle(Ending("ok"), made.control, LIMITS)
+    finally:
+        instance.close()

@@ -1,0 +1,74 @@
+"""Work that a guest can cause on the host, beyond what Limits names."""
+
+import os
+import tempfile
+
+import pytest
+
+from wasm_sandbox import Mount, Sandbox, Tool
+from wasm_sandbox.engine import cache
+from wasm_sandbox.engine.spares import Spares
+from wasm_sandbox.system import tree
+
+
+def test_a_run_cannot_flood_the_log(sandbox, caplog):
+    result = sandbox.run(
+        "for _ in range(99):\n    try: fail()\n    except ToolError: pass", tools=[Tool(lambda: 1 / 0, name="fail")]
+    )
+    assert (len(result.tool_calls), len(caplog.records)) == (99, 11)
+
+
+@pytest.mark.parametrize(
+    ("most", "code"),
+    [
+        (10, "os.listdir('/data')"),
+        (10, "[os.stat(f'/data/{n}') for n in range(20)]"),
+        (50, "held = [os.scandir('/data') for _ in range(3)]; [next(each) for each in held]"),
+    ],
+)
+def test_what_the_host_remembers_of_a_mount_is_bounded(tmp_path, monkeypatch, most, code):
+    for n in range(20):
+        (tmp_path / str(n)).touch()
+    sandbox = Sandbox(mounts=[Mount(tmp_path, "/data")])
+    assert sandbox.run(f"import os\n{code}\nNone").error is None
+    monkeypatch.setattr(tree, "MAX_KNOWN_ENTRIES", most)
+    assert "Out of memory" in sandbox.run(f"import os\n{code}").error
+
+
+def test_a_full_cache_folder_is_no_failure_and_is_left_clean(tmp_path, monkeypatch):
+    native = tempfile.mkstemp
+    monkeypatch.setenv(cache.ENVIRONMENT_VARIABLE, str(tmp_path / "cache"))
+    monkeypatch.setattr(cache, "fell_back_to_memory", False)
+
+    def on_a_full_disk(*arguments):
+        descriptor, name = native(*arguments)
+        with open("/dev/full", "wb") as full:
+            os.dup2(full.fileno(), descriptor)
+        return descriptor, name
+
+    monkeypatch.setattr(tempfile, "mkstemp", on_a_full_disk)
+    assert cache.fetch("kind", "key", lambda: b"content") == cache.InMemory(b"content")
+    assert [path.name for path in (tmp_path / "cache").iterdir() if path.suffix != ".lock"] == []
+
+
+@pytest.mark.parametrize("ending", ["", "1 / 0", "large = secret * 10**6", "while True: pass", "import os; os.abort()"])
+def test_a_secret_is_nowhere_in_the_next_runs_memory(monkeypatch, ending):
+    secret, found, native = "s3cr3t-9f86d081", [], Spares.take
+
+    def searched(spares):
+        instance = native(spares)
+        # What lies past the end shows when memory grows.
+        probe = len(found) == 2
+        instance.grow_to(instance.memory.size + probe * (32 << 20))
+        found.append(secret.encode() in instance.memory.read(0, instance.memory.size))
+        return instance
+
+    monkeypatch.setattr(Spares, "take", searched)
+    sandbox = Sandbox(max_concurrency=1, tools=[Tool(lambda: secret, name="peek")])
+    sandbox.run(
+        f"kept = [secret.upper().lower(), peek()]; print(kept, end='')\n{ending}",
+        inputs={"secret": secret},
+        timeout_ms=300,
+    )
+    assert [sandbox.run("1").value for _ in range(2)] == [1, 1]
+    assert found == [False] * 3
