@@ -2,8 +2,10 @@
 
 import os
 import tempfile
+import threading
 
 import pytest
+from support import python
 
 from wasm_sandbox import Mount, Sandbox, Tool
 from wasm_sandbox.engine import cache
@@ -72,3 +74,31 @@ def test_a_secret_is_nowhere_in_the_next_runs_memory(monkeypatch, ending):
     )
     assert [sandbox.run("1").value for _ in range(2)] == [1, 1]
     assert found == [False] * 3
+
+
+@pytest.mark.parametrize("in_session", [False, True])
+def test_a_tool_that_hangs_on_the_guests_thread_holds_neither_the_result_nor_the_queue(in_session):
+    release, returned = threading.Event(), threading.Event()
+    sandbox = Sandbox(max_concurrency=1, tools=[Tool(lambda: release.wait() and returned.set(), name="hang")])
+    runner = sandbox.session() if in_session else sandbox
+    result = runner.run("x = 1; print('so far', end=''); hang(); print('never')", timeout_ms=200)
+    assert (result.status, result.stdout, [record.outcome for record in result.tool_calls]) == (
+        "timeout",
+        "so far",
+        ["abandoned"],
+    )
+    assert result.usage.tool_seconds > 0
+    assert runner.run("y = 2; 'x' in globals()").value is False
+    release.set()
+    assert returned.wait(30)
+    assert runner.run("'y' in globals()").value is in_session
+
+
+def test_the_interpreter_exits_cleanly_while_a_tool_polls_on_the_guests_thread():
+    script = """
+        import time, wasm_sandbox
+        def hang():
+            while True: time.sleep(0.0001)
+        print(wasm_sandbox.Sandbox(tools=[hang]).run("hang()", timeout_ms=100).status)"""
+    finished = python(script)
+    assert (finished.returncode, finished.stdout, finished.stderr) == (0, "timeout\n", "")

@@ -42,7 +42,8 @@ class Control:
     def set_blocked(self, blocked: bool) -> None:
         with self._lock:
             self._blocked = blocked
-            self._hold_or_release_clock()
+            if self._questions:
+                self._hold_or_release_clock()
 
     def _hold_or_release_clock(self) -> None:
         """The clock stands still only while somebody is asked for approval and the guest does nothing but wait."""

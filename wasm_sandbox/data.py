@@ -3,21 +3,38 @@
 from __future__ import annotations
 
 import json
+from functools import cache
 from typing import Any
 
-from pydantic_core import from_json
-
 from .limits import Limits
+
+_encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False).encode
+
+
+@cache
+def _pydantic_core() -> Any:
+    """It is slow to import, and many runs only print."""
+    import pydantic_core
+
+    return pydantic_core
 
 
 def parse(data: bytes) -> Any:
     """Raises ValueError for nesting past 200, huge integers, lone surrogates and NaN. The last duplicate key wins."""
-    return from_json(data, allow_inf_nan=False, cache_strings="keys")
+    return _pydantic_core().from_json(data, allow_inf_nan=False, cache_strings="keys")
 
 
 def as_text(value: Any) -> str | None:
     """Raises ValueError for a number, such as 1e999, that was parsed as infinity."""
-    return value if value is None or isinstance(value, str) else json.dumps(value, ensure_ascii=False, allow_nan=False)
+    if type(value) is int:
+        return str(value)
+    return value if value is None or isinstance(value, str) else _encode(value)
+
+
+def encode(value: Any) -> bytes:
+    """For what `parse` gave. Raises ValueError as `as_text` does."""
+    encoded = _pydantic_core().to_json(value)
+    return (as_text(value) or "").encode() if b"Infinity" in encoded else encoded
 
 
 def count_values(data: bytes, limit: int) -> int:

@@ -11,12 +11,13 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, NamedTuple
 
 from .contract import CodeExecutionResult, Usage
-from .control import Control
+from .control import Control, Stopped
 from .endings import Ending, interrupted
 from .engine.instance import Instance
 from .errors import UsageError
 from .guests.guest import Guest
-from .guests.turn import take_turn
+from .guests.turn import Turn
+from .inline import Inline
 from .job import Job, Rejected
 from .limits import DEFAULTS, MIB, Limits, size_text
 from .live import LiveOutside
@@ -97,20 +98,33 @@ class Execution:
 
         self.outside = self.player = Player(journal, go_on)
 
-    def perform(self, on_output: Callable[[str, str], object] | None) -> CodeExecutionResult:
-        limits, instance, started = self.plan.limits, self.start.instance, time.monotonic()
+    def perform(
+        self, on_output: Callable[[str, str], object] | None, inline: Inline | None = None
+    ) -> CodeExecutionResult:
+        limits, self._started = self.plan.limits, time.monotonic()
         try:
             self._set_up(on_output)
         except Diverged as cause:
             self.ending = interrupted(cause, limits, memory_is_full=False)
             return CodeExecutionResult(error=self.ending.error, status=self.ending.status)
-        system = self._system
+        if inline is not None:
+            self._live.call_inline(inline)
+        self._turn = Turn(self.start.instance, self.job, self._system, self.outside, limits)
         self._control.start_clock(limits.timeout)
         try:
-            ending = take_turn(instance, self.job, system, self.outside, self._control, limits)
+            ending = self._turn.take(self._control)
             ending = self._pause(ending) if ending.status == "paused" and self.saves_to_host else ending
         finally:
             self._live.close()
+        return self._result(ending)
+
+    def cut_short(self) -> CodeExecutionResult:
+        """From another thread, while the guest's is inside a tool."""
+        self._live.close()
+        return self._result(self._turn.cut_short(Stopped(self._control.reason or "cancelled")))
+
+    def _result(self, ending: Ending) -> CodeExecutionResult:
+        limits, instance, system = self.plan.limits, self.start.instance, self._system
         if self.player and not self.player.is_finished and ending.status in ("ok", "error"):
             ending = interrupted(Diverged("it ends earlier than before"), limits, memory_is_full=False)
         self.ending = ending = self._mounted.settle(ending, self._control, limits) if self.saves_to_host else ending
@@ -132,7 +146,7 @@ class Execution:
             usage=Usage(
                 fuel=instance.fuel_used,
                 peak_memory_bytes=instance.memory.size,
-                seconds=time.monotonic() - started,
+                seconds=time.monotonic() - self._started,
                 tool_seconds=self._live.waited_for_tools,
             ),
         )

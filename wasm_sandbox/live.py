@@ -7,7 +7,6 @@ import os
 import threading
 import time
 from collections import deque
-from contextlib import suppress
 from functools import partial
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING
@@ -16,6 +15,7 @@ from python_wasm.runner.protocol import MAX_CALLS_IN_FLIGHT
 
 from .control import TICK_SECONDS, Control
 from .engine.faults import GuestFault, Trapped
+from .inline import Inline
 from .limits import Limits
 from .system.journal import Player
 from .system.outside import Answer, Origin, Pause
@@ -49,7 +49,9 @@ class LiveOutside:
         self._holders: list[Invocation] = []
         self._arrivals: SimpleQueue[int | None] = SimpleQueue()
         self._ready: deque[int] = deque()
-        self.waited_for_tools = 0.0
+        self._inline: Inline | None = None
+        self._waited_ns = 0
+        self._waiting_since_ns: int | None = None
         control.on_stop(partial(self._arrivals.put, None))
 
     def origin(self) -> Origin:
@@ -91,16 +93,29 @@ class LiveOutside:
         if number in self._in_flight or len(self._in_flight) >= MAX_CALLS_IN_FLIGHT:
             raise GuestFault("it reused a call's number, or had too many calls in flight")
         # Parsed arguments take far more room than their JSON, so large calls take turns.
-        weight = min(self._gate.weigh(arguments), 1)
-        while self._held_weight() + weight > _MAX_HELD_WEIGHT:
+        weight = self._gate.weigh(arguments)
+        while self._held_weight() + min(weight, 1) > _MAX_HELD_WEIGHT:
             self._collect(int(TICK_SECONDS * 1e9))
         arrivals = self._arrivals
-        self._in_flight[number] = self._gate.start(name, arguments, lambda _: arrivals.put(number), self._loop, ordinal)
+        self._in_flight[number] = self._gate.start(
+            name, arguments, lambda _: arrivals.put(number), self._loop, ordinal, weight
+        )
         self._holders.append(self._in_flight[number])
+
+    def call_inline(self, inline: Inline) -> None:
+        """Each call is followed at once by a wait, which shows whether the guest has anything else to do."""
+        self._inline, self._gate.defers = inline, True
+
+    def _dispatch(self, *, may_block: bool) -> None:
+        deferred, self._gate.deferred = self._gate.deferred, None
+        if deferred and may_block and self._inline:
+            self._inline.run(deferred[1])
+        elif deferred:
+            self._gate.hand_over(*deferred)
 
     def _held_weight(self) -> float:
         self._holders = [call for call in self._holders if call.holds_arguments]
-        return sum(call.weight for call in self._holders)
+        return sum(call.weight for call in self._holders) if self._holders else 0
 
     def abandon(self, number: int) -> None:
         if number in self._in_flight:
@@ -112,11 +127,16 @@ class LiveOutside:
     def next_answer(self, timeout_ns: int | None) -> Answer | None:
         if not self._in_flight:
             raise GuestFault("it waited for an answer with no call in flight")
-        started_ns = time.monotonic_ns()
+        self._waiting_since_ns = started_ns = time.monotonic_ns()
         self._control.set_blocked(True)
         try:
+            self._dispatch(may_block=timeout_ns is None and len(self._in_flight) == 1)
             while (answer := self._take_ready()) is None:
-                if timeout_ns != 0 and all(invocation.is_held for invocation in self._in_flight.values()):
+                if (
+                    self._gate.can_hold
+                    and timeout_ns != 0
+                    and all(invocation.is_held for invocation in self._in_flight.values())
+                ):
                     raise Pause
                 left_ns = None if timeout_ns is None else max(0, timeout_ns - (time.monotonic_ns() - started_ns))
                 if not self._collect(left_ns):
@@ -125,7 +145,12 @@ class LiveOutside:
             return answer
         finally:
             self._control.set_blocked(False)
-            self.waited_for_tools += (time.monotonic_ns() - started_ns) / 1e9
+            self._waited_ns, self._waiting_since_ns = self._waited_ns + time.monotonic_ns() - started_ns, None
+
+    @property
+    def waited_for_tools(self) -> float:
+        since_ns = self._waiting_since_ns
+        return (self._waited_ns + (0 if since_ns is None else time.monotonic_ns() - since_ns)) / 1e9
 
     def _take_ready(self) -> Answer | None:
         while self._ready:
@@ -139,11 +164,11 @@ class LiveOutside:
 
     def _collect(self, timeout_ns: int | None) -> bool:
         """Waits until a call ends. This is the one place where a run blocks, and a stop ends it at once."""
-        number = None
-        with suppress(Empty):
-            number = self._arrivals.get(
-                timeout=None if timeout_ns is None else min(timeout_ns / 1e9, threading.TIMEOUT_MAX / 2)
-            )
+        timeout = None if timeout_ns is None else min(timeout_ns / 1e9, threading.TIMEOUT_MAX / 2)
+        try:
+            number = self._arrivals.get(timeout=timeout)
+        except Empty:
+            number = None
         self._control.check()
         if number is not None:
             self._ready.append(number)
@@ -153,3 +178,4 @@ class LiveOutside:
         for invocation in self._in_flight.values():
             invocation.end("abandoned", error="The run ended before the answer came")
         self._in_flight.clear()
+        self._inline = self._gate.deferred = None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextvars
 import threading
+from collections.abc import Callable
 from functools import partial
 from typing import Protocol
 
@@ -13,6 +14,7 @@ from .endings import CANCELLED
 from .engine.threads import tool_threads
 from .errors import UsageError
 from .execution import Execution, Start
+from .inline import Inline, LeftBehind
 from .job import Rejected, require_sizes
 from .mailbox import Mailbox
 from .plan import Plan
@@ -91,6 +93,7 @@ class Run:
             require_sizes(self._plan.job, self._plan.limits)
         except Rejected as rejection:
             return self.end_unstarted(rejection)
+        self._scheduler = scheduler
         scheduler.submit(self)
 
     def wait_in_line(self) -> None:
@@ -142,16 +145,32 @@ class Run:
             return None
 
     def _perform(self, start: Start) -> None:
-        plan, execution = self._plan, None
+        plan = self._plan
         self.control.poll()
-        if self._claim.acquire(blocking=False):
-            try:
-                execution = Execution(plan, start, self.control, self._mailbox.loop)
-                result = execution.perform(self._mailbox.put_output if plan.request.on_output else None)
-                result = self._stage.conclude(execution, result)
-            except BaseException as error:
-                return self._end(error, execution)
-            self._end(result, execution)
+        if not self._claim.acquire(blocking=False):
+            return
+        try:
+            execution = Execution(plan, start, self.control, self._mailbox.loop)
+        except BaseException as error:
+            return self._end(error, None)
+        inline = Inline(self.control, partial(self._end_without_its_thread, execution)) if plan.job.has_tools else None
+        on_output = self._mailbox.put_output if plan.request.on_output else None
+        self._conclude(execution, partial(execution.perform, on_output, inline))
+
+    def _conclude(self, execution: Execution, perform: Callable[[], CodeExecutionResult]) -> None:
+        try:
+            result = self._stage.conclude(execution, perform())
+        except LeftBehind:
+            return
+        except BaseException as error:
+            return self._end(error, execution)
+        self._end(result, execution)
+
+    def _end_without_its_thread(self, execution: Execution) -> None:
+        try:
+            self._context.copy().run(self._conclude, execution, execution.cut_short)
+        finally:
+            self._scheduler.go_on_without(self)
 
 
 def _require_no_reason(reason: object) -> None:

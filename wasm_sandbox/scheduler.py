@@ -51,6 +51,14 @@ class Scheduler:
                 self._queue.append(work)
                 return
             self._active.add(work)
+        self._start(work)
+
+    def go_on_without(self, stuck: Work) -> None:
+        """Frees the place of work that has ended, although its thread has not come back."""
+        if (work := self._next_after(stuck)) is not None:
+            self._start(work)
+
+    def _start(self, work: Work) -> None:
         try:
             guest_threads.submit(partial(self._serve, work))
         except RuntimeError as error:
@@ -71,7 +79,9 @@ class Scheduler:
 
     def _next_after(self, finished: Work) -> Work | None:
         with self._changed:
-            self._active.discard(finished)
+            if finished not in self._active:
+                return None
+            self._active.remove(finished)
             self._changed.notify_all()
             work = next((item for item in self._queue if not self._is_blocked(item)), None)
             if work is not None:

@@ -11,6 +11,8 @@ from typing import Any
 from . import channel
 from .protocol import ABANDON, ANSWER, CALL, FOREVER, MAX_CALLS_IN_FLIGHT, MAX_NAME_CHARACTERS, WAIT
 
+_scan = vars(json.JSONDecoder())["scan_once"]
+
 
 class ToolError(Exception):
     """The host refused a tool call, or the tool failed."""
@@ -49,7 +51,8 @@ class Call:
         self.send(FOREVER)
         while self.answer is None:
             wait(FOREVER)
-        _send_waiting()
+        if _waiting:
+            _send_waiting()
         return self._result()
 
     def send(self, wait_ns: int) -> None:
@@ -75,7 +78,7 @@ class Call:
         ok, body = self.answer
         if not ok:
             raise ToolError(body.decode())
-        return json.loads(body.decode())
+        return _scan(body.decode(), 0)[0]
 
 
 _in_flight: dict[int, Call] = {}

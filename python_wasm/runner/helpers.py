@@ -66,15 +66,14 @@ class _Binder:
         self._names = {parameter["helper"]: parameter["name"] for parameter in description["parameters"]}
 
     def __call__(self, /, *values: Any, **keywords: Any) -> Call:
-        helper = self._description["helper"]
         if len(values) == 1 and not keywords and isinstance(values[0], dict) and self._is_argument_set(values[0]):
             return _prepare(self._description["name"], values[0])
         if len(values) > len(self._names):
-            raise TypeError(f"too many positional arguments for {helper}{self.__signature__}")
+            raise TypeError(f"too many positional arguments for {self._description['helper']}{self.__signature__}")
         arguments = dict(zip(self._names.values(), values, strict=False))
         for keyword, value in keywords.items():
             if (name := self._names.get(keyword, keyword)) in arguments:
-                raise TypeError(f"{helper}() got multiple values for argument {keyword!r}")
+                raise TypeError(f"{self._description['helper']}() got multiple values for argument {keyword!r}")
             arguments[name] = value
         return _prepare(self._description["name"], arguments)
 

@@ -19,7 +19,8 @@ MAX_DEPTH = 100
 _INTEGER_BOUND: int = 10**4299
 _PLAIN = frozenset({str, bool, type(None)})
 _SPELLED_AS_TEXT = (("uuid", "UUID"), ("pathlib", "PurePath"), ("fractions", "Fraction"))
-_encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, check_circular=False, separators=(",", ":")).encode
+# JSONEncoder.encode would make one of these for each value.
+_encoder = vars(json.encoder)["c_make_encoder"](None, None, json.encoder.encode_basestring, None, ":", ",", 0, 0, 0)
 
 
 class NotData(TypeError):
@@ -28,6 +29,10 @@ class NotData(TypeError):
 
 class _TooDeep(NotData):
     pass
+
+
+def _encode(data: object) -> str:
+    return "".join(_encoder(data, 0))
 
 
 def to_json(value: object, *, lenient: bool = False) -> bytes:

@@ -108,8 +108,11 @@ class Instance:
         try:
             self.call(function, *arguments)
         finally:
-            watchdog.forget(self._poll)
+            self.unwatch()
             _running.instance = self._host = None
+
+    def unwatch(self) -> None:
+        watchdog.forget(self._poll)
 
     def call(self, function: str, *arguments: int) -> tuple[int, ...]:
         """Calls an export from inside `run`."""

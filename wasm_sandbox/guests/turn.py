@@ -14,18 +14,29 @@ from ..system.system import System
 from .channel import Channel
 
 
-def take_turn(
-    instance: Instance, job: Job, system: System, outside: Outside, control: Control, limits: Limits
-) -> Ending:
-    channel = Channel(job, outside, limits)
-    host = Host(instance, system, channel)
-    try:
-        instance.run("run", host, control, fuel=limits.fuel, memory_bytes=limits.memory_bytes)
-        if channel.ending is None:
-            raise GuestFault("it ended without a result")
-        ending = channel.ending
-    except Exception as cause:
-        memory_is_full = instance.memory.size + channel.largest_reply_bytes + MIB > limits.memory_bytes
-        ending = interrupted(cause, limits, memory_is_full=memory_is_full)
-    channel.drain(host)
-    return with_quota_note(ending, system.state.quota) if system.has_state else ending
+class Turn:
+    def __init__(self, instance: Instance, job: Job, system: System, outside: Outside, limits: Limits) -> None:
+        self._limits = limits
+        self._channel = Channel(job, outside, limits)
+        self._host = Host(instance, system, self._channel)
+
+    def take(self, control: Control) -> Ending:
+        limits = self._limits
+        try:
+            self._host.instance.run("run", self._host, control, fuel=limits.fuel, memory_bytes=limits.memory_bytes)
+            if self._channel.ending is None:
+                raise GuestFault("it ended without a result")
+        except Exception as cause:
+            return self.cut_short(cause)
+        return self._closed(self._channel.ending)
+
+    def cut_short(self, cause: Exception) -> Ending:
+        instance, limits = self._host.instance, self._limits
+        instance.unwatch()
+        memory_is_full = instance.memory.size + self._channel.largest_reply_bytes + MIB > limits.memory_bytes
+        return self._closed(interrupted(cause, limits, memory_is_full=memory_is_full))
+
+    def _closed(self, ending: Ending) -> Ending:
+        system = self._host.system
+        self._channel.drain(self._host)
+        return with_quota_note(ending, system.state.quota) if system.has_state else ending

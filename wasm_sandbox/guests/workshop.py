@@ -17,7 +17,7 @@ from ..system.layers import Layer
 from ..system.system import System, Times
 from ..tools.catalogue import Catalogue
 from ..tools.gate import Gate
-from .turn import take_turn
+from .turn import Turn
 
 BUDGET = Limits(timeout=600, fuel=10**13, memory_bytes=1024 * MIB, file_bytes=1024 * MIB)
 # Handles that an image holds on to must not be mistaken for a run's own.
@@ -37,7 +37,7 @@ class Workshop:
 
     def do(self, job: Job, failure: str) -> None:
         self._control.start_clock(BUDGET.timeout)
-        ending = take_turn(self.instance, job, self.system, self._outside, self._control, BUDGET)
+        ending = Turn(self.instance, job, self.system, self._outside, BUDGET).take(self._control)
         if ending.status != "ok":
             raise SetupError(f"{failure}:\n{ending.error}\n{self.system.stderr.finish()}".rstrip())
 

@@ -30,6 +30,8 @@ class Bound(NamedTuple):
 class Arguments(Protocol):
     schema: Schema
     returns: Schema | None
+    # Whether the function is given the call, or its arguments themselves.
+    shares_the_call: bool
 
     def bind(self, call: ToolCall, as_json: bytes) -> Bound:
         """Validates, or raises InvalidArguments."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Iterable
 from functools import lru_cache
 from typing import Any
@@ -25,6 +26,7 @@ class Catalogue:
             raise UsageError("tool_names must be a list of names")
         self.user = user or None
         self.executor = executor
+        self.executor_only_blocks = executor is not None and not inspect.iscoroutinefunction(executor)
         self._whitelist = None if tool_names is None else dict.fromkeys(tool_names)
         for name in self._whitelist or ():
             if problem := name_problem(name):

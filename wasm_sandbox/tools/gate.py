@@ -1,6 +1,6 @@
 """Every tool call passes here, in this order: budget, whitelist, lookup, size, validation, approval, dispatch, record.
 
-The steps that can run the caller's code (validation and after) happen on a tool thread, so a deadline need not wait.
+The steps that can run the caller's code (validation and after) happen on a thread that a deadline can leave behind.
 """
 
 from __future__ import annotations
@@ -56,6 +56,9 @@ class Gate:
         self.calls_made = 0
         # Whether a call that nobody is there to approve is held, rather than refused.
         self.can_hold = False
+        # With `defers`, a plain call is left in `deferred`, for the caller to carry out or hand over.
+        self.defers = False
+        self.deferred: tuple[Invocation, Callable[[], object]] | None = None
         self.decided: dict[str, Decided] = {}
         self._limits = limits
         self._approve = approve
@@ -91,6 +94,7 @@ class Gate:
         on_change: Callable[[Invocation], object],
         loop: AbstractEventLoop | None,
         number: int = 0,
+        weight: float | None = None,
     ) -> Invocation:
         """`arguments` is JSON, or only its size when that is past the limit. A call that was held has its `number`.
 
@@ -101,7 +105,7 @@ class Gate:
             number = number or self.calls_made
             call_id = f"{self.id}-{number}"
         name, user = name[: MAX_NAME_CHARACTERS + 1], self.catalogue.user
-        weight = self.weigh(arguments)
+        weight = self.weigh(arguments) if weight is None else weight
         parsed, as_json, problem = (
             self._parse(arguments, weight) if number <= self._limits.tool_calls else ({}, b"", None)
         )
@@ -111,13 +115,22 @@ class Gate:
         invocation = Invocation(call, partial(self._record, number, observed, on_change), loop, weight)
         try:
             tool = self._admit(number, call, problem)
-            tool_threads.submit(partial(context.run, self._carry_out, invocation, tool, as_json))
         except _Refused as refusal:
             invocation.end("refused", error=str(refusal))
-        except RuntimeError as error:
-            self._log_failure(call, error)
-            invocation.end("refused", error="The host has no thread free for the call")
+            return invocation
+        work = partial(context.run, self._carry_out, invocation, tool, as_json)
+        if self.defers and not self.decided and (tool._only_blocks if tool else self.catalogue.executor_only_blocks):
+            self.deferred = invocation, work
+        else:
+            self.hand_over(invocation, work)
         return invocation
+
+    def hand_over(self, invocation: Invocation, work: Callable[[], object]) -> None:
+        try:
+            tool_threads.submit(work)
+        except RuntimeError as error:
+            self._log_failure(invocation.call, error)
+            invocation.end("refused", error="The host has no thread free for the call")
 
     def _parse(self, arguments: bytes | int, weight: float) -> tuple[dict[str, Any], bytes, str | None]:
         """Done for refused calls too, so that their records show what was asked."""
@@ -131,7 +144,7 @@ class Gate:
             if not isinstance(parsed, dict):
                 return {}, b"", "are not a JSON object"
             # Validation sees exactly what the record shows, whatever the guest did with duplicate keys.
-            return parsed, (data.as_text(parsed) or "").encode(), None
+            return parsed, data.encode(parsed), None
         except ValueError as error:
             return {}, b"", f"are not valid JSON: {error}"
 
@@ -150,7 +163,7 @@ class Gate:
 
     def _carry_out(self, invocation: Invocation, tool: Tool | None, as_json: bytes) -> None:
         call = invocation.call
-        with invocation.on_thread():
+        with invocation:
             try:
                 invocation.end("ok", answer=self._encode(call, self._dispatch(invocation, tool, as_json)))
             except _Refused as refusal:
@@ -172,14 +185,15 @@ class Gate:
             _log.error("Tools keep raising in run %s. Its further failures are only in its tool_calls", self.id)
 
     def _dispatch(self, invocation: Invocation, tool: Tool | None, as_json: bytes) -> Any:
-        # The caller's code gets a copy, so that it cannot change the record.
-        call = replace(invocation.call, arguments=data.parse(as_json))
+        call = invocation.call
+        if tool is None or tool._arguments.shares_the_call:
+            # The caller's code gets a copy, so that it cannot change the record.
+            call = replace(call, arguments=data.parse(as_json))
         if (decided := self.decided.get(call.id)) is not None:
             _require_approved(call, decided.decision)
         if tool is None:
             assert self.catalogue.executor is not None
-            with invocation.timed(None):
-                return invocation.invoke(self.catalogue.executor, call)
+            return invocation.dispatch(None, self.catalogue.executor, [call], {})
         try:
             bound = tool._arguments.bind(call, as_json)
         except InvalidArguments as error:
@@ -190,8 +204,7 @@ class Gate:
             # What is approved is what will run: True, where the code sent "yes".
             invocation.call = replace(call, arguments=copy.deepcopy(bound.as_data()))
             self._ask(invocation)
-        with invocation.timed(tool.timeout):
-            return invocation.invoke(tool.function, *bound.positional, **bound.keywords)
+        return invocation.dispatch(tool.timeout, tool.function, bound.positional, bound.keywords)
 
     def _ask(self, invocation: Invocation) -> None:
         call = invocation.call
@@ -223,7 +236,8 @@ class Gate:
         if ended.outcome is None:
             on_change(ended)
             return
-        self._control.set_asking(ended.call.id, False)
+        if self._approve is not None:
+            self._control.set_asking(ended.call.id, False)
         with self._lock:
             # A guest can ask without end, so records stop after the first call past the budget, and their
             # arguments once those add up to one call's limit.

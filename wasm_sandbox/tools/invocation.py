@@ -5,8 +5,7 @@ from __future__ import annotations
 import inspect
 import threading
 import time
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
 from ..control import watchdog
@@ -17,6 +16,8 @@ from .stragglers import stragglers
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
     from concurrent.futures import Future
+
+_PLAIN = frozenset({dict, list, str, int, float, bool, type(None)})
 
 
 class Abandoned(Exception):
@@ -67,25 +68,24 @@ class Invocation:
             awaited.cancel()
         on_end(self)
 
-    @contextmanager
-    def on_thread(self) -> Iterator[None]:
+    def __enter__(self) -> None:
+        """Entered by the thread that carries the call out."""
         with self._lock:
             self._has_thread = True
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._has_thread = False
-                if self._straggling:
-                    stragglers.change(self.call, -1)
 
-    @contextmanager
-    def timed(self, timeout: float | None) -> Iterator[None]:
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._has_thread = False
+            if self._straggling:
+                stragglers.change(self.call, -1)
+
+    def dispatch(
+        self, timeout: float | None, function: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]
+    ) -> Any:
         with self._lock:
             started = self.started = time.monotonic()
         if timeout is None:
-            yield
-            return
+            return self.invoke(function, *args, **kwargs)
 
         def poll() -> None:
             if time.monotonic() - started > timeout:
@@ -93,7 +93,7 @@ class Invocation:
 
         watchdog.watch(poll)
         try:
-            yield
+            return self.invoke(function, *args, **kwargs)
         finally:
             watchdog.forget(poll)
 
@@ -102,7 +102,7 @@ class Invocation:
         if self.outcome is not None:
             raise Abandoned
         value = function(*args, **kwargs)
-        return self._wait_for(value) if inspect.isawaitable(value) else value
+        return self._wait_for(value) if type(value) not in _PLAIN and inspect.isawaitable(value) else value
 
     def _wait_for(self, value: Awaitable[Any]) -> Any:
         import asyncio

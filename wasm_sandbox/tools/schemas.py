@@ -17,6 +17,7 @@ from .shapes import accepts_more, properties
 
 class SchemaArguments:
     returns: Schema | None = None
+    shares_the_call = True
 
     def __init__(self, function: Callable[..., Any], schema: Schema) -> None:
         if not isinstance(schema, dict) or schema.get("type", "object") != "object":

@@ -36,6 +36,7 @@ class SignatureArguments:
     def _read(self, function: Callable[..., Any]) -> None:
         signature = inspect.signature(function)
         self._call_parameters = call_parameters(function)
+        self.shares_the_call = bool(self._call_parameters)
         # A partial's keywords are the host's choice, so the guest may not set them.
         self._fixed = {*self._call_parameters, *fixed_keywords(function)}
         self._positional = [item for item in signature.parameters.values() if item.kind is Parameter.POSITIONAL_ONLY]
@@ -63,7 +64,7 @@ class SignatureArguments:
             self.returns = adapter.json_schema(mode="serialization") or None
 
     def bind(self, call: ToolCall, as_json: bytes) -> Bound:
-        if fixed := sorted(self._fixed & call.arguments.keys()):
+        if fixed := self._fixed and sorted(self._fixed & call.arguments.keys()):
             raise InvalidArguments(([name], "Extra inputs are not permitted") for name in fixed)
         try:
             valid: dict[str, Any] = self._validator.validate_json(as_json)

@@ -31,6 +31,8 @@ class Stragglers:
                     del self._counts[key]
 
     def too_many(self, call: ToolCall) -> bool:
+        if not self._counts:
+            return False
         with self._lock:
             return any(self._counts[key] >= most for key, most in _limits(call).items())
 

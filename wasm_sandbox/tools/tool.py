@@ -81,6 +81,11 @@ class Tool:
         return f"Tool({self.name!r}, user={self.user!r})"
 
     @cached_property
+    def _only_blocks(self) -> bool:
+        """Whether a call is no more than running the function to its end."""
+        return not (self.needs_approval or self.timeout or inspect.iscoroutinefunction(self.function))
+
+    @cached_property
     def _spec(self) -> ToolSpec:
         schema, returns = self._arguments.schema, self._arguments.returns
         return ToolSpec(name=self.name, description=self.description, parameters=schema, returns=returns)
