@@ -43,7 +43,9 @@ def engines(pool):
     return {
         OURS: lambda code: (with_tool.run(code % "") if code == LOOP else ours.run(code)).stdout,
         "Monty": monty,
-        "pyeryx": lambda code: (calling.execute(code % "await") if code == LOOP else plain.execute(code)).stdout,
+        "pyeryx": lambda code: (
+            calling.execute(code % "await") if code == LOOP else plain.execute(code)
+        ).stdout.decode(),
     }
 
 
