@@ -23,15 +23,17 @@ class GuestFiles:
     module_hash: str
     library: Path
     library_hash: str
-    runner: dict[str, bytes]
 
 
 def guest_files(package: Path = PACKAGE) -> GuestFiles:
     built = package / "_built"
     sources = hash_files(_read_tree(package / "build"))
     manifest = _current_manifest(built, sources) or _rebuild(built, sources)
-    runner = _read_tree(package / "runner")
-    return GuestFiles(built / MODULE, manifest[MODULE], built / LIBRARY, manifest[LIBRARY], runner)
+    return GuestFiles(built / MODULE, manifest[MODULE], built / LIBRARY, manifest[LIBRARY])
+
+
+def runner_files() -> dict[str, bytes]:
+    return _read_tree(PACKAGE / "runner")
 
 
 def hash_files(files: dict[str, bytes]) -> str:

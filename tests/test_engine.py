@@ -16,7 +16,7 @@ CALLER = """(module (import "host" "f" (func $f (param i32 i32))) (memory (expor
 def run_caller(address, size, handler):
     instance = Instance(start.program_from_text(start.engine(), CALLER.format(address, size), {("host", "f"): handler}))
     try:
-        instance.run("run", instance, Control(), fuel=10**6, memory_bytes=1 << 16)
+        instance.run(None, instance, Control(), fuel=10**6, memory_bytes=1 << 16)
     finally:
         instance.close()
     return instance

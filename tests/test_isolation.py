@@ -21,7 +21,7 @@ def test_nothing_outlives_a_run(value):
 
 
 def test_a_restored_instance_equals_the_image_byte_for_byte(sandbox, monkeypatch):
-    guest = cpython.load()
+    guest = cpython.DRIVER.load()
     spares = Spares(guest.program, guest.image)
     monkeypatch.setattr(guest, "spares", spares)
     code = "import tomllib\nkept = secret * 9999\nprint(secret, end='')\nopen('a', 'w').write(secret)"

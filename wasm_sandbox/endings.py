@@ -55,7 +55,7 @@ def interrupted(cause: Exception, limits: Limits, *, memory_is_full: bool) -> En
             return Ending("out_of_fuel", f"The run used up its fuel limit of {limits.fuel:,} instructions. {advice}")
         case GuestOutOfMemory():
             return out_of_memory(limits)
-        case Trapped(kind="unreachable") if memory_is_full:
+        case Trapped(kind="unreachable") | GuestFault(args=("it ended without a result",)) if memory_is_full:
             # Some of the guest's C and Rust code aborts when an allocation fails.
             return out_of_memory(limits)
         case GuestExit(code=0):

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
-from typing import Unpack
+from typing import Literal, Unpack
 
 from . import run
 from .audit.log import AuditLog
@@ -12,7 +12,7 @@ from .engine.threads import off_loop
 from .errors import UsageError
 from .fresh import FreshStage
 from .guests.environment import Environment
-from .limits import DEFAULTS, Limits, inherit
+from .limits import Limits, inherit
 from .mount import Mount, index_mounts
 from .plan import Defaults, make_plan
 from .precheck import Precheck
@@ -33,6 +33,7 @@ class Sandbox(Closing):
         mounts: Iterable[Mount] = (),
         packages: Iterable[str | os.PathLike[str]] = (),
         preload: Iterable[str] = (),
+        guest: Literal["default", "science"] = "default",
         approve: Approver | None = None,
         precheck: Precheck | None = None,
         audit: AuditLog | str | os.PathLike[str] | None = None,
@@ -43,9 +44,9 @@ class Sandbox(Closing):
         for name, hook in (("approve", approve), ("precheck", precheck)):
             if hook is not None and not callable(hook):
                 raise UsageError(f"{name} must be a function, not {hook!r}")
-        self._environment = Environment(packages, preload)
+        self._environment = Environment(packages, preload, guest)
         log = audit if isinstance(audit, AuditLog | None) else AuditLog(audit)
-        limits = inherit(limits, DEFAULTS)
+        limits = inherit(limits, self._environment.limits)
         self._defaults = Defaults(index_tools(tools), limits, approve, index_mounts(mounts), precheck, log)
         _ = self._defaults.catalogue  # raises now if two helpers would clash
         self._stage = FreshStage(self._environment)

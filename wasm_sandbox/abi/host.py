@@ -34,6 +34,8 @@ class Host:
     instance: Instance
     system: System
     channel: Channel
+    # For a guest that reads the channel's reply from a descriptor.
+    reply: bytes = b""
 
     def __post_init__(self) -> None:
         self.memory = self.instance.memory

@@ -68,6 +68,9 @@ def mount(text: str) -> Mount:
 
 
 def add_environment_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--guest", type=str.lower, choices=("default", "science"), default="default", help="science has pandas"
+    )
     repeated: dict[str, Any] = {"action": "append", "default": []}
     parser.add_argument("--package", metavar="NAME", help="an installed package, a wheel or a folder", **repeated)
     parser.add_argument("--preload", metavar="MODULE", help="a module to import once, ahead of every run", **repeated)
@@ -82,6 +85,7 @@ def sandbox_from(options: argparse.Namespace, *, with_tools: bool = True) -> San
         mounts=options.mount,
         packages=options.package,
         preload=options.preload,
+        guest=options.guest,
         audit=AuditLog(options.audit, full=options.record) if options.audit else None,
     )
 

@@ -16,9 +16,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def main(options: argparse.Namespace) -> int:
-    with Sandbox(packages=options.package, preload=options.preload) as sandbox:
-        if error := sandbox.run("").error:
-            raise SetupError(f"The guest does not run: {error}")
+    if options.guest == "science":
+        from ..guests.science import download
+
+        download()
+    with Sandbox(packages=options.package, preload=options.preload, guest=options.guest) as sandbox:
+        for language in sandbox.describe().languages:
+            if error := sandbox.run("", language=language).error:
+                raise SetupError(f"The guest does not run: {error}")
     if cache.fell_back_to_memory:
         raise SetupError(f"Nothing was stored, since the cache in {cache.folder()} cannot be used")
     print(f"Ready. The cache is in {cache.folder()}")

@@ -9,7 +9,7 @@ from typing import Any
 
 from ..errors import LoadError, UsageError
 from ..guests.environment import Environment
-from ..limits import DEFAULTS, inherit
+from ..limits import inherit
 from ..mount import index_mounts
 from .options import add_environment_options, add_limit_options, add_mount_option, limits_from
 from .terminal import show, show_ending
@@ -27,7 +27,10 @@ def main(options: argparse.Namespace) -> int:
     from ..audit.replay import first_difference, read_record, replay
 
     recorded = read_record(_find(options.log, (options.id or "").strip().lower()))
-    environment, most = Environment(options.package, options.preload), inherit(limits_from(options), DEFAULTS)
+    environment = Environment(
+        options.package, options.preload, "science" if recorded.recording.guest == "science" else "default"
+    )
+    most = inherit(limits_from(options), environment.limits)
     result = replay(recorded, environment, index_mounts(options.mount), most)
     show(result.stdout, sys.stdout)
     show(result.stderr, sys.stderr)

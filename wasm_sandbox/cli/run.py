@@ -22,6 +22,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     source.add_argument("file", nargs="?", metavar="FILE", help="a Python file, or - for standard input")
     source.add_argument("-c", dest="code", metavar="CODE", help="the code itself")
     parser.add_argument("--stdin", metavar="FILE", help="what the code reads as its input, or - for standard input")
+    parser.add_argument("--language", help="python or js (default: by the file's name)")
     parser.add_argument("--seed", type=int, help="fixes entropy and clocks")
     parser.add_argument("--json", action="store_true", help="print the whole result as one JSON object")
     add_sandbox_options(parser)
@@ -33,12 +34,15 @@ def main(options: argparse.Namespace) -> int:
     limits = limits_from(options)
     code = options.code if options.file is None else _decode(options.file, _read(options.file, limits.payload_bytes))
     stdin = None if options.stdin is None else _read(options.stdin, limits.payload_bytes)
+    language = options.language or ("js" if (options.file or "").lower().endswith((".js", ".mjs", ".cjs")) else None)
     stdout = sys.stdout
     streams = {"stdout": stdout, "stderr": sys.stderr}
     on_output = None if options.json else lambda name, text: show(text, streams[name])
     # What a tool prints is not the code's output.
     with sandbox_from(options) as sandbox, redirect_stdout(sys.stderr):
-        result = sandbox.run(code, user=options.user, stdin=stdin, seed=options.seed, on_output=on_output)
+        result = sandbox.run(
+            code, language=language, user=options.user, stdin=stdin, seed=options.seed, on_output=on_output
+        )
     if options.json:
         print(_as_json(result))
     else:

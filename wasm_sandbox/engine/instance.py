@@ -12,7 +12,7 @@ from . import native
 from .faults import GuestFault, GuestOutOfMemory, Trapped
 from .image import Image, encode_image
 from .memory import PAGE_BYTES, Memory
-from .program import Program
+from .program import Entry, Program
 
 # wasmtime charges about 5 for a host call, whatever it does. This is nearer to the time that one takes.
 HOST_CALL_FUEL = 20_000
@@ -86,17 +86,8 @@ class Instance:
     def snapshot(self) -> bytes:
         return encode_image(self.memory.read(0, self.memory.size), self.get_globals())
 
-    def run(
-        self,
-        function: str,
-        host: object,
-        control: Control,
-        *,
-        fuel: int,
-        memory_bytes: int,
-        arguments: tuple[int, ...] = (),
-    ) -> None:
-        """Calls an export under these limits. Each import's handler gets `host` as its first argument."""
+    def run(self, entry: Entry | None, host: object, control: Control, *, fuel: int, memory_bytes: int) -> None:
+        """Calls the guest, by default its program's entry, under these limits. Each import's handler gets `host`."""
         self._host, self._control, self._fuel = host, control, fuel
         self._unsettled = self.memory.moved_bytes = 0
         self._limit_memory(memory_bytes)
@@ -106,7 +97,7 @@ class Instance:
         _running.instance = self
         watchdog.watch(self._poll)
         try:
-            self.call(function, *arguments)
+            (entry or self._program.entry)(self)
         finally:
             self.unwatch()
             _running.instance = self._host = None
@@ -133,7 +124,8 @@ class Instance:
         return results.unpack_from(values)
 
     def allocate(self, size: int, alignment: int = 1) -> int:
-        (address,) = self.call("cabi_realloc", 0, 0, alignment, size)
+        is_component = "cabi_realloc" in self._program.functions
+        (address,) = self.call("cabi_realloc", 0, 0, alignment, size) if is_component else self.call("host_alloc", size)
         if not address:
             raise GuestOutOfMemory
         return address

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from struct import Struct
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import wasmtime
 
@@ -14,9 +14,13 @@ from .engine import Engine
 from .faults import GuestFault
 from .progress import progress
 
+if TYPE_CHECKING:
+    from .instance import Instance
+
 # A handler takes the run's host object and the import's arguments, which are unsigned.
 Handler = Callable[..., int | None]
 Imports = Mapping[tuple[str, str], Handler]
+Entry = Callable[["Instance"], object]
 _FORMATS = {"i32": "I", "i64": "Q", "f32": "f", "f64": "d"}
 
 
@@ -34,6 +38,7 @@ def raw_layout(types: list[wasmtime.ValType]) -> Struct:
 class Program:
     def __init__(self, engine: Engine, module: wasmtime.Module, imports: Imports, callback: object) -> None:
         self.engine = engine
+        self.entry: Entry = lambda instance: instance.call("run")
         self.bindings: list[Binding] = []
         self.functions: dict[str, tuple[Struct, Struct]] = {}
         self.globals: list[str] = []

@@ -56,7 +56,7 @@ def self_test(started: Engine) -> None:
     try:
         instance.set_globals({"count": 41})
         try:
-            instance.run("run", 3, Control(), fuel=1000, memory_bytes=1 << 16)
+            instance.run(None, 3, Control(), fuel=1000, memory_bytes=1 << 16)
         except Trapped as trap:
             ending = trap.kind
         seen = ending, int.from_bytes(instance.memory.read(8, 8), "little"), instance.get_globals(), instance.fuel_used

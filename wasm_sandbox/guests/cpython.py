@@ -6,17 +6,17 @@ import json
 import zlib
 
 import python_wasm
-from python_wasm.locate import hash_files
+from python_wasm.locate import hash_files, runner_files
 
-from .. import forking
 from ..abi import preview2
 from ..abi.host import POINTER_AND_SIZE, Host
 from ..engine import cache
 from ..engine.image import Image
-from ..engine.start import load_program
+from ..engine.program import Entry, Program
 from ..errors import SetupError
 from ..job import Job
 from ..system.layers import Archive, Bundle, Layer
+from .driver import Driver
 from .guest import Guest
 from .parts import IMAGE, MODULE, Part, part_of, zipped
 from .workshop import workshop
@@ -40,44 +40,42 @@ def _channel_call(host: Host, address: int, size: int, out: int) -> None:
 IMPORTS = preview2.IMPORTS | {("$root", "call"): _channel_call}
 
 
-def load() -> Guest:
-    """Call it on a guest thread. The first call in a process may have to compile."""
-    global _loaded
-    if _loaded is None:
-        with _lock:
-            _loaded = _loaded or _load()
-    return _loaded
-
-
-def _load() -> Guest:
+def _make() -> Guest:
     try:
         files = python_wasm.guest_files()
     except python_wasm.BuildError as error:
         raise SetupError(str(error)) from error
-    program = load_program(lambda: zlib.decompress(files.module.read_bytes()), files.module_hash, IMPORTS)
 
     def library() -> memoryview:
-        unpack = lambda: zlib.decompress(files.library.read_bytes())  # noqa: E731
-        return cache.mapped(cache.fetch("library", files.library_hash, unpack))
+        return cache.mapped(
+            cache.fetch("library", files.library_hash, lambda: zlib.decompress(files.library.read_bytes()))
+        )
 
-    runner = {f"_sandbox/{name}": content for name, content in files.runner.items()}
-    layers: dict[str, Layer] = {"/python": Archive(library), "/runner": Bundle(runner)}
+    program = DRIVER.program(lambda: zlib.decompress(files.module.read_bytes()), files.module_hash)
     parts = {
         MODULE: Part(files.module_hash, files.module.read_bytes),
         "/python": Part(files.library_hash, files.library.read_bytes),
-        "/runner": Part(hash_files(runner), lambda: zlib.compress(zipped(runner))),
     }
-    jobs = [Job("set_up"), *_WARM_UP, Job("seal")]
+    return with_runner(DRIVER, program, {"/python": Archive(library)}, parts)
+
+
+def with_runner(
+    driver: Driver, program: Program, layers: dict[str, Layer], parts: dict[str, Part], start: Entry | None = None
+) -> Guest:
+    """Any CPython, with the runner loaded and warm. `start` is the entry of its first job."""
+    runner = {f"_sandbox/{name}": content for name, content in runner_files().items()}
+    layers = layers | {"/runner": Bundle(runner)}
+    parts = parts | {"/runner": Part(hash_files(runner), lambda: zlib.compress(zipped(runner)))}
 
     def make_image() -> bytes:
         with workshop(program, None, layers) as shop:
-            for job in jobs:
+            shop.do(Job("set_up"), "The guest failed to start", start)
+            for job in (*_WARM_UP, Job("seal")):
                 shop.do(job, "The guest failed to start")
             return shop.instance.snapshot()
 
-    entry = cache.fetch("image", f"{[part.id for part in parts.values()]} {jobs}", make_image)
-    return Guest("cpython", program, Image(entry), layers, parts | {IMAGE: part_of(entry)})
+    entry = cache.fetch("image", f"{[part.id for part in parts.values()]} {_WARM_UP}", make_image)
+    return Guest(driver, program, Image(entry), layers, parts | {IMAGE: part_of(entry)})
 
 
-_loaded: Guest | None = None
-_lock = forking.Lock()
+DRIVER = Driver("cpython", IMPORTS, _make)

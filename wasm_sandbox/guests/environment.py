@@ -7,6 +7,7 @@ import os
 import zipfile
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
+from types import ModuleType
 from typing import TYPE_CHECKING
 
 from ..contract import ExecutorInfo
@@ -18,6 +19,7 @@ from ..limits import Limits
 from ..mount import Mount
 from ..system.layers import Bundle
 from . import cpython
+from .driver import Driver
 from .guest import Guest
 from .parts import zipped
 from .workshop import workshop
@@ -27,7 +29,11 @@ if TYPE_CHECKING:
 
 
 class Environment:
-    def __init__(self, packages: Iterable[str | os.PathLike[str]], preload: Iterable[str]) -> None:
+    def __init__(
+        self, packages: Iterable[str | os.PathLike[str]], preload: Iterable[str], guest: str = "default"
+    ) -> None:
+        self._driver = _driver(guest)
+        self.limits = self._driver.limits
         if isinstance(packages, str | os.PathLike) or isinstance(preload, str):
             raise UsageError("packages and preload are lists, not single names")
         self._preload = tuple(preload)
@@ -43,18 +49,43 @@ class Environment:
 
     def describe(self, mounts: Mapping[str, Mount], limits: Limits) -> ExecutorInfo:
         modes = {path: mount.mode for path, mount in mounts.items()}
-        return ExecutorInfo(mounts=modes, packages=self._packages.names if self._packages else (), limits=limits)
+        packages = (*self._driver.packages, *(self._packages.names if self._packages else ()))
+        languages = ("python", "javascript") if _javascript().is_installed() else ("python",)
+        return ExecutorInfo(languages=languages, mounts=modes, packages=packages, limits=limits)
 
     def language(self, name: str | None) -> str:
         """Its usual name."""
-        if language_of(name) != "python":
+        language = language_of(name)
+        if language == "javascript" and not _javascript().is_installed():
+            raise Rejected(
+                f"JavaScript is not installed. Write Python. To add it, the host runs {_javascript().INSTALL}"
+            )
+        if language is None:
             raise Rejected(f"The language {(name or '')[:40]!r} is not available. Write Python")
-        return "python"
+        return language
 
     def load(self, language: str) -> Guest:
         """Call it on a guest thread."""
-        self._guest = self._guest or _extended(cpython.load(), self._packages, self._preload)
+        if language == "javascript":
+            return _javascript().DRIVER.load()  # type: ignore[no-any-return]
+        self._guest = self._guest or _extended(self._driver.load(), self._packages, self._preload)
         return self._guest
+
+
+def _javascript() -> ModuleType:
+    from . import javascript
+
+    return javascript
+
+
+def _driver(guest: object) -> Driver:
+    if (name := str(guest).strip().lower()) == "default":
+        return cpython.DRIVER
+    if name == "science":
+        from . import science
+
+        return science.DRIVER
+    raise UsageError(f"guest is 'default' or 'science', not {guest!r}. For JavaScript, pass language='js' to a run")
 
 
 @lru_cache(maxsize=8)

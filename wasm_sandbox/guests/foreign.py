@@ -10,29 +10,26 @@ from weakref import WeakValueDictionary
 
 from ..engine import cache
 from ..engine.image import Image
-from ..engine.start import load_program
 from ..errors import LoadError
 from ..system.layers import Archive, Layer
-from . import cpython
 from .guest import Guest
 from .parts import IMAGE, MODULE, Part
 
-_IMPORTS = {"cpython": cpython.IMPORTS}
 _in_use: WeakValueDictionary[str, Guest] = WeakValueDictionary()
 
 
-def foreign_guest(own: Guest, kind: str, ids: Mapping[str, str], carried: Mapping[str, memoryview]) -> Guest:
+def foreign_guest(own: Guest, ids: Mapping[str, str], carried: Mapping[str, memoryview]) -> Guest:
     """Call it on a guest thread. A part that is not carried must be one of `own`."""
     own_ids = own.part_ids
     if missing := [name for name in {MODULE, IMAGE, *ids} - carried.keys() if own_ids.get(name, 0) != ids.get(name)]:
         raise LoadError(f"The session needs files that it only names, and this guest has others: {sorted(missing)}")
     # Cached by what they hold, not by what the blob calls them.
     hashes = {name: hashlib.sha256(packed).hexdigest() for name, packed in carried.items()}
-    key = f"{kind} {sorted(ids.items())} {sorted(hashes.items())}"
+    key = f"{own.kind} {sorted(ids.items())} {sorted(hashes.items())}"
     if (guest := _in_use.get(key)) is not None:
         return guest
     unpack = {name: partial(zlib.decompress, packed) for name, packed in carried.items()}
-    program = load_program(unpack[MODULE], hashes[MODULE], _IMPORTS[kind]) if MODULE in carried else own.program
+    program = own.driver.program(unpack[MODULE], hashes[MODULE]) if MODULE in carried else own.program
     entries = {name: cache.fetch("foreign", hashes[name], unpack[name]) for name in carried if name != MODULE}
     layers: dict[str, Layer] = {
         name: Archive(cache.mapped(entries[name]).toreadonly) if name in entries else own.layers[name]
@@ -44,5 +41,5 @@ def foreign_guest(own: Guest, kind: str, ids: Mapping[str, str], carried: Mappin
         for name in ids
     }
     image = Image(entries[IMAGE]) if IMAGE in entries else own.image
-    guest = _in_use[key] = Guest(kind, program, image, layers, parts)
+    guest = _in_use[key] = Guest(own.driver, program, image, layers, parts)
     return guest

@@ -13,15 +13,16 @@ from ..engine.spares import Spares
 from ..errors import SetupError, UsageError
 from ..limits import MIB, Limits, size_text
 from ..system.layers import Archive, Layer
+from .driver import Driver
 from .parts import IMAGE, Part, part_of
 
 
 class Guest:
     def __init__(
-        self, kind: str, program: Program, image: Image, layers: dict[str, Layer], parts: dict[str, Part]
+        self, driver: Driver, program: Program, image: Image, layers: dict[str, Layer], parts: dict[str, Part]
     ) -> None:
-        """`kind` names its driver. The parts are the module, the image and each layer."""
-        self.kind = kind
+        """The parts are the module, the image and each layer."""
+        self.driver, self.kind = driver, driver.kind
         self.program = program
         self.image = image
         self.layers = layers
@@ -31,11 +32,11 @@ class Guest:
         self.spares = Spares(program, image)
 
     def with_image(self, entry: Path | InMemory) -> Guest:
-        return Guest(self.kind, self.program, Image(entry), self.layers, self.parts | {IMAGE: part_of(entry)})
+        return Guest(self.driver, self.program, Image(entry), self.layers, self.parts | {IMAGE: part_of(entry)})
 
     def with_layer(self, name: str, entry: Path | InMemory) -> Guest:
         layers = self.layers | {name: Archive(mapped(entry).toreadonly)}
-        return Guest(self.kind, self.program, self.image, layers, self.parts | {name: part_of(entry)})
+        return Guest(self.driver, self.program, self.image, layers, self.parts | {name: part_of(entry)})
 
     def instantiate(self, limits: Limits) -> Instance:
         least, most = self._least_memory_bytes, self.program.engine.max_memory_bytes

@@ -7,6 +7,7 @@ from ..control import Control
 from ..endings import Ending, interrupted, with_quota_note
 from ..engine.faults import GuestFault
 from ..engine.instance import Instance
+from ..engine.program import Entry
 from ..job import Job
 from ..limits import MIB, Limits
 from ..system.outside import Outside
@@ -20,10 +21,10 @@ class Turn:
         self._channel = Channel(job, outside, limits)
         self._host = Host(instance, system, self._channel)
 
-    def take(self, control: Control) -> Ending:
+    def take(self, control: Control, entry: Entry | None = None) -> Ending:
         limits = self._limits
         try:
-            self._host.instance.run("run", self._host, control, fuel=limits.fuel, memory_bytes=limits.memory_bytes)
+            self._host.instance.run(entry, self._host, control, fuel=limits.fuel, memory_bytes=limits.memory_bytes)
             if self._channel.ending is None:
                 raise GuestFault("it ended without a result")
         except Exception as cause:

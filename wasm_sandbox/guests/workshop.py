@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from ..control import Control
 from ..engine.image import Image
 from ..engine.instance import Instance
-from ..engine.program import Program
+from ..engine.program import Entry, Program
 from ..errors import SetupError
 from ..job import Job
 from ..limits import MIB, Limits
@@ -19,7 +19,7 @@ from ..tools.catalogue import Catalogue
 from ..tools.gate import Gate
 from .turn import Turn
 
-BUDGET = Limits(timeout=600, fuel=10**13, memory_bytes=1024 * MIB, file_bytes=1024 * MIB)
+BUDGET = Limits(timeout=600, fuel=10**13, memory_bytes=2048 * MIB, file_bytes=1024 * MIB)
 # Handles that an image holds on to must not be mistaken for a run's own.
 _FIRST_HANDLE = 1 << 30
 
@@ -35,9 +35,9 @@ class Workshop:
         self.system = System(self._outside, BUDGET, layers, times=Times(monotonic_ns))
         self.system.handles.last = _FIRST_HANDLE
 
-    def do(self, job: Job, failure: str) -> None:
+    def do(self, job: Job, failure: str, entry: Entry | None = None) -> None:
         self._control.start_clock(BUDGET.timeout)
-        ending = Turn(self.instance, job, self.system, self._outside, BUDGET).take(self._control)
+        ending = Turn(self.instance, job, self.system, self._outside, BUDGET).take(self._control, entry)
         if ending.status != "ok":
             raise SetupError(f"{failure}:\n{ending.error}\n{self.system.stderr.finish()}".rstrip())
 

@@ -169,7 +169,7 @@ class Blob:
             raise LoadError(f"{other}, and is compact. Load it there, and save it without compact=True")
         if not (trusted or self._is_verified):
             raise LoadError(f"{other}. To use the guest that it carries, pass its key, or trusted=True")
-        return foreign_guest(own, label.kind, label.part_ids, dict(zip(label.carried, self._parts[4:], strict=True)))
+        return foreign_guest(own, label.part_ids, dict(zip(label.carried, self._parts[4:], strict=True)))
 
     def _memory(self, saved: SavedMemory, guest: Guest, limits: Limits) -> Checkpoint:
         if saved.size > limits.memory_bytes:

@@ -24,6 +24,7 @@ class Descriptor:
     listing: tuple[str, ...] | None = None
     # Of the file when it was opened.
     version: Version = ()
+    appends: bool = False
 
 
 class Files:

@@ -45,6 +45,7 @@ class FrozenDescriptor(NamedTuple):
     position: int
     listing: tuple[str, ...] | None
     version: Version
+    appends: bool
 
 
 class Layout(NamedTuple):
@@ -91,7 +92,7 @@ def freeze(state: State) -> Frozen:
     forgotten = set(forgettable.values())
     descriptors = {
         handle: FrozenDescriptor(
-            indexes[item.node], item.readable, item.writable, item.position, item.listing, item.version
+            indexes[item.node], item.readable, item.writable, item.position, item.listing, item.version, item.appends
         )
         for handle, item in opened.items()
     }

@@ -7,14 +7,15 @@ from .binary import signed, unsigned, vector
 from .module import I32
 
 _PLAIN = {"return": 0x0F, "end": 0x0B, "else": 0x05, "drop": 0x1A, "eqz": 0x45, "eq": 0x46, "lt_u": 0x49, "add": 0x6A}
-_PLAIN |= {"sub": 0x6B, "and": 0x71, "shr_u": 0x76}
+_PLAIN |= {"sub": 0x6B, "and": 0x71, "shr_u": 0x76, "wrap": 0xA7}
 _WITH_AN_INDEX = {"get": code.LOCAL_GET, "set": code.LOCAL_SET, "tee": code.LOCAL_TEE, "call": code.CALL}
-_WITH_AN_OFFSET = {"load": 0x28, "store": 0x36}
+_WITH_AN_INDEX |= {"br": code.BR, "br_if": 0x0D}
+_WITH_AN_OFFSET = {"load": 0x28, "store": 0x36, "load64": 0x29, "store64": 0x37}
 _WORD_ALIGNED = 2
 
 
 def instructions(text: str) -> bytes:
-    """All values are i32, and no block has one. `get:0` is `local.get 0`, and a bare number is a constant."""
+    """No block has a value. `get:0` is `local.get 0`, and a bare number is an i32."""
     pieces = []
     for word in text.split():
         name, _, number = word.partition(":")
@@ -22,8 +23,8 @@ def instructions(text: str) -> bytes:
             pieces.append(bytes([_WITH_AN_INDEX[name]]) + unsigned(int(number)))
         elif name in _WITH_AN_OFFSET:
             pieces.append(bytes([_WITH_AN_OFFSET[name], _WORD_ALIGNED]) + unsigned(int(number)))
-        elif name == "if":
-            pieces.append(bytes([code.IF, code.NO_RESULT]))
+        elif name in ("if", "loop"):
+            pieces.append(bytes([code.IF if name == "if" else code.LOOP, code.NO_RESULT]))
         else:
             pieces.append(bytes([_PLAIN[name]]) if name in _PLAIN else bytes([code.I32_CONST]) + signed(int(name)))
     return b"".join(pieces)

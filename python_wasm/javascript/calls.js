@@ -1,0 +1,98 @@
+// Tool calls. A helper gives its answer at once; its `async` twin gives a promise, and those calls run concurrently.
+const MAX_CALLS_IN_FLIGHT = 32;
+const inFlight = new Map();
+const unsent = [];
+let lastNumber = 0;
+let helpers = new Map();
+
+class ToolError extends Error {}
+ToolError.prototype.name = "ToolError";
+
+function prepare(name, given) {
+  if (typeof name !== "string") throw new TypeError("callTool() takes the tool's name as text");
+  let values;
+  try {
+    values = typeof given === "string" ? parse(given.trim() || "{}") : (given ?? {});
+    if (typeof values !== "object" || Array.isArray(values)) throw new NotData("they must be an object");
+    const body = toBytes(toJson(values, false));
+    // Made now, so that its stack shows the line of the call.
+    return { name: toBytes(name.slice(0, 129)), body, failure: new ToolError() };
+  } catch (error) {
+    if (!(error instanceof NotData || error instanceof SyntaxError)) throw error;
+    throw new ToolError(`The arguments for ${name} cannot be sent: ${error.message}`);
+  }
+}
+
+function start(call, wait) {
+  inFlight.set(++lastNumber, call);
+  receive(send(CALL, [[4, lastNumber], [8, wait], [2, call.name.length]], call.name, call.body));
+}
+
+function receive(reply) {
+  if (!reply.length) return;
+  const number = new DataView(reply.buffer).getUint32(0, true);
+  const call = inFlight.get(number);
+  inFlight.delete(number);
+  const text = fromBytes(reply.subarray(5));
+  if (reply[4]) call.resolve(parse(text));
+  else call.reject(Object.assign(call.failure, { message: text }));
+}
+
+function waitForAnswer(nanoseconds) {
+  receive(send(WAIT, [[8, nanoseconds]]));
+}
+
+function startUnsent() {
+  while (unsent.length && inFlight.size < MAX_CALLS_IN_FLIGHT) start(unsent.shift(), 0);
+}
+
+function callTool(name, given) {
+  const call = prepare(name, given);
+  let outcome;
+  call.resolve = (value) => (outcome = { value });
+  call.reject = (error) => (outcome = { error });
+  while (inFlight.size >= MAX_CALLS_IN_FLIGHT) waitForAnswer(FOREVER);
+  start(call, FOREVER);
+  while (!outcome) waitForAnswer(FOREVER);
+  if (outcome.error) throw outcome.error;
+  return outcome.value;
+}
+
+function callToolAsync(name, given) {
+  return new Promise((resolve, reject) => {
+    unsent.push({ ...prepare(name, given), resolve, reject });
+    startUnsent();
+  });
+}
+
+function argumentsFor(described, values) {
+  const names = described.parameters.map((parameter) => parameter.name);
+  const [first] = values;
+  if (values.length === 1 && first?.constructor === Object) {
+    // With no keywords in the language, an object that has only parameters' names is the argument set.
+    const keys = Object.keys(first);
+    if (described.first_takes_dict === false || (keys.length && keys.every((key) => names.includes(key)))) return first;
+  }
+  if (values.length > names.length) throw new TypeError(`too many arguments for ${described.helper}(${names.join(", ")})`);
+  return Object.fromEntries(values.map((value, index) => [names[index], value]));
+}
+
+const tools = { call: callTool };
+
+function provide(descriptions) {
+  lastNumber = 0;
+  inFlight.clear();
+  unsent.length = 0;
+  for (const [name, helper] of helpers) {
+    for (const place of [globalThis, tools]) if (place[name] === helper) delete place[name];
+  }
+  helpers = new Map();
+  for (const described of descriptions) {
+    const helper = (...values) => callTool(described.name, argumentsFor(described, values));
+    helper.async = async (...values) => callToolAsync(described.name, argumentsFor(described, values));
+    helpers.set(described.helper, helper);
+    if (!Object.hasOwn(globalThis, described.helper) || builtIn.has(described.helper)) globalThis[described.helper] = helper;
+    tools[described.helper] = helper;
+  }
+  tools.call = callTool;
+}

@@ -1,0 +1,327 @@
+"""WASI preview 1's descriptors and paths, over the virtual file system."""
+
+from __future__ import annotations
+
+import errno
+from collections.abc import Callable, Iterator
+from functools import wraps
+from struct import Struct
+
+from ..engine.faults import GuestFault
+from ..system.files import Descriptor, file_of
+from ..system.handles import ROOT
+from ..system.nodes import Directory, File, failure
+from .host import MAX_TRANSFER_BYTES, POINTER_AND_SIZE, Host, Table
+
+Function = Callable[..., None]
+U32, U64 = Struct("<I"), Struct("<Q")
+# Any other descriptor's number is its handle.
+STDIN, STDOUT, STDERR, PREOPEN, CHANNEL = range(5)
+_NUMBERS = {"EACCES": 2, "EBADF": 8, "EBUSY": 10, "EEXIST": 20, "EILSEQ": 25, "EINVAL": 28, "EISDIR": 31, "ELOOP": 32}
+_NUMBERS |= {"EMFILE": 33, "ENAMETOOLONG": 37, "ENOENT": 44, "ENOMEM": 48, "ENOSPC": 51, "ENOTDIR": 54, "ENOTEMPTY": 55}
+_NUMBERS |= {"ENOTSUP": 58, "EPERM": 63, "EROFS": 69, "ESPIPE": 70, "EXDEV": 75}
+_ERRORS, _IO_ERROR = {getattr(errno, name): number for name, number in _NUMBERS.items()}, 29
+_UNKNOWN, _DIRECTORY, _REGULAR_FILE = 0, 3, 4
+_CREATE, _OPEN_DIRECTORY, _EXCLUSIVE, _TRUNCATE = 1, 2, 4, 8
+_MAY_READ, _MAY_WRITE, _ALL_RIGHTS = 1 << 1, 1 << 6, (1 << 28) - 1
+_APPEND, _SET_MODIFIED, _SET_MODIFIED_NOW = 1, 4, 8
+_FDSTAT, _FILESTAT, _ENTRY = Struct("<BxH4xQQ"), Struct("<QQB7xQQQQQ"), Struct("<QQIB3x")
+_MAX_VECTORS, _MAX_OFFSET = 1024, 2**63 - 1
+
+
+def add_to(table: Table) -> Callable[..., Callable[[Function], Function]]:
+    """Lists functions that return an error number."""
+
+    def add(*names: str) -> Callable[[Function], Function]:
+        def register(function: Function) -> Function:
+            @wraps(function)
+            def handler(host: Host, *arguments: int) -> int:
+                number = 0
+                try:
+                    function(host, *arguments)
+                except OSError as error:
+                    number = _ERRORS.get(error.errno or 0, _IO_ERROR)
+                if host.system.has_state:
+                    host.charge_for_files()
+                return number
+
+            table.update({("wasi_snapshot_preview1", name): handler for name in names})
+            return function
+
+        return register
+
+    return add
+
+
+FILES = Table()
+add = add_to(FILES)
+
+
+def _descriptor(host: Host, handle: int) -> Descriptor:
+    if handle <= STDERR:
+        raise failure(errno.ESPIPE)
+    return host.system.descriptor(ROOT if handle == PREOPEN else handle)
+
+
+def _directory(host: Host, handle: int) -> Directory:
+    if not isinstance(node := _descriptor(host, handle).node, Directory):
+        raise failure(errno.ENOTDIR)
+    return node
+
+
+def _find(host: Host, handle: int, address: int, size: int) -> File | Directory:
+    return host.system.files.tree.find(_directory(host, handle), host.path(address, size))
+
+
+def _type(node: File | Directory) -> int:
+    return _DIRECTORY if isinstance(node, Directory) else _REGULAR_FILE
+
+
+def _vectors(host: Host, vectors: int, count: int) -> Iterator[tuple[int, int]]:
+    if count > _MAX_VECTORS:
+        raise failure(errno.EINVAL)
+    return (item for item in POINTER_AND_SIZE.iter_unpack(host.memory.read(vectors, 8 * count)) if item[1])
+
+
+def _read_into(host: Host, vectors: int, count: int, out: int, read: Callable[[int, int], bytes]) -> int:
+    """`read` is given how much was read so far, and how much is wanted."""
+    total = 0
+    for address, size in _vectors(host, vectors, count):
+        data = read(total, size)
+        host.memory.write(address, data)
+        total += len(data)
+        if len(data) < size or total >= MAX_TRANSFER_BYTES:
+            break
+    host.memory.pack(U32, out, total)
+    return total
+
+
+def _write_from(host: Host, vectors: int, count: int, out: int, write: Callable[[int, memoryview], object]) -> int:
+    total = 0
+    for address, size in _vectors(host, vectors, count):
+        try:
+            write(total, host.memory.borrow(address, size))
+        except OSError:
+            if not total:
+                raise
+            break
+        total += size
+        if total >= MAX_TRANSFER_BYTES:
+            break
+    host.memory.pack(U32, out, total)
+    return total
+
+
+@add("fd_read")
+def read(host: Host, handle: int, vectors: int, count: int, out: int) -> None:
+    if handle == STDIN:
+        _read_into(host, vectors, count, out, lambda _, size: host.system.read_stdin(size))
+    elif handle == CHANNEL:
+        reply, host.reply = host.reply, b""
+        _read_into(host, vectors, count, out, lambda done, size: reply[done : done + size])
+    else:
+        descriptor = _descriptor(host, handle)
+        descriptor.position += _read_file(host, descriptor, vectors, count, descriptor.position, out)
+
+
+def _read_file(host: Host, descriptor: Descriptor, vectors: int, count: int, offset: int, out: int) -> int:
+    files = host.system.files
+    return _read_into(
+        host,
+        vectors,
+        count,
+        out,
+        lambda done, size: files.read(descriptor, offset + done, min(size, MAX_TRANSFER_BYTES)),
+    )
+
+
+@add("fd_pread")
+def read_at(host: Host, handle: int, vectors: int, count: int, offset: int, out: int) -> None:
+    _read_file(host, _descriptor(host, handle), vectors, count, offset, out)
+
+
+@add("fd_write")
+def write(host: Host, handle: int, vectors: int, count: int, out: int) -> None:
+    if handle in (STDOUT, STDERR):
+        host.channel.drain(host)
+        stream = host.system.stdout if handle == STDOUT else host.system.stderr
+        _write_from(host, vectors, count, out, lambda _, data: stream.write(data))
+    elif handle == CHANNEL:
+        # For a guest that has no import of its own for it. What is "written" is the size of the reply.
+        if count != 1:
+            raise GuestFault("it sent a message in pieces")
+        host.reply = host.channel.exchange(host, *POINTER_AND_SIZE.unpack(host.memory.read(vectors, 8)))
+        host.memory.pack(U32, out, len(host.reply))
+    else:
+        descriptor = _descriptor(host, handle)
+        offset = file_of(descriptor, descriptor.writable).size if descriptor.appends else descriptor.position
+        descriptor.position = offset + _write_file(host, descriptor, vectors, count, offset, out)
+
+
+def _write_file(host: Host, descriptor: Descriptor, vectors: int, count: int, offset: int, out: int) -> int:
+    files = host.system.files
+    return _write_from(host, vectors, count, out, lambda done, data: files.write(descriptor, offset + done, data))
+
+
+@add("fd_pwrite")
+def write_at(host: Host, handle: int, vectors: int, count: int, offset: int, out: int) -> None:
+    _write_file(host, _descriptor(host, handle), vectors, count, offset, out)
+
+
+@add("fd_seek")
+def seek(host: Host, handle: int, offset: int, whence: int, out: int) -> None:
+    descriptor = _descriptor(host, handle)
+    start = {0: 0, 1: descriptor.position, 2: file_of(descriptor, True).size}.get(whence)
+    if start is None or not 0 <= (position := start + offset - (offset >> 63 << 64)) <= _MAX_OFFSET:
+        raise failure(errno.EINVAL)
+    descriptor.position = position
+    host.memory.pack(U64, out, position)
+
+
+@add("fd_tell")
+def tell(host: Host, handle: int, out: int) -> None:
+    seek(host, handle, 0, 1, out)
+
+
+@add("fd_close")
+def close(host: Host, handle: int) -> None:
+    if handle > CHANNEL:
+        _descriptor(host, handle)
+        host.system.close(handle)
+
+
+@add("fd_sync", "fd_datasync", "fd_advise")
+def already_done(host: Host, handle: int, *advice: int) -> None:
+    _descriptor(host, handle)
+
+
+@add("fd_fdstat_get")
+def describe(host: Host, handle: int, out: int) -> None:
+    if handle <= STDERR:
+        return host.memory.pack(_FDSTAT, out, _UNKNOWN, 0, _MAY_READ if handle == STDIN else _MAY_WRITE, 0)
+    descriptor = _descriptor(host, handle)
+    lacking = (not descriptor.readable) * _MAY_READ | (not descriptor.writable) * _MAY_WRITE
+    rights = _ALL_RIGHTS & ~lacking if isinstance(descriptor.node, File) else _ALL_RIGHTS
+    host.memory.pack(_FDSTAT, out, _type(descriptor.node), descriptor.appends * _APPEND, rights, _ALL_RIGHTS)
+
+
+@add("fd_fdstat_set_flags")
+def set_flags(host: Host, handle: int, flags: int) -> None:
+    _descriptor(host, handle).appends = bool(flags & _APPEND)
+
+
+def _stat(host: Host, node: File | Directory, out: int) -> None:
+    links, size = (node.linked, node.size) if isinstance(node, File) else (1, 0)
+    host.memory.pack(_FILESTAT, out, 1, node.inode, _type(node), links, size, *[max(node.modified_ns, 0) % 2**64] * 3)
+
+
+@add("fd_filestat_get")
+def stat(host: Host, handle: int, out: int) -> None:
+    if handle <= STDERR:
+        return host.memory.write(out, bytes(_FILESTAT.size))
+    _stat(host, _descriptor(host, handle).node, out)
+
+
+@add("path_filestat_get")
+def stat_at(host: Host, handle: int, follow_links: int, address: int, size: int, out: int) -> None:
+    _stat(host, _find(host, handle, address, size), out)
+
+
+@add("fd_filestat_set_size")
+def set_size(host: Host, handle: int, size: int) -> None:
+    host.system.files.set_size(_descriptor(host, handle), size)
+
+
+def _set_times(host: Host, node: File | Directory, accessed_ns: int, modified_ns: int, flags: int) -> None:
+    if flags & (_SET_MODIFIED | _SET_MODIFIED_NOW):
+        host.system.files.set_modified(node, min(modified_ns, _MAX_OFFSET) if flags & _SET_MODIFIED else None)
+
+
+@add("fd_filestat_set_times")
+def set_times(host: Host, handle: int, *times: int) -> None:
+    _set_times(host, _descriptor(host, handle).node, *times)
+
+
+@add("path_filestat_set_times")
+def set_times_at(host: Host, handle: int, follow_links: int, address: int, size: int, *times: int) -> None:
+    _set_times(host, _find(host, handle, address, size), *times)
+
+
+@add("fd_prestat_get")
+def preopen(host: Host, handle: int, out: int) -> None:
+    if handle != PREOPEN:
+        raise failure(errno.EBADF)
+    host.memory.pack(POINTER_AND_SIZE, out, 0, 1)
+
+
+@add("fd_prestat_dir_name")
+def preopen_name(host: Host, handle: int, out: int, size: int) -> None:
+    host.memory.write(out, b"/"[:size])
+
+
+@add("path_open")
+def open_at(
+    host: Host,
+    handle: int,
+    follow_links: int,
+    address: int,
+    size: int,
+    how: int,
+    rights: int,
+    _: int,
+    flags: int,
+    out: int,
+) -> None:
+    descriptor = host.system.files.open(
+        _directory(host, handle),
+        host.path(address, size),
+        read=bool(rights & _MAY_READ),
+        write=bool(rights & _MAY_WRITE),
+        create=bool(how & _CREATE),
+        exclusive=bool(how & _EXCLUSIVE),
+        truncate=bool(how & _TRUNCATE),
+        directory=bool(how & _OPEN_DIRECTORY),
+    )
+    descriptor.appends = bool(flags & _APPEND)
+    host.memory.pack(U32, out, host.system.handles.add(descriptor))
+
+
+@add("fd_readdir")
+def read_directory(host: Host, handle: int, buffer_out: int, room: int, cookie: int, out: int) -> None:
+    directory, descriptor, entries = _directory(host, handle), _descriptor(host, handle), bytearray()
+    if not cookie or descriptor.listing is None:
+        host.system.start_listing(descriptor, directory)
+    listing, room = descriptor.listing or (), min(room, MAX_TRANSFER_BYTES)
+    while cookie < len(listing) and len(entries) < room:
+        name, cookie = listing[cookie], cookie + 1
+        if node := host.system.files.tree.child(directory, name):
+            entries += _ENTRY.pack(cookie, node.inode, len(name.encode()), _type(node)) + name.encode()
+    host.memory.write(buffer_out, entries[:room])
+    host.memory.pack(U32, out, min(len(entries), room))
+
+
+@add("path_create_directory")
+def make_directory(host: Host, handle: int, address: int, size: int) -> None:
+    host.system.files.make_directory(_directory(host, handle), host.path(address, size))
+
+
+@add("path_remove_directory")
+def remove_directory(host: Host, handle: int, address: int, size: int) -> None:
+    host.system.files.remove_directory(_directory(host, handle), host.path(address, size))
+
+
+@add("path_unlink_file")
+def unlink(host: Host, handle: int, address: int, size: int) -> None:
+    host.system.files.unlink(_directory(host, handle), host.path(address, size))
+
+
+@add("path_rename")
+def rename(host: Host, old: int, old_address: int, old_size: int, new: int, new_address: int, new_size: int) -> None:
+    old_path, new_path = host.path(old_address, old_size), host.path(new_address, new_size)
+    host.system.files.rename(_directory(host, old), old_path, _directory(host, new), new_path)
+
+
+@add("path_readlink")
+def read_link(host: Host, handle: int, address: int, size: int, *buffer: int) -> None:
+    _find(host, handle, address, size)
+    raise failure(errno.EINVAL)
