@@ -2,16 +2,24 @@ import pytest
 from hypothesis import settings
 
 from wasm_sandbox import Sandbox
+from wasm_sandbox.cli.main import main
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--science", action="store_true", help="run only the scientific guest's tests, which download it")
+
+
+def pytest_collection_modifyitems(config, items):
+    items[:] = [item for item in items if bool(item.get_closest_marker("science")) == config.getoption("science")]
+
+
 @pytest.fixture(scope="session", autouse=True)
-def _compiled():
+def _compiled(pytestconfig):
     """So that no test's child process has to compile."""
-    with Sandbox() as sandbox:
-        sandbox.run("")
+    assert main(["prepare", "--guest", "science" if pytestconfig.getoption("science") else "default"]) == 0
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """What the targets share."""
 
+import copy
 import logging
 import os
 import tempfile
@@ -20,19 +21,26 @@ JSON = st.recursive(
 )
 
 
+def _places(value, path=()):
+    yield path
+    keys = list(value) if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ()
+    # A long list is all of one kind.
+    for key in keys if len(keys) < 40 else keys[:2]:
+        yield from _places(value[key], (*path, key))
+
+
 def mutated(draw, value):
     """The JSON data with one place, at any depth, replaced or removed."""
-    keys = list(value) if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ()
-    if not keys or draw(st.integers(0, 9)) == 9:
-        return draw(
-            JSON | st.sampled_from(["..", "../canary", "canary", "/data", "/file", "rw", ["/file", ["canary"]]])
-        )
-    key, copy = draw(st.sampled_from(keys)), value.copy()
-    if draw(st.integers(0, 9)) == 9:
-        del copy[key]
+    holder = parent = [copy.deepcopy(value)]
+    *above, last = 0, *draw(st.sampled_from(list(_places(value))))
+    for key in above:
+        parent = parent[key]
+    telling = ["..", "../canary", "canary", "/data", "/file", "rw", ["/file", ["canary"]], -1, 99, 2**64]
+    if above and draw(st.integers(0, 9)) == 9:
+        del parent[last]
     else:
-        copy[key] = mutated(draw, value[key])
-    return copy
+        parent[last] = draw(st.sampled_from(telling) | JSON)
+    return holder[0]
 
 
 @contextmanager

@@ -7,6 +7,7 @@ from functools import cache
 from harness import SECRET, beside_canaries, host_stays_sound
 
 import python_wasm
+from python_wasm import javascript
 from python_wasm.build.wasm.module import I32, parse_module
 from wasm_sandbox import Limits, Mount, Tool
 from wasm_sandbox.abi.host import Host
@@ -14,13 +15,14 @@ from wasm_sandbox.control import Control, Stopped
 from wasm_sandbox.endings import Ending, interrupted
 from wasm_sandbox.engine.instance import Instance
 from wasm_sandbox.engine.start import engine, program_from_text
-from wasm_sandbox.guests import cpython
+from wasm_sandbox.guests import cpython, science
 from wasm_sandbox.guests.channel import Channel
 from wasm_sandbox.job import Job
 from wasm_sandbox.live import LiveOutside
 from wasm_sandbox.mounted import Mounted
 from wasm_sandbox.sessions.checks import check_layout
 from wasm_sandbox.system.frozen import freeze, thaw
+from wasm_sandbox.system.handles import Cursor
 from wasm_sandbox.system.layers import Bundle
 from wasm_sandbox.system.system import READ_ONLY, System
 from wasm_sandbox.tools.catalogue import Catalogue
@@ -37,15 +39,31 @@ entered = []
 TOOLS = index_tools([Tool(lambda **_: 1, name="allowed"), Tool(lambda **_: entered.append(1), name="hidden")])
 
 
-def _real_imports():
-    module = parse_module(zlib.decompress(python_wasm.guest_files().module.read_bytes()))
-    widths = {(item.module, item.name): item.signature for item in module.imports}
-    return {key: [["i32" if kind == I32 else "i64" for kind in kinds] for kinds in widths[key]] for key in widths}
+def _signatures(wasm):
+    """By module and name: the types of the parameters and of the results."""
+    imports = parse_module(wasm).imports
+    return {
+        (item.module, item.name): [["i32" if kind == I32 else "i64" for kind in kinds] for kinds in item.signature]
+        for item in imports
+    }
 
 
-# By module and name: the types of the parameters and of the results.
-SIGNATURES = _real_imports()
-HANDLERS = cpython.IMPORTS
+def _types(text):
+    return [["i32" if letter == "i" else "i64" for letter in text], ["i32"]]
+
+
+# Those of the scientific guest that the JavaScript one lacks.
+_MORE = """args_get:ii args_sizes_get:ii clock_res_get:ii fd_advise:illi fd_datasync:i fd_filestat_get:ii fd_filestat_set_size:il
+fd_filestat_set_times:illi fd_pread:iiili fd_pwrite:iiili fd_sync:i fd_tell:ii path_link:iiiiiii path_readlink:iiiiii
+path_symlink:iiiii sched_yield: random_get:ii sock_accept:iii sock_recv:iiiiii sock_send:iiiii sock_shutdown:ii"""
+SIGNATURES = {
+    **_signatures(zlib.decompress(python_wasm.guest_files().module.read_bytes())),
+    **_signatures(javascript.installed_module().read_bytes()),
+    **{("wasi_snapshot_preview1", name): _types(kinds) for name, kinds in (item.split(":") for item in _MORE.split())},
+    ("host", "call"): _types("iiii"),
+}
+HANDLERS = {**cpython.IMPORTS, **science.DRIVER.imports}
+assert science.DRIVER.imports.keys() <= SIGNATURES.keys()
 
 
 @cache
@@ -74,6 +92,16 @@ class Puppet:
         mounts = [Mount(top / "data", "/data", mode), Mount(top / "file", "/file", mode)]
         self.mounted = Mounted({mount.guest_path: mount for mount in mounts}, self.outside, ())
         self.mounted.attach(self.system)
+        # Files that are open already, so that a short input reaches reads and writes.
+        for path, how in (
+            ("work/a", {"write": True, "create": True}),
+            ("data/b", {"write": mode != "ro"}),
+            ("data", {}),
+        ):
+            handle = self.system.handles.add(
+                self.system.files.open(self.system.state.tree.root, path, read=True, **how)
+            )
+            self.system.handles.add(Cursor(handle))
         self.channel = Channel(Job(code=b"1"), self.outside, LIMITS)
         self._host = Host(instance, self.system, self.channel)
         self.memory.write(0, HEAP.to_bytes(4, "little"))
@@ -81,9 +109,8 @@ class Puppet:
     def call(self, key, *arguments):
         """A real run ends at the first fault. Going on from there reaches more."""
         try:
-            self._host.instance.run(
-                " ".join(key), self._host, self.control, fuel=LIMITS.fuel, memory_bytes=SIZE, arguments=arguments
-            )
+            entry = lambda instance: instance.call(" ".join(key), *arguments)  # noqa: E731
+            self._host.instance.run(entry, self._host, self.control, fuel=LIMITS.fuel, memory_bytes=SIZE)
         except Exception as cause:
             assert not isinstance(cause, Stopped), "it hung"
             interrupted(cause, LIMITS, memory_is_full=False)

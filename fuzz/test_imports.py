@@ -1,10 +1,11 @@
-"""A guest calls every import with any pointers, lengths, handles and order.
+"""A guest calls every import, of both previews, with any pointers, lengths, handles and order.
 
 Oracle: the host does not fail or hang; quotas hold and add up; no canary is read or changed; no host descriptor stays
 open; no tool off the whitelist runs; the state that is left can be saved and loaded.
 """
 
 import inspect
+import struct
 
 from hypothesis import given
 from hypothesis import strategies as st
@@ -37,7 +38,7 @@ PATHS += [
     b"work/a/",
 ]
 EDGES = [0, 1, 7, 999, 2999, 3001, SIZE - 1, SIZE, 2**20 + 1, 2**31 - 1, 2**31, 2**32 - 1, 2**63 - 1, 2**63, 2**64 - 1]
-SCRATCH, TEXTS = 64, 1024
+SCRATCH, VECTORS, TEXTS = 64, 512, 1024
 IMPLEMENTED = [key for key in SIGNATURES if key in HANDLERS]
 OPENERS = [key for key in IMPLEMENTED if key[1].endswith(("open-at", "via-stream", "path_open"))]
 
@@ -50,8 +51,18 @@ def sensible(draw, name, guest, texts):
         return TEXTS * len(texts)
     if name.endswith("size") and texts:
         return len(texts[-1])
+    if name == "vectors":
+        pairs = draw(
+            st.lists(
+                st.tuples(st.sampled_from([TEXTS, SIZE - 2]), st.sampled_from([1, 0, 5, 2999])), min_size=2, max_size=2
+            )
+        )
+        guest.memory.write(VECTORS, b"".join(struct.pack("<II", *pair) for pair in pairs))
+        return VECTORS
+    if name in ("count", "rights"):
+        return draw(st.sampled_from([1, 2] if name == "count" else [66, 2, 64]))
     if name in ("handle", "old", "new"):
-        return draw(st.sampled_from([1, *guest.system.handles.resources, 2, 3]))
+        return draw(st.sampled_from([1, 3]) | st.sampled_from([*guest.system.handles.resources, 0, 2, 4]))
     return SCRATCH if "out" in name else draw(st.integers(0, 15))
 
 

@@ -11,13 +11,17 @@ from support import ROOT, environment, python
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
+def example(text, name):
+    return pytest.param(text, id=name, marks=[pytest.mark.science] if "science" in text else [])
+
+
 def blocks(language):
     for page in PAGES:
         found = re.findall(rf"^```{language}\n(.*?)^```$", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
-        yield from (pytest.param(text, id=f"{page.stem}-{number}") for number, text in enumerate(found, 1))
+        yield from (example(text, f"{page.stem}-{number}") for number, text in enumerate(found, 1))
 
 
-EXAMPLES = [pytest.param(path.read_text(encoding="utf-8"), id=path.name) for path in sorted(ROOT.glob("examples/*.py"))]
+EXAMPLES = [example(path.read_text(encoding="utf-8"), path.name) for path in sorted(ROOT.glob("examples/*.py"))]
 
 
 @pytest.mark.parametrize("source", [*blocks("python"), *EXAMPLES])
@@ -43,3 +47,11 @@ def test_console_examples(session, tmp_path):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text(encoding="utf-8"))
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_tests_that_the_threat_model_names_exist():
+    named = re.findall(r"`(test_\w+\.py)::(\w+)`", (ROOT / "docs" / "security.md").read_text(encoding="utf-8"))
+    assert len(named) >= 9
+    assert [
+        name for file, name in named if f"def {name}(" not in (ROOT / "tests" / file).read_text(encoding="utf-8")
+    ] == []

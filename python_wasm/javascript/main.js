@@ -82,8 +82,8 @@ function fail(error) {
   if (error instanceof Exit) {
     return error.code ? finish(ERROR, false, +error.code, `The code exited with status ${error.code}`) : finish(OK, false, 0, "");
   }
-  // With no room for an error, QuickJS throws null.
-  if (error === null || (error instanceof InternalError && error.message === "out of memory")) {
+  // With no room for its message, or for an error at all, QuickJS throws what it can.
+  if (error === null || (error instanceof InternalError && /out of memory|Invalid error message/.test(error.message))) {
     return finish(OUT_OF_MEMORY, false, 1, "InternalError: out of memory");
   }
   return finish(ERROR, false, 1, describe(error));

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import os
 import traceback
 from collections import deque
 from types import TracebackType
 
 from .protocol import MAX_ERROR_CHARACTERS, shorten
 
-_NOT_THE_CODES_OWN = ("/python/", "/runner/", "/packages/", "/world/", "<frozen ")
+LIBRARY = os.path.dirname(traceback.__file__)
+NOT_THE_CODES_OWN = (f"{LIBRARY}/", "<reactor>", "/runner/", "/packages/", "/world/", "<frozen ")
 _FRAMES_AT_EACH_END = 25
 
 
@@ -51,7 +53,8 @@ def _keep_own_frames(error: BaseException) -> int:
     last: deque[TracebackType] = deque(maxlen=_FRAMES_AT_EACH_END)
     entry, count = error.__traceback__, 0
     while entry is not None:
-        if not entry.tb_frame.f_code.co_filename.startswith(_NOT_THE_CODES_OWN):
+        name = entry.tb_frame.f_code.co_filename
+        if not name.startswith(NOT_THE_CODES_OWN) and not name.endswith((".pyx", ".pxi", ".pxd")):
             (first if count < _FRAMES_AT_EACH_END else last).append(entry)
             count += 1
         entry = entry.tb_next

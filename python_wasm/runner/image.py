@@ -8,7 +8,7 @@ import os
 import sys
 from importlib.util import cache_from_source
 
-from . import event_loop, helpers, missing, pools, program, shutdown, stand_ins, stdio, threads
+from . import event_loop, failures, helpers, missing, pools, program, scientific, shutdown, stand_ins, stdio, threads
 
 # An import that is already in the image costs a run nothing.
 COMMON_MODULES = """
@@ -29,12 +29,13 @@ def set_up() -> None:
     program.start_afresh()
     for name in COMMON_MODULES.split():
         importlib.import_module(name)
+    library = failures.LIBRARY
     # CPython was built to find the sources of its frozen modules elsewhere.
-    built_for, vars(sys)["_stdlib_dir"] = vars(sys)["_stdlib_dir"], "/python"
+    built_for, vars(sys)["_stdlib_dir"] = vars(sys)["_stdlib_dir"], library
     for module in sys.modules.values():
-        if (file := vars(module).get("__file__") or "").startswith(built_for):
-            module.__file__ = file.replace(built_for, "/python")
-    sys.path[:] = ["/work", "/python", "/packages"]
+        if built_for and (file := vars(module).get("__file__") or "").startswith(f"{built_for}/"):
+            module.__file__ = file.replace(built_for, library)
+    sys.path[:] = ["/work", library, "/packages"]
 
 
 def compile_packages() -> None:
@@ -54,6 +55,7 @@ def seal() -> None:
     stdio.open_stdin()
     os.chdir("/work")
     stand_ins.is_seeded = False
+    scientific.forget_seeding()
     for folder in ("/work", "/packages"):
         sys.path_importer_cache.pop(folder, None)
     gc.collect()

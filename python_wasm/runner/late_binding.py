@@ -9,13 +9,15 @@ from contextlib import contextmanager, suppress
 from types import CellType, CodeType, FrameType, FunctionType
 from typing import Any
 
+from .failures import NOT_THE_CODES_OWN
+
 # Where the variable lives, its name, and its value.
 Variable = tuple[CellType | dict[str, Any], str, Any]
 
 
 def loop_variables(target: object, starter: FrameType) -> list[Variable]:
     """What the loop around the start sets and the thread only reads."""
-    if not isinstance(target, FunctionType) or starter.f_code.co_filename.startswith(("/python/", "/runner/")):
+    if not isinstance(target, FunctionType) or starter.f_code.co_filename.startswith(NOT_THE_CODES_OWN):
         return []
     code, found = target.__code__, list[Variable]()
     cells = dict(zip(code.co_freevars, target.__closure__ or (), strict=True))

@@ -6,7 +6,7 @@ import atexit
 import json
 from collections.abc import Callable
 
-from . import calls, channel, failures, helpers, image, program, shutdown, stand_ins, stdio, threads
+from . import calls, channel, failures, helpers, image, program, scientific, shutdown, stand_ins, stdio, threads
 from .protocol import ERROR, FINISH, JOB, OK, OUT_OF_MEMORY, SETTINGS, TASKS, VERSION
 from .values import to_json
 
@@ -51,6 +51,7 @@ def _do_job() -> tuple[bool, int, bytes]:
         _prepare(TASKS[task], inputs)
         return False, 0, b""
     stand_ins.reseed(int.from_bytes(seed))
+    scientific.reseed(seed)
     calls.reset()
     if program.continues:
         _reserve[:] = _reserve or [bytes(_RESERVE_BYTES)]
@@ -77,19 +78,23 @@ def _prepare(task: str, inputs: bytes) -> None:
 
 def _run(code: str) -> tuple[bool, int, bytes]:
     try:
-        try:
-            program.run(code)
-        except SystemExit:
-            threads.finish()
-            raise
+        status = _exit_status(code)
         threads.finish()
-    except SystemExit as request:
-        if isinstance(request.code, int) and request.code:
-            return False, request.code % 256 or 1, f"SystemExit: the code exited with status {request.code}".encode()
-        if not isinstance(request.code, int | None):
-            return False, 1, f"SystemExit: {request.code}".encode(errors="replace")
+        if isinstance(status, int) and status:
+            return False, status % 256 or 1, f"SystemExit: the code exited with status {status}".encode()
+        if not isinstance(status, int | None):
+            return False, 1, f"SystemExit: {status}".encode(errors="replace")
+        value, explicit = program.result()
+        value = scientific.save_figures(value)
     finally:
         if not program.continues:
             atexit._run_exitfuncs()
-    value, explicit = program.result()
     return explicit, 0, b"" if value is None else to_json(value, lenient=True)
+
+
+def _exit_status(code: str) -> object:
+    try:
+        program.run(code)
+    except SystemExit as request:
+        return request.code
+    return None

@@ -14,7 +14,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any, NoReturn
 
-from . import helpers, stand_ins
+from . import helpers, scientific, stand_ins
 
 NO_NETWORK = "The sandbox has no network. Use a tool to reach the outside, if you were given one"
 NO_PROCESSES = "The sandbox cannot start processes. Do the work in Python itself, with os, shutil or pathlib for files"
@@ -22,7 +22,12 @@ NATIVE_MARKER = ".native"
 
 _NO_SCREEN = "The sandbox has no screen. Print text, or write an SVG or HTML file"
 _NO_COMPRESSOR = "This build of Python lacks that compressor. Use zlib, gzip or zipfile"
+_NO_SCIENCE = 'It is only in the scientific guest, Sandbox(guest="science"). Here, use the standard library'
+_IS_SCIENTIFIC = "_host" in sys.builtin_module_names
 _ADVICE = {
+    **dict.fromkeys(
+        ("numpy", "pandas", "scipy", "sklearn", "matplotlib", "seaborn", "statsmodels", "PIL"), _NO_SCIENCE
+    ),
     **dict.fromkeys(("requests", "httpx", "aiohttp", "urllib3", "websockets", "_ssl"), NO_NETWORK),
     **dict.fromkeys(("_multiprocessing", "_posixsubprocess", "_posixshmem"), NO_PROCESSES),
     **dict.fromkeys(("tkinter", "turtle", "curses"), _NO_SCREEN),
@@ -62,6 +67,9 @@ def _patch_multiprocessing(module: Any) -> None:
 _AFTER_IMPORT: dict[str, Callable[[Any], object]] = {
     "urllib.request": lambda module: setattr(module.UnknownHandler, "https_open", no_network),
     "http.client": lambda module: setattr(module, "__getattr__", _https_connection),
+    "numpy.random": scientific.note_seeding,
+    "matplotlib.figure": scientific.note_saving,
+    "matplotlib.pyplot": scientific.show_as_files,
     "multiprocessing.context": _patch_multiprocessing,
     "multiprocessing.pool": lambda module: setattr(module.Pool, "__init__", _no_pool),
     "concurrent.futures.process": lambda module: setattr(module.ProcessPoolExecutor, "__init__", no_processes),
@@ -100,7 +108,7 @@ def _ready_made(module: ModuleType) -> ModuleSpec:
 
 def _explaining(find_spec: Callable[..., Any]) -> Callable[..., Any]:
     def find(name: str, path: Sequence[str] | None, target: object = None) -> Any:
-        if name == "ctypes":
+        if name == "ctypes" and not _IS_SCIENTIFIC:
             return _ready_made(stand_ins.ctypes)
         if (spec := find_spec(name, path, target)) is None:
             if name == "tools":

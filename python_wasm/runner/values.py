@@ -103,7 +103,7 @@ def _simplify(value: Any) -> Any:
             return sorted(value)
         return sorted(value, key=repr)
     if isinstance(value, datetime.date | datetime.time):
-        return value.isoformat()
+        return value.isoformat() if value == value else None  # pandas has a time that is missing
     if isinstance(value, datetime.timedelta):
         return value.total_seconds()
     if isinstance(value, decimal.Decimal) or any(_is_a(value, *where) for where in _SPELLED_AS_TEXT):
@@ -112,6 +112,47 @@ def _simplify(value: Any) -> Any:
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if _is_a(value, "pydantic.main", "BaseModel"):
         return value.model_dump(mode="json", by_alias=True)
+    if _is_a(value, "numpy", "ndarray") or _is_a(value, "numpy", "generic"):
+        return _from_numpy(value)
+    if _is_a(value, "numpy", "dtype"):
+        return str(value)
+    if type(value).__module__.startswith("pandas"):
+        return _from_pandas(value, sys.modules["pandas"])
+    raise NotData(f"a value of type {type(value).__name__} has no JSON form")
+
+
+def _from_numpy(value: Any) -> Any:
+    if value.dtype.kind == "M":
+        return sys.modules["numpy"].datetime_as_string(value).tolist()
+    return (value.astype("timedelta64[us]") if value.dtype.kind == "m" else value).tolist()
+
+
+def _from_pandas(value: Any, pandas: Any) -> Any:
+    def plain(items: Any) -> list[Any]:
+        return [None if missing else item for item, missing in zip(items.tolist(), pandas.isna(items), strict=True)]
+
+    def label(name: Any) -> Any:
+        return " ".join(map(str, name)).strip() if isinstance(name, tuple) else name
+
+    if isinstance(value, pandas.Series | pandas.DataFrame):
+        # An index that only numbers the rows is left out.
+        is_numbered = value.index.names == [None] and value.index.dtype.kind == "i"
+        if isinstance(value, pandas.DataFrame):
+            table = value if is_numbered else value.reset_index(allow_duplicates=True)
+            names, columns = list(map(label, table.columns)), [plain(column) for _, column in table.items()]
+            if len(set(names)) < len(names):
+                raise NotData("two columns of a DataFrame have the same name")
+            return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
+        if isinstance(value.index, pandas.RangeIndex):
+            return plain(value)
+        pairs = list(zip(map(label, value.index), plain(value), strict=True))
+        return dict(pairs) if value.index.is_unique else pairs
+    if isinstance(value, pandas.Index | pandas.api.extensions.ExtensionArray):
+        return value.tolist() if isinstance(value, pandas.MultiIndex) else plain(value)
+    if value is pandas.NA:
+        return None
+    if isinstance(value, pandas.Period | pandas.Interval | pandas.api.extensions.ExtensionDtype):
+        return str(value)
     raise NotData(f"a value of type {type(value).__name__} has no JSON form")
 
 

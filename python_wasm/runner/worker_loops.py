@@ -17,6 +17,8 @@ import textwrap
 from types import CodeType, FrameType
 from typing import Any
 
+from .failures import NOT_THE_CODES_OWN
+
 _NO_EFFECT = (ast.Global, ast.Nonlocal)
 
 
@@ -26,7 +28,7 @@ def can_start_again(thread: Any) -> bool:
     frames: list[FrameType] = []
     frame: FrameType | None = sys._getframe()
     while frame is not None and frame.f_code.co_name != "_run_thread":
-        if not frame.f_code.co_filename.startswith(("/python/", "/runner/")):
+        if not frame.f_code.co_filename.startswith(NOT_THE_CODES_OWN):
             frames.append(frame)
         frame = frame.f_back
     return len(frames) == 1 and frames[0].f_code is code and frames[0].f_lineno in _lines_at_top(frames[0].f_code)

@@ -29,6 +29,8 @@ _WARM_UP = [
     Job(code=b"m = 1\nm + 1"),
     Job(code=b"try: f()\nexcept ToolError: pass", helpers=json.dumps([_SAMPLE_HELPER]).encode(), has_tools=True),
 ] * 40
+# What a traceback imports.
+_WARM_UP.append(Job(code=b"import traceback\ntry: [].x(1 / 0)\nexcept Exception: traceback.format_exc()"))
 
 
 def _channel_call(host: Host, address: int, size: int, out: int) -> None:

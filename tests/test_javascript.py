@@ -1,0 +1,118 @@
+import hashlib
+
+import pytest
+from agents import code, codeact
+
+from python_wasm import javascript
+from wasm_sandbox import Limits, Sandbox, Tool, UsageError
+from wasm_sandbox.guests import javascript as driver
+
+
+def js(source, **fields):
+    return Sandbox().run(source, language="JavaScript", **fields)
+
+
+@pytest.mark.parametrize(
+    ("source", "status"),
+    [
+        ("(function again() { Promise.resolve().then(again) })()", "timeout"),
+        ("setInterval(() => {}, 1)", "timeout"),
+        ("/^(a+)+$/.test('a'.repeat(99) + '!')", "timeout"),
+        ("let s = 'x'; const all = []; for (;;) all.push((s += s).toUpperCase())", "out_of_memory"),
+        ("let o; for (;;) o = {o}", "out_of_memory"),
+        (
+            "(function again() { return Promise.resolve().then(again).then(() => new Array(999).fill(0)) })()",
+            "out_of_memory",
+        ),
+        ("await new Promise(() => {})", "error"),
+        ("async function main() { throw new Error('lost') }; main(); 1", "error"),
+        ("setTimeout(() => missing, 1)", "error"),
+        ("process.exit(3)", "error"),
+        ("process.exit(0); missing", "ok"),
+    ],
+)
+def test_endings(source, status):
+    result = js(source, limits=Limits(timeout=0.3 if status == "timeout" else 60, memory_bytes=16 << 20))
+    assert result.status == status, result.error
+
+
+@pytest.mark.parametrize(
+    "runaway",
+    [
+        "(function f() { f() })()",
+        "JSON.parse('['.repeat(1e6))",
+        "eval('('.repeat(1e6))",
+        "new ArrayBuffer(2 ** 30)",
+    ],
+)
+def test_what_can_be_caught(runaway):
+    assert js(f"try {{ {runaway} }} catch (error) {{ return error instanceof Error }}").value is True
+
+
+@pytest.mark.parametrize(
+    ("source", "value"),
+    [
+        (
+            "({ s: new Set([1]), m: new Map([[1, 2]]), d: new Date(0), b: 2n ** 70n, n: NaN, u: undefined })",
+            {"s": [1], "m": {"1": 2}, "d": "1970-01-01T00:00:00.000Z", "b": 2**70, "n": "NaN"},
+        ),
+        ("const a = {}; a.a = a; a", "{ a: [Circular] }"),
+        ("async function main() { return 1 }; main()", 1),
+        (
+            "const seen = []; setTimeout(() => seen.push(3), 50); setTimeout(() => seen.push(2)); Promise.resolve().then(() => seen.push(1)); seen",
+            [1, 2, 3],
+        ),
+        ("setTimeout(() => {})", None),
+        ("const f = (n) => n && 1 + f(n - 1); f(4000)", 4000),
+        ("return { value: 1 }", {"value": 1}),
+        ("'\\ud800' + new TextDecoder().decode(Uint8Array.of(255, 195, 169))", "\ufffd\ufffdé"),
+        ("const failed = Promise.reject(1); failed.catch(() => 2)", 2),
+    ],
+)
+def test_values(source, value):
+    result = js(source)
+    assert (result.error, result.value) == (None, value)
+
+
+def test_console():
+    source = "console.log('%s=%d%%', 'a', 1, [1, 'b'], { 'c-d': new Set([null]) }, new (class P { x = 1 })(), 1n)"
+    assert js(source).stdout == "a=1% [ 1, 'b' ] { 'c-d': Set(1) { null } } P { x: 1 } 1n\n"
+
+
+@pytest.mark.parametrize(
+    ("source", "advice"),
+    [("import fs from 'fs'", "require('fs')"), ("require('axios')", "only the language"), ("fetch('x')", "no network")],
+)
+def test_what_cannot_work_says_so(source, advice):
+    assert advice in js(source).error
+
+
+def test_a_session_may_declare_a_name_again():
+    session = Sandbox().session(language="js")
+    steps = [
+        "const a = missing",
+        "const a = 1; class B {}; const __codeact_result = a",
+        "const a = 2; class B {}; return a",
+        "a + 1",
+    ]
+    assert [session.run(step).value for step in steps] == [None, 1, 2, 3]
+
+
+def test_many_and_large_calls_and_odd_names():
+    tools = [Tool(lambda text: text, name="fetch"), Tool(lambda: 1, name="web-search")]
+    source = "(await Promise.all(Array.from({ length: 99 }, () => web_search.async()))).length + fetch('é'.repeat(1e6)).length"
+    assert js(source, tools=tools).value == 1_000_099
+
+
+def test_codeact_offers_what_is_installed(monkeypatch):
+    agent, model = codeact([code("weather('Oslo').high", "js"), code("1", "js")], max_repairs=0)
+    assert (agent.run("q").output, "python|js" in model.prompts[0].system) == ("4", True)
+    monkeypatch.setattr(driver, "is_installed", lambda: False)
+    assert ("pip install qjs" in agent.run("q").output, "python|js" in model.prompts[1].system) == (True, False)
+    with pytest.raises(UsageError, match="pip install"):
+        Sandbox().session(language="js")
+
+
+def test_the_adapted_module_that_saved_sessions_name_never_changes():
+    adapted = javascript.adapt(javascript.installed_module().read_bytes())
+    assert (javascript.ADAPTATION, hashlib.sha256(adapted).hexdigest()[:16]) == (1, "ce49eaea262057d6")

@@ -1,0 +1,76 @@
+import pytest
+from support import python
+
+from wasm_sandbox import Sandbox, Tool
+
+science = pytest.mark.science
+TABLE = "import numpy as np, pandas as pd, matplotlib.pyplot as plt\nt = pd.DataFrame({'k': ['x', 'y', 'x'], 'v': [1, None, 3]})\n"
+
+
+@pytest.fixture
+def sandbox():
+    return Sandbox(
+        guest="science", preload=["pandas", "matplotlib.pyplot"], tools=[Tool(lambda given: given, name="echo")]
+    )
+
+
+@science
+@pytest.mark.parametrize(
+    ("code", "value"),
+    [
+        ("t[1:]", [{"k": "y", "v": None}, {"k": "x", "v": 3.0}]),
+        ("t.groupby('k').sum()", [{"k": "x", "v": 4.0}, {"k": "y", "v": 0.0}]),
+        ("t.groupby('k').agg({'v': ['max']})[:1]", [{"k": "x", "v max": 3.0}]),
+        (
+            "[t.k.value_counts(), t.v, t.columns, t.dtypes['v']]",
+            [{"x": 2, "y": 1}, [1.0, None, 3.0], ["k", "v"], "float64"],
+        ),
+        (
+            "[np.eye(2, dtype=int), np.float32(0.5), np.True_, np.datetime64('2024-01-02'), pd.NaT]",
+            [[[1, 0], [0, 1]], 0.5, True, "2024-01-02", None],
+        ),
+        ("echo([np.int64(1), t.v.sum()])", [1, 4.0]),
+        ("t.to_excel('a.xlsx'); pd.read_excel('a.xlsx').shape", [3, 3]),
+    ],
+)
+def test_values(sandbox, code, value):
+    result = sandbox.run(TABLE + code)
+    assert (result.error, result.value) == (None, value)
+
+
+@science
+@pytest.mark.parametrize(
+    ("code", "value", "files"),
+    [
+        ("t.plot(); 1", 1, ["figure_1.png"]),
+        ("t.plot()", "figure_1.png", ["figure_1.png"]),
+        ("plt.plot([1]); plt.show(); plt.bar([1], [2])", "figure_2.png", ["figure_1.png", "figure_2.png"]),
+        ("plt.plot([1]); plt.savefig('mine.png'); plt.show(); 1", 1, ["mine.png"]),
+    ],
+)
+def test_figures(sandbox, code, value, files):
+    result = sandbox.run(TABLE + code)
+    assert (result.value, sorted(result.files), result.stderr) == (value, files, "")
+    assert all(content.startswith(b"\x89PNG") for content in result.files.values())
+
+
+@science
+def test_numpy_is_reseeded_unless_the_code_seeded_it(sandbox):
+    assert len({sandbox.run(TABLE + "np.random.rand()").value for _ in range(3)}) == 3
+    session = sandbox.session()
+    session.run(TABLE + "np.random.seed(0)")
+    assert session.run("np.random.rand()").value == 0.5488135039273248
+
+
+@science
+def test_a_traceback_has_only_the_codes_lines(sandbox):
+    assert "pandas" not in sandbox.run(TABLE + "t['missing']").error
+
+
+def test_errors_say_what_to_install(tmp_path):
+    assert 'guest="science"' in Sandbox().run("import pandas").error
+    finished = python(
+        "import wasm_sandbox; wasm_sandbox.Sandbox(guest='science').run('1')",
+        env={"WASM_SANDBOX_CACHE": str(tmp_path / "cache")},
+    )
+    assert "wasm-sandbox prepare --guest science" in finished.stderr
