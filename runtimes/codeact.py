@@ -4,17 +4,17 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 
 from wasm_sandbox import CodeExecutionResult, LoadError, UsageError
-from wasm_sandbox.limits import check_duration
+from wasm_sandbox.limits import check_duration, require_count
+from wasm_sandbox.prompt import compact, outcome_json
 
 from .base import BaseAgentRuntime
 from .codeact_execution import execute, load_sessions, resume
-from .codeact_prompt import instructions, outcome_json
+from .codeact_prompt import instructions
 from .codeact_replies import Broken, Code, Final, parse_reply
 from .contract import AgentContext, AgentResult, EventType, ToolOutput
 from .messages import AgentPrompt, Message, ModelResponse, ModelToolCall
 from .paused import Resumption, Waiting
 from .progress import Progress, new_call_id
-from .tool_calls import compact
 
 _STOPPED = CodeExecutionResult(error="The run was stopped before the code ended", status="cancelled")
 
@@ -26,8 +26,7 @@ class CodeActRuntime(BaseAgentRuntime):
         self, *, react: bool = False, stateful: bool = False, max_repairs: int = 3, timeout_ms: float | None = None
     ) -> None:
         check_duration("timeout_ms", timeout_ms)
-        if not isinstance(max_repairs, int) or max_repairs < 0:
-            raise UsageError(f"max_repairs must be a whole number from 0, not {max_repairs!r}")
+        require_count("max_repairs", max_repairs, lowest=0)
         self._react = react
         self._stateful = stateful
         self._max_repairs = max_repairs

@@ -7,9 +7,10 @@ import threading
 from collections.abc import Mapping
 from typing import Any
 
-from wasm_sandbox import CodeExecutionRequest, CodeExecutionResult, ExecutorInfo
+from wasm_sandbox import CodeExecutionRequest, CodeExecutionResult
 from wasm_sandbox.contract import RequestFields
 from wasm_sandbox.engine.threads import off_loop
+from wasm_sandbox.executors import aexecute, info_of
 from wasm_sandbox.job import language_of
 
 from .codeact_replies import Code
@@ -22,7 +23,7 @@ async def execute(run: Progress, action: Code, *, stateful: bool, timeout_ms: fl
     executor: Any = context.executor
     language = language_of(action.language) or ""
     may_pause = context.approve is None and any(tool.needs_approval for tool in context.tools)
-    offered = getattr(executor, "describe", ExecutorInfo)().languages
+    offered = info_of(executor).languages
     if (stateful or may_pause) and hasattr(executor, "session") and language in offered:
         if not stateful:
             for session in run.sessions.values():
@@ -37,8 +38,7 @@ async def execute(run: Progress, action: Code, *, stateful: bool, timeout_ms: fl
         fields |= {"inputs": asked.inputs, "files": overlaid(given, run.files)}
     request = CodeExecutionRequest(action.code, **fields | {"language": action.language})
     try:
-        aexecute = getattr(executor, "aexecute", None)
-        return _noted(run, language, await (aexecute(request) if aexecute else off_loop(executor.execute, request)))
+        return _noted(run, language, await aexecute(executor, request))
     finally:
         stop.set()
 

@@ -10,6 +10,7 @@ from typing import Any, Self
 
 from wasm_sandbox import UsageError
 from wasm_sandbox.engine.threads import off_loop
+from wasm_sandbox.limits import require_count
 
 from .agent import Agent
 from .bridge import drive, finish
@@ -32,8 +33,7 @@ class StateGraph:
     """A run starts at the first node, and ends at a node that has no edge, or whose edge gives None."""
 
     def __init__(self, *, max_steps: int = 25) -> None:
-        if not isinstance(max_steps, int) or max_steps < 1:
-            raise UsageError(f"max_steps must be a whole number from 1, not {max_steps!r}")
+        require_count("max_steps", max_steps)
         self._max_steps = max_steps
         self._nodes: dict[str, tuple[Callable[[State], Any], Agent | None]] = {}
         self._edges: dict[str, str | Callable[[State], Any]] = {}

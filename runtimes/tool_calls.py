@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import asyncio
-import json
 from collections.abc import Mapping
 
 from python_wasm.runner.protocol import shorten
 from wasm_sandbox import ToolCall, ToolError
+from wasm_sandbox.prompt import compact
 from wasm_sandbox.tools.approval import Decided
 
 from .contract import EventType, ToolOutput
@@ -19,10 +19,6 @@ MAX_AT_ONCE = 8
 MAX_OUTPUT_CHARACTERS = 50_000
 ERROR_PREFIX = "TOOL_ERROR: "
 _STOPPED = "The run was stopped before this call answered. It may or may not have taken effect"
-
-
-def compact(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
 
 
 def failure(call: ModelToolCall, error: str) -> tuple[str, bool]:

@@ -1,5 +1,8 @@
 """Runs model-written Python in WebAssembly, inside your own process, and lets nothing out."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from .audit.log import AuditLog
 from .contract import CodeExecutionRequest, CodeExecutionResult, CodeExecutor, ExecutorInfo, Usage
 from .errors import ClosedError, LoadError, SandboxError, SetupError, ToolError, UsageError
@@ -13,6 +16,18 @@ from .tools.call import ToolCall, ToolRecord
 from .tools.tool import Tool, ToolSpec, tool
 from .tools.toolbox import Toolbox
 
+if TYPE_CHECKING:
+    from .service.process import ProcessExecutor
+    from .service.remote import RemoteExecutor
+else:
+
+    def __getattr__(name: str) -> object:
+        """These two are slow to import, and most programs use neither."""
+        if module := {"ProcessExecutor": "process", "RemoteExecutor": "remote"}.get(name):
+            return getattr(import_module(f".service.{module}", __name__), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
 __all__ = [
     "AuditLog",
     "ClosedError",
@@ -24,6 +39,8 @@ __all__ = [
     "Limits",
     "LoadError",
     "Mount",
+    "ProcessExecutor",
+    "RemoteExecutor",
     "Sandbox",
     "SandboxError",
     "Session",

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import base64
+import json
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
@@ -137,6 +139,11 @@ class CodeExecutionResult:
     @property
     def is_success(self) -> bool:
         return not self.error
+
+
+def as_json(result: CodeExecutionResult) -> str:
+    files = {path: base64.b64encode(content).decode() for path, content in result.files.items()}
+    return json.dumps(vars(result) | {"files": files, "is_success": result.is_success}, default=vars)
 
 
 @dataclass(frozen=True, kw_only=True)

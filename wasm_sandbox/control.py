@@ -32,7 +32,12 @@ class Control:
         self._time_left: float | None = None
 
     def start_clock(self, timeout: float | None) -> None:
-        self._deadline = math.inf if timeout is None else time.monotonic() + timeout
+        with self._lock:
+            self._deadline, self._time_left = math.inf if timeout is None else time.monotonic() + timeout, None
+
+    @property
+    def is_asking(self) -> bool:
+        return bool(self._questions)
 
     def set_asking(self, question: object, asking: bool) -> None:
         with self._lock:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import logging
 import re
+from collections import Counter
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from .contract import Status
@@ -14,6 +16,7 @@ from .system.handles import TooManyHandles
 from .system.journal import Diverged
 from .system.outside import Pause
 from .system.quota import Quota
+from .tools.call import ToolRecord
 
 _QUOTA_ERRORS = re.compile(r"No space left on device|No file descriptors|Too many open files")
 _log = logging.getLogger("wasm_sandbox")
@@ -84,3 +87,10 @@ def with_quota_note(ending: Ending, quota: Quota) -> Ending:
         "open_files": f"The limit is {quota.open_files} open files. Close each one when you are done with it",
     }[quota.reached]
     return ending._replace(error=f"{ending.error}\n{note}")
+
+
+def calls_note(records: Iterable[ToolRecord], earlier: Iterable[str] = ()) -> str:
+    """For a run whose work is lost, so that a second try does not repeat what has had its effect."""
+    calls = Counter([*earlier, *(record.call.name for record in records if record.outcome != "refused")])
+    listed = ", ".join(name if count == 1 else f"{name} ({count} times)" for name, count in calls.most_common(50))
+    return f"These tool calls did happen: {listed}" if calls else "It made no tool calls"

@@ -69,7 +69,8 @@ class Execution:
     def __init__(self, plan: Plan, start: Start, control: Control, loop: AbstractEventLoop | None) -> None:
         self.plan, self.start, self._control = plan, start, control
         self.job, self._seed = (start.paused.job, start.paused.seed) if start.paused else (plan.job, plan.request.seed)
-        self.gate = Gate(plan.catalogue, plan.limits, plan.approve, control)
+        make = plan.make_gate
+        self.gate = make(plan, control) if make else Gate(plan.catalogue, plan.limits, plan.approve, control)
         self._live = LiveOutside(self.gate, control, plan.limits, seed=self._seed, loop=loop)
         self.outside: Outside = self._live
         self.recorder: Recorder | None = None
@@ -77,7 +78,7 @@ class Execution:
         self.paused: Paused | None = None
         self.saves_to_host = True
         may_pause = self.job.continues and any(tool.needs_approval for tool in plan.catalogue.tools.values())
-        if start.paused or (may_pause and plan.approve is None) or (plan.audit and plan.audit.full):
+        if start.paused or (may_pause and plan.approve is None) or plan.is_recorded:
             self._record(start.paused.journal if start.paused else b"")
         if start.paused:
             self.gate.id, self.gate.decided = start.paused.id, dict(start.decided)

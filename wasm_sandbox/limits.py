@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from .errors import UsageError
@@ -57,13 +57,25 @@ def check_duration(name: str, value: object) -> None:
         raise UsageError(f"{name} must be a positive number or None, not {value!r}")
 
 
+def require_count(name: str, value: object, lowest: int = 1) -> None:
+    if isinstance(value, bool) or not isinstance(value, int) or value < lowest:
+        raise UsageError(f"{name} must be a whole number from {lowest}, not {value!r}")
+
+
 def inherit(own: Limits | None, outer: Limits) -> Limits:
     if own is None:
         return outer
     if not isinstance(own, Limits):
         raise UsageError(f"limits must be a Limits, not {type(own).__name__}")
-    chosen = {item.name: value for item in fields(own) if not isinstance(value := getattr(own, item.name), _Unset)}
-    return replace(outer, **chosen)
+    return replace(outer, **chosen(own))
+
+
+def chosen(limits: Limits) -> dict[str, Any]:
+    return {name: value for name, value in vars(limits).items() if not isinstance(value, _Unset)}
+
+
+def capped(own: Limits | None, caps: Limits) -> Limits:
+    return tighter(inherit(own, caps), caps)
 
 
 def for_request(own: Limits | None, timeout_ms: float | None, outer: Limits) -> Limits:
@@ -75,10 +87,10 @@ def for_request(own: Limits | None, timeout_ms: float | None, outer: Limits) -> 
 
 def tighter(first: Limits, second: Limits) -> Limits:
     pairs = {name: (value, getattr(second, name)) for name, value in vars(first).items()}
-    chosen: dict[str, Any] = {
+    lowest: dict[str, Any] = {
         name: min((n + 0 for n in pair if n is not None), default=None) for name, pair in pairs.items()
     }
-    return Limits(**chosen)
+    return Limits(**lowest)
 
 
 def size_text(size: int) -> str:

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 GRAIN_NS = 100_000
 SEEDED_WALL_NS = 1_735_689_600 * 10**9  # 2025-01-01T00:00:00Z
 SEEDED_TICK_NS = 10_000
-_MAX_HELD_WEIGHT = 2
+MAX_HELD_WEIGHT = 2
 
 
 class LiveOutside:
@@ -94,7 +94,7 @@ class LiveOutside:
             raise GuestFault("it reused a call's number, or had too many calls in flight")
         # Parsed arguments take far more room than their JSON, so large calls take turns.
         weight = self._gate.weigh(arguments)
-        while self._held_weight() + min(weight, 1) > _MAX_HELD_WEIGHT:
+        while self._held_weight() + min(weight, 1) > MAX_HELD_WEIGHT:
             self._collect(int(TICK_SECONDS * 1e9))
         arrivals = self._arrivals
         self._in_flight[number] = self._gate.start(

@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+import os
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
+from .audit.log import AuditLog
 from .contract import CodeExecutionRequest
+from .control import Control
 from .errors import UsageError
 from .job import Job, make_job
-from .limits import Limits, for_request
+from .limits import Limits, for_request, inherit
 from .mount import Mount, check_writes, index_mounts
 from .precheck import Precheck
 from .tools.catalogue import Catalogue
-from .tools.gate import Approver
-from .tools.tool import ToolIndex, index_tools
-
-if TYPE_CHECKING:
-    from .audit.log import AuditLog
+from .tools.gate import Approver, Gate
+from .tools.tool import ToolIndex, ToolLike, index_tools
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,24 @@ class Defaults:
         return Catalogue(self.tools, self.user, self.tool_names, None)
 
 
+def make_defaults(
+    tools: Iterable[ToolLike],
+    limits: Limits | None,
+    outer_limits: Limits,
+    approve: Approver | None,
+    mounts: Iterable[Mount],
+    precheck: Precheck | None,
+    audit: AuditLog | str | os.PathLike[str] | None,
+) -> Defaults:
+    for name, hook in (("approve", approve), ("precheck", precheck)):
+        if hook is not None and not callable(hook):
+            raise UsageError(f"{name} must be a function, not {hook!r}")
+    log = audit if isinstance(audit, AuditLog | None) else AuditLog(audit)
+    defaults = Defaults(index_tools(tools), inherit(limits, outer_limits), approve, index_mounts(mounts), precheck, log)
+    _ = defaults.catalogue  # raises now if two helpers would clash
+    return defaults
+
+
 class Plan(NamedTuple):
     request: CodeExecutionRequest
     limits: Limits
@@ -49,6 +67,9 @@ class Plan(NamedTuple):
     precheck: Precheck | None
     audit: AuditLog | None
     own_mounts: Collection[Mount]
+    is_recorded: bool
+    # For a run whose calls are decided elsewhere.
+    make_gate: Callable[[Plan, Control], Gate] | None = None
 
 
 def require_request(request: object) -> None:
@@ -66,7 +87,9 @@ def make_plan(request: CodeExecutionRequest, defaults: Defaults, *, continues: b
     if mounts:
         check_writes(mounts, job.files)
     approve = request.approve or defaults.approve
-    return Plan(request, limits, catalogue, approve, mounts, job, defaults.precheck, defaults.audit, own.values())
+    audit, precheck = defaults.audit, defaults.precheck
+    is_recorded = audit is not None and audit.full
+    return Plan(request, limits, catalogue, approve, mounts, job, precheck, audit, own.values(), is_recorded)
 
 
 def _catalogue(request: CodeExecutionRequest, defaults: Defaults) -> Catalogue:

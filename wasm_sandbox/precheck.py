@@ -12,11 +12,19 @@ from contextlib import suppress
 
 from .contract import CodeExecutionRequest
 from .errors import UsageError
-from .job import language_of
+from .job import Rejected, language_of
+from .limits import require_count
 
 # Gives the reason for a rejection, or None.
 Precheck = Callable[[CodeExecutionRequest], str | None]
 _IMPORT = re.compile(r"(?:from (\S+) )?import (.*)")
+
+
+def require_no_reason(reason: object) -> None:
+    if isinstance(reason, str) and reason:
+        raise Rejected(reason)
+    if reason is not None:
+        raise UsageError(f"precheck must be a plain function that returns a reason or None, not {reason!r}")
 
 
 class CodePolicy:
@@ -31,8 +39,7 @@ class CodePolicy:
     ) -> None:
         if isinstance(allowed_imports, str) or isinstance(denied_imports, str):
             raise UsageError("allowed_imports and denied_imports are lists, not single names")
-        if not isinstance(max_characters, int) or max_characters < 1:
-            raise UsageError(f"max_characters must be a whole number from 1, not {max_characters!r}")
+        require_count("max_characters", max_characters)
         self._allowed = None if allowed_imports is None else sorted({*allowed_imports})
         self._denied = list(denied_imports)
         self._max_characters = max_characters

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import contextvars
+import os
 import threading
 from collections.abc import Callable
 from functools import partial
 from typing import Protocol
 
+from .audit.facts import Facts, recording_of
 from .contract import CodeExecutionResult
 from .control import Control, watchdog
 from .endings import CANCELLED
@@ -18,6 +20,7 @@ from .inline import Inline, LeftBehind
 from .job import Rejected, require_sizes
 from .mailbox import Mailbox
 from .plan import Plan
+from .precheck import require_no_reason
 from .scheduler import Scheduler
 from .tools.loop import refuse_to_block_shared_loop
 
@@ -122,10 +125,17 @@ class Run:
             outcome = CodeExecutionResult(error=str(outcome), status="rejected")
         try:
             if (audit := self._plan.audit) is not None:
-                audit._add(self._plan, outcome, execution, partial(self._stage.describe, execution, full=audit.full))
+                audit._add(self._plan, outcome, partial(self._facts, execution, full=audit.full))
         finally:
             self._lanes.clear()
             self._mailbox.end(outcome)
+
+    def _facts(self, execution: Execution | None, *, full: bool) -> Facts:
+        stage = self._stage.describe(execution, full=full)
+        if execution is None:
+            return Facts(os.urandom(12).hex(), session=stage.get("session"))
+        recording = recording_of(execution, stage.get("start")) if full else None
+        return Facts(execution.gate.id, True, bool(execution.start.paused), stage.get("session"), recording)
 
     def perform(self) -> None:
         """Called on a guest thread."""
@@ -138,7 +148,7 @@ class Run:
     def _enter(self) -> Start | None:
         try:
             if self._plan.precheck is not None:
-                _require_no_reason(self._plan.precheck(self._plan.request))
+                require_no_reason(self._plan.precheck(self._plan.request))
             return self._stage.enter(self._plan)
         except BaseException as error:
             self.end_unstarted(error)
@@ -171,10 +181,3 @@ class Run:
             self._context.copy().run(self._conclude, execution, execution.cut_short)
         finally:
             self._scheduler.go_on_without(self)
-
-
-def _require_no_reason(reason: object) -> None:
-    if isinstance(reason, str) and reason:
-        raise Rejected(reason)
-    if reason is not None:
-        raise UsageError(f"precheck must be a plain function that returns a reason or None, not {reason!r}")

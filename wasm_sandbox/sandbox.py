@@ -2,24 +2,24 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
+from functools import partial
 from typing import Literal, Unpack
 
 from . import run
 from .audit.log import AuditLog
 from .closing import Closing
 from .contract import CodeExecutionRequest, CodeExecutionResult, ExecutorInfo, RequestFields
-from .engine.threads import off_loop
-from .errors import UsageError
+from .engine.threads import off_loop, on_guest_thread
 from .fresh import FreshStage
 from .guests.environment import Environment
-from .limits import Limits, inherit
-from .mount import Mount, index_mounts
-from .plan import Defaults, make_plan
+from .limits import Limits, require_count
+from .mount import Mount
+from .plan import make_defaults, make_plan
 from .precheck import Precheck
 from .scheduler import Scheduler
 from .sessions.session import Session, SessionFields, load_session, new_session
 from .tools.gate import Approver
-from .tools.tool import ToolLike, index_tools
+from .tools.tool import ToolLike
 
 
 class Sandbox(Closing):
@@ -39,16 +39,9 @@ class Sandbox(Closing):
         audit: AuditLog | str | os.PathLike[str] | None = None,
         max_concurrency: int = 64,
     ) -> None:
-        if isinstance(max_concurrency, bool) or not isinstance(max_concurrency, int) or max_concurrency < 1:
-            raise UsageError(f"max_concurrency must be a whole number from 1, not {max_concurrency!r}")
-        for name, hook in (("approve", approve), ("precheck", precheck)):
-            if hook is not None and not callable(hook):
-                raise UsageError(f"{name} must be a function, not {hook!r}")
+        require_count("max_concurrency", max_concurrency)
         self._environment = Environment(packages, preload, guest)
-        log = audit if isinstance(audit, AuditLog | None) else AuditLog(audit)
-        limits = inherit(limits, self._environment.limits)
-        self._defaults = Defaults(index_tools(tools), limits, approve, index_mounts(mounts), precheck, log)
-        _ = self._defaults.catalogue  # raises now if two helpers would clash
+        self._defaults = make_defaults(tools, limits, self._environment.limits, approve, mounts, precheck, audit)
         self._stage = FreshStage(self._environment)
         self._scheduler = Scheduler(max_concurrency)
 
@@ -85,6 +78,11 @@ class Sandbox(Closing):
 
     def describe(self) -> ExecutorInfo:
         return self._environment.describe(self._defaults.mounts, self._defaults.limits)
+
+    def _compile(self) -> None:
+        """Makes each guest ready, which a first run would do otherwise."""
+        for language in self.describe().languages:
+            on_guest_thread(partial(self._environment.load, language))
 
     def close(self) -> None:
         """Cancels the runs that are under way or queued, those of its sessions too, and waits for them to stop."""

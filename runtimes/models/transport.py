@@ -7,18 +7,17 @@ import json
 import logging
 import random
 import re
-import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
-from contextlib import aclosing, suppress
-from email.utils import parsedate_to_datetime
-from functools import cache, reduce
+from contextlib import aclosing
+from functools import reduce
 from typing import Any, Protocol
 
 import httpx
 
 from python_wasm.runner.protocol import shorten
 from wasm_sandbox import UsageError
-from wasm_sandbox.limits import check_duration
+from wasm_sandbox.http.servers import retry_after, server_url, tls_context
+from wasm_sandbox.limits import check_duration, require_count
 
 from ..messages import ModelError, ModelResponse
 
@@ -28,7 +27,6 @@ FIRST_BACKOFF_SECONDS, MAX_BACKOFF_SECONDS = 0.5, 8.0
 _CONNECT_SECONDS = 10.0
 _LINE_END = re.compile(rb"\r\n|\n|\r")
 _CREDENTIAL = re.compile("auth|key|token|secret|cookie")
-_tls = cache(httpx.create_ssl_context)
 _log = logging.getLogger("wasm_sandbox")
 
 
@@ -55,16 +53,10 @@ class Transport:
         self, base_url: str, path: str, headers: Mapping[str, str], *, timeout: float | None, max_retries: int
     ) -> None:
         check_duration("timeout", timeout)
-        if not isinstance(max_retries, int) or max_retries < 0:
-            raise UsageError(f"max_retries must be a whole number from 0, not {max_retries!r}")
+        require_count("max_retries", max_retries, lowest=0)
         if not all(value.isascii() and value.isprintable() for value in headers.values()):
             raise UsageError("The API key, or a header, holds a character that cannot be sent")
-        try:
-            base = httpx.URL(base_url.strip())
-        except httpx.InvalidURL:
-            base = httpx.URL()
-        if base.scheme not in ("http", "https") or not base.host:
-            raise UsageError("base_url must be a URL that starts with http:// or https://")
+        base = server_url("base_url", base_url)
         self._url = base.copy_with(path=base.path.rstrip("/").removesuffix(path) + path)
         self._headers = {"content-type": "application/json", **{name.lower(): value for name, value in headers.items()}}
         values = (value.rpartition(" ")[2] for name, value in self._headers.items() if _CREDENTIAL.search(name))
@@ -108,7 +100,7 @@ class Transport:
             async with (
                 asyncio.timeout(self._timeout),
                 httpx.AsyncClient(
-                    verify=await asyncio.to_thread(_tls), timeout=httpx.Timeout(None, connect=_CONNECT_SECONDS)
+                    verify=await asyncio.to_thread(tls_context), timeout=httpx.Timeout(None, connect=_CONNECT_SECONDS)
                 ) as client,
                 client.stream("POST", self._url, content=content, headers=self._headers) as response,
             ):
@@ -149,7 +141,7 @@ async def _read(response: httpx.Response, chunks: AsyncIterator[bytes], assemble
             f"status {status}: {body[:100_000].decode(errors='replace')}",
             retry=retry,
             status_code=status,
-            wait=_retry_after(response.headers),
+            wait=retry_after(response.headers),
         )
     if not body.strip():
         raise _Failure("the reply has no body", retry=True)
@@ -185,13 +177,3 @@ async def _events(chunks: AsyncIterator[bytes]) -> AsyncGenerator[bytes, None]:
                 yield b"\n".join(data)
                 data = []
         line += rest
-
-
-def _retry_after(headers: httpx.Headers) -> float | None:
-    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
-        with suppress(ValueError):
-            if (seconds := float(headers.get(name, "")) * unit) >= 0:
-                return seconds
-    with suppress(ValueError):
-        return max(0.0, parsedate_to_datetime(headers.get("retry-after", "")).timestamp() - time.time())
-    return None

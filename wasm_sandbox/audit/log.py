@@ -9,8 +9,8 @@ from ..errors import UsageError
 
 if TYPE_CHECKING:
     from ..contract import CodeExecutionResult
-    from ..execution import Execution
     from ..plan import Plan
+    from .facts import Facts
 
 Record = dict[str, Any]
 _log = logging.getLogger("wasm_sandbox")
@@ -39,17 +39,11 @@ class AuditLog:
         """For each record, so that the file can be rotated."""
         return os.open(self.path, os.O_WRONLY | os.O_APPEND | os.O_CREAT | getattr(os, "O_BINARY", 0), 0o600)
 
-    def _add(
-        self,
-        plan: Plan,
-        outcome: CodeExecutionResult | BaseException,
-        execution: Execution | None,
-        describe: Callable[[], dict[str, str]],
-    ) -> None:
+    def _add(self, plan: Plan, outcome: CodeExecutionResult | BaseException, facts: Callable[[], Facts]) -> None:
         from .record import as_line, make_record
 
         try:
-            record = make_record(plan, outcome, execution, describe(), full=self.full)
+            record = make_record(plan, outcome, facts(), full=self.full)
             bare = {name: record[name] for name in ("format", "id", "time", "status")}
             try:
                 line = as_line({"format": bare["format"], **self._redact(record)} if self._redact else record)

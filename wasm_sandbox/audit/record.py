@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import base64
 import hashlib
 import json
-import os
-import zlib
 from dataclasses import asdict
 from datetime import UTC, datetime
 
 from python_wasm.runner.protocol import shorten
 
 from ..contract import CodeExecutionResult
-from ..execution import Execution
 from ..plan import Plan
 from ..tools.call import ToolRecord
+from .facts import Facts
 from .log import Record
 
 FORMAT = 1
@@ -27,18 +24,7 @@ def as_line(record: Record) -> bytes:
     return json.dumps(record, separators=(",", ":")).encode() + b"\n"
 
 
-def pack(content: bytes | bytearray) -> str:
-    return base64.b64encode(zlib.compress(content, 1)).decode()
-
-
-def make_record(
-    plan: Plan,
-    outcome: CodeExecutionResult | BaseException,
-    execution: Execution | None,
-    stage: dict[str, str],
-    *,
-    full: bool,
-) -> Record:
+def make_record(plan: Plan, outcome: CodeExecutionResult | BaseException, facts: Facts, *, full: bool) -> Record:
     raised = isinstance(outcome, BaseException)
     result = (
         CodeExecutionResult(error=f"{type(outcome).__name__}: {outcome}")
@@ -53,13 +39,13 @@ def make_record(
     ]  # fmt: skip
     record = {
         "format": FORMAT,
-        "id": execution.gate.id if execution else os.urandom(12).hex(),
+        "id": facts.id,
         "time": datetime.now(UTC).isoformat(),
         "user": plan.catalogue.user,
-        "session": stage.get("session"),
-        "resumed": bool(execution and execution.start.paused),
+        "session": facts.session,
+        "resumed": facts.resumed,
         "language": (plan.request.language or "python")[:40],
-        "code": code if execution else shorten(code, _MAX_REJECTED_CHARACTERS),
+        "code": code if facts.was_run else shorten(code, _MAX_REJECTED_CHARACTERS),
         "code_sha256": hashlib.sha256(plan.job.code).hexdigest(),
         "limits": asdict(plan.limits),
         "mounts": {path: mount.mode for path, mount in plan.mounts.items()},
@@ -69,30 +55,12 @@ def make_record(
         "rolled_back": result.rolled_back,
         "usage": asdict(result.usage),
     }
-    if full and execution is not None and not raised:
+    if full and facts.was_run and not raised:
         record |= {"stdout": result.stdout, "stderr": result.stderr, "result": result.result}
-        record["recording"] = _recording(execution, stage.get("start"))
+        record["recording"] = facts.recording
     return record
 
 
 def _decision(plan: Plan, record: ToolRecord) -> str:
     tool = plan.catalogue.tools.get(record.call.name)
     return "refused" if record.outcome == "refused" else "approved" if tool and tool.needs_approval else "allowed"
-
-
-def _recording(execution: Execution, start: str | None) -> Record | None:
-    job, guest, paused = execution.job, execution.start.guest, execution.start.paused
-    if execution.recorder is None or execution.recorder.journal is None:
-        return None
-    return {
-        "guest": guest.kind,
-        "parts": guest.part_ids,
-        "start": start,
-        "shown": paused.shown if paused else (0, 0),
-        "has_tools": job.has_tools,
-        "helpers": job.helpers.decode(errors="replace"),
-        "inputs": job.inputs.decode(errors="replace"),
-        "stdin": pack(job.stdin),
-        "files": {path: pack(content) for path, content in job.files.items()},
-        "journal": pack(execution.recorder.journal),
-    }

@@ -76,7 +76,7 @@ def add_environment_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--preload", metavar="MODULE", help="a module to import once, ahead of every run", **repeated)
 
 
-def sandbox_from(options: argparse.Namespace, *, with_tools: bool = True) -> Sandbox:
+def sandbox_from(options: argparse.Namespace, *, with_tools: bool = True, max_concurrency: int = 64) -> Sandbox:
     if options.record and not options.audit:
         raise UsageError("--record needs --audit FILE")
     return Sandbox(
@@ -87,16 +87,18 @@ def sandbox_from(options: argparse.Namespace, *, with_tools: bool = True) -> San
         preload=options.preload,
         guest=options.guest,
         audit=AuditLog(options.audit, full=options.record) if options.audit else None,
+        max_concurrency=max_concurrency,
     )
 
 
-def add_sandbox_options(parser: argparse.ArgumentParser) -> None:
+def add_sandbox_options(parser: argparse.ArgumentParser, *, with_tools: bool = True) -> None:
     add_environment_options(parser)
     add_mount_option(parser)
-    parser.add_argument(
-        "--tools", metavar="FILE.py", action="append", default=[], help="a file of tools; may be repeated"
-    )
-    parser.add_argument("--user", help="the user on whose behalf tools are called")
+    if with_tools:
+        parser.add_argument(
+            "--tools", metavar="FILE.py", action="append", default=[], help="a file of tools; may be repeated"
+        )
+        parser.add_argument("--user", help="the user on whose behalf tools are called")
     parser.add_argument("--audit", metavar="FILE", help="append a line of JSON for each run")
     parser.add_argument("--record", action="store_true", help="with --audit: record all that a replay needs")
     add_limit_options(parser)

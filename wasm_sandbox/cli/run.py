@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 import argparse
-import base64
-import json
 import sys
 from contextlib import redirect_stdout
-from dataclasses import asdict
 from importlib.util import decode_source
 from pathlib import Path
 
-from ..contract import CodeExecutionResult
+from ..contract import as_json
 from ..errors import UsageError
 from .options import add_sandbox_options, limits_from, sandbox_from
 from .terminal import show, show_ending
@@ -44,7 +41,7 @@ def main(options: argparse.Namespace) -> int:
             code, language=language, user=options.user, stdin=stdin, seed=options.seed, on_output=on_output
         )
     if options.json:
-        print(_as_json(result))
+        print(as_json(result))
     else:
         show_ending(result, stdout)
     return 0 if result.is_success else 1
@@ -66,8 +63,3 @@ def _decode(name: str, content: bytes) -> str:
         return decode_source(content)
     except (SyntaxError, UnicodeDecodeError) as error:
         raise UsageError(f"{name} is not UTF-8 text, and declares no other encoding: {error}") from error
-
-
-def _as_json(result: CodeExecutionResult) -> str:
-    files = {path: base64.b64encode(content).decode() for path, content in result.files.items()}
-    return json.dumps(asdict(result) | {"files": files, "is_success": result.is_success})

@@ -8,7 +8,7 @@ import zipfile
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ..contract import ExecutorInfo
 from ..engine import cache
@@ -46,6 +46,11 @@ class Environment:
 
             self._packages = resolve(listed)
         self._guest: Guest | None = None
+        self.options: dict[str, Any] = {
+            "packages": [os.fspath(item) for item in listed],
+            "preload": self._preload,
+            "guest": guest,
+        }
 
     def describe(self, mounts: Mapping[str, Mount], limits: Limits) -> ExecutorInfo:
         modes = {path: mount.mode for path, mount in mounts.items()}

@@ -1,1 +1,1 @@
-"""The HTTP tool."""
+"""Outgoing HTTP: the tool, and what the library's own clients share."""

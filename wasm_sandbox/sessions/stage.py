@@ -7,11 +7,11 @@ import copy
 import logging
 import threading
 import weakref
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 
 from ..contract import CodeExecutionResult
+from ..endings import calls_note
 from ..engine.checkpoint import take_checkpoint
 from ..engine.instance import Instance
 from ..engine.native import NativeError
@@ -135,8 +135,5 @@ def _restored(guest: Guest, snapshot: Snapshot, plan: Plan) -> Instance:
 
 
 def _rollback_note(execution: Execution, result: CodeExecutionResult) -> str:
-    earlier = execution.player.happened if execution.player else []
-    calls = Counter([*earlier, *(record.call.name for record in result.tool_calls if record.outcome != "refused")])
-    listed = ", ".join(name if count == 1 else f"{name} ({count} times)" for name, count in calls.most_common(50))
-    happened = f"These tool calls did happen: {listed}" if calls else "It made no tool calls"
+    happened = calls_note(result.tool_calls, execution.player.happened if execution.player else ())
     return f"The session was rolled back: its variables and files are as before this run. {happened}"

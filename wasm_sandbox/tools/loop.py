@@ -12,31 +12,30 @@ if TYPE_CHECKING:
     import asyncio
 
 _THREAD_NAME = "wasm-sandbox-loop"
-_lock = forking.Lock()
-_loop: asyncio.AbstractEventLoop | None = None
 
 
-def shared_loop() -> asyncio.AbstractEventLoop:
-    """One for the process, so that a tool's connections and locks stay valid from call to call."""
-    global _loop
-    import asyncio
+class BackgroundLoop:
+    def __init__(self, name: str) -> None:
+        self.current: asyncio.AbstractEventLoop | None = None
+        self._name = name
+        self._lock = forking.Lock()
+        forking.in_child(lambda: setattr(self, "current", None))
 
-    with _lock:
-        if _loop is None:
-            loop = asyncio.new_event_loop()
-            threading.Thread(target=loop.run_forever, name=_THREAD_NAME, daemon=True).start()
-            _loop = loop
-        return _loop
+    def get(self) -> asyncio.AbstractEventLoop:
+        import asyncio
+
+        with self._lock:
+            if self.current is None:
+                loop = asyncio.new_event_loop()
+                threading.Thread(target=loop.run_forever, name=self._name, daemon=True).start()
+                self.current = loop
+            return self.current
+
+
+# One for the process, so that a tool's connections and locks stay valid from call to call.
+shared_loop = BackgroundLoop(_THREAD_NAME).get
 
 
 def refuse_to_block_shared_loop() -> None:
     if threading.current_thread().name == _THREAD_NAME:
         raise UsageError("In an async tool, use arun() or acall(). Blocking would stop every other async tool")
-
-
-def _forget() -> None:
-    global _loop
-    _loop = None
-
-
-forking.in_child(_forget)

@@ -1,0 +1,150 @@
+import base64
+import json
+import os
+import shutil
+import signal
+import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import pytest
+from replicas import AUTHORIZED, COMMAND, TOKEN, replica
+from support import FOREVER, environment, eventually
+
+from wasm_sandbox import Limits, Mount, RemoteExecutor, UsageError
+
+
+@pytest.fixture(scope="module")
+def server():
+    with replica("--max-request", "100KB", "--timeout", "2", "--memory", "64MB", "--tool-calls", "5") as server:
+        yield server
+
+
+def post(server, headers=AUTHORIZED, **options):
+    return httpx.post(f"{server.url}/v1/run", headers=headers, timeout=60, **options)
+
+
+def test_it_listens_on_loopback_and_runs_code_for_any_client(server):
+    assert server.url.startswith("http://127.0.0.1:")
+    code = "open('b', 'w').write(open('a').read() * n)\nprint('北京')\nn"
+    result = post(server, json={"code": code, "inputs": {"n": 2}, "files": {"a": "aGk="}}).json()
+    assert (result["status"], result["value"], result["stdout"]) == ("ok", 2, "北京\n")
+    assert base64.b64decode(result["files"]["b"]) == b"hihi"
+    assert post(server, content=b'\xef\xbb\xbf{"code":\r\n"1"}\r\n').json()["value"] == 1
+
+
+@pytest.mark.parametrize(
+    ("options", "status", "words"),
+    [
+        ({"headers": {}, "json": {"code": "1"}}, 401, "A token is needed"),
+        ({"headers": {"authorization": "Bearer wrong"}, "json": {"code": "1"}}, 401, "The token is wrong"),
+        ({"headers": {"authorization": b"Bearer \xff"}, "content": b"{"}, 401, "The token is wrong"),
+        ({"json": {"code": "1" * 200_000}}, 413, "limit of 100 KiB"),
+        ({"content": iter([b" " * 60_000] * 2)}, 413, "limit of 100 KiB"),
+        ({"content": b'{"code": '}, 400, "Invalid JSON"),
+        ({"content": b"[" * 50_000}, 400, "Invalid JSON"),
+        ({"content": b"\xff"}, 400, "Invalid JSON"),
+        ({"json": {}}, 400, "code: Field required"),
+        ({"json": {"code": "1", "mounts": [["/", "/host"]]}}, 400, "mounts: Extra inputs"),
+        ({"json": {"code": "1", "files": {"../a": ""}}}, 400, "../a"),
+        ({"json": {"code": "1", "limits": {"fuel": -1}}}, 400, "fuel"),
+    ],
+)
+def test_bad_requests_get_clear_answers(server, options, status, words):
+    response = post(server, **options)
+    assert response.status_code == status
+    assert words in response.json()["detail"]
+
+
+def test_its_limits_are_the_most_that_a_client_gets(server):
+    greedy = {"timeout": 1000, "memory_bytes": 1 << 30}
+    assert post(server, json={"code": "bytearray(99 << 20)", "limits": greedy}).json()["status"] == "out_of_memory"
+    with RemoteExecutor(server.url, token=TOKEN, limits=Limits(**greedy), tools=[os.getpid]) as remote:
+        assert remote.describe().limits.timeout == 2
+        assert remote.run("bytearray(99 << 20)").status == "out_of_memory"
+        assert "time limit of 2 s" in remote.run("import time\ntime.sleep(9)", timeout_ms=1e6).error
+        records = remote.run("while True: getpid()").tool_calls
+        assert [record.outcome for record in records] == ["ok"] * 5 + ["refused"]
+        assert "limit of 100 KiB" in remote.run("1", files={"a": bytes(200_000)}).error
+        with pytest.raises(UsageError, match="no mounts"):
+            remote.run("1", mounts=[Mount(".", "/host")])
+
+
+def test_a_client_with_the_wrong_token_is_told(server):
+    with RemoteExecutor(server.url, token="wrong") as remote:
+        for attempt in (remote.describe, lambda: remote.run("1")):
+            with pytest.raises(UsageError, match="refused the token"):
+                attempt()
+
+
+@pytest.mark.parametrize(
+    ("flags", "token", "words"), [([], "", "WASM_SANDBOX_TOKEN"), (["--mount", ".:/a:rw"], TOKEN, "ro or overlay")]
+)
+def test_it_does_not_start_unsafely(flags, token, words):
+    env = environment({"WASM_SANDBOX_TOKEN": token})
+    finished = subprocess.run(
+        [*COMMAND, "serve", "--port", "0", *flags], env=env, capture_output=True, text=True, timeout=60
+    )
+    assert finished.returncode == 2
+    assert words in finished.stderr
+
+
+def test_overload_metrics_the_audit_log_and_draining(tmp_path):
+    entered, released = threading.Event(), threading.Event()
+
+    def hold() -> str:
+        entered.set()
+        released.wait(60)
+        return "done"
+
+    with (
+        replica("--max-concurrency", 1, "--audit", tmp_path / "audit.jsonl") as server,
+        RemoteExecutor(server.url, token=TOKEN, tools=[hold]) as remote,
+        RemoteExecutor(server.url, token=TOKEN, queue_timeout=0.1) as hasty,
+        ThreadPoolExecutor() as threads,
+    ):
+        first = threads.submit(remote.run, "hold()", user="ann")
+        assert entered.wait(60)
+        refused = post(server, json={"code": "1"})
+        assert (refused.status_code, refused.headers["retry-after"]) == (429, "1")
+        assert hasty.run("1").status == "rejected"
+        second = threads.submit(remote.run, "2")
+        eventually(lambda: server.metric('refusals_total{code="429"}') >= 3)
+        released.set()
+        assert (first.result().value, second.result().value) == ("done", 2)
+        eventually(lambda: server.metric("runs_in_flight") == 0)
+        assert (server.metric('runs_total{status="ok"}'), server.metric("tool_calls_total")) == (2, 1)
+
+        entered.clear()
+        released.clear()
+        last = threads.submit(remote.run, "hold()")
+        assert entered.wait(60)
+        assert httpx.get(f"{server.url}/health").json() == {"status": "ok"}
+        server.process.send_signal(signal.SIGTERM)
+        eventually(lambda: httpx.get(f"{server.url}/health").status_code == 503)
+        assert post(server, json={"code": "1"}).status_code == 503
+        released.set()
+        assert last.result().value == "done"
+        assert server.process.wait(60) == 0
+    records = [json.loads(row) for row in (tmp_path / "audit.jsonl").read_text().splitlines()]
+    assert [(record["user"], len(record["tool_calls"])) for record in records] == [("ann", 1), (None, 0), (None, 1)]
+
+
+def test_a_client_that_leaves_frees_its_place():
+    with replica("--timeout", "none", "--fuel", "1e15") as server:
+        with pytest.raises(httpx.ReadTimeout):
+            httpx.post(
+                f"{server.url}/v1/run", headers=AUTHORIZED, json={"code": FOREVER}, timeout=httpx.Timeout(9, read=0.5)
+            )
+        eventually(lambda: server.metric("runs_in_flight") == 0)
+
+
+@pytest.mark.skipif(not shutil.which("schemathesis"), reason="needs schemathesis on the PATH, as .ci/run puts it")
+def test_schemathesis_finds_no_server_error(server, tmp_path):
+    command = f"schemathesis run {server.url}/openapi.json --checks not_a_server_error --max-examples 300 --seed 1"
+    header = ["-H", f"Authorization: Bearer {TOKEN}"]
+    before = server.metric("runs_total")
+    finished = subprocess.run([*command.split(), *header], cwd=tmp_path, capture_output=True, text=True)
+    assert finished.returncode == 0, finished.stdout
+    assert server.metric("runs_total") > before + 20

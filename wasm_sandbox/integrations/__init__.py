@@ -1,0 +1,1 @@
+"""MCP and the agent frameworks. Each module needs the extra of its name."""

@@ -1,0 +1,91 @@
+"""A tool for LangChain."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from ..contract import CodeExecutionResult, CodeExecutor
+from ..errors import ToolError, UsageError
+from ..extras import needing
+from ..tools.gate import Approver
+from ..tools.tool import Tool, ToolLike
+from .code_tool import NAME, CodeTool, report
+
+with needing("langchain"):
+    from langchain_core.runnables import RunnableConfig, ensure_config
+    from langchain_core.tools import BaseTool, StructuredTool, ToolException
+    from langchain_core.utils.function_calling import convert_to_openai_function
+    from langchain_core.utils.pydantic import get_fields
+
+__all__ = ["sandbox_tool"]
+
+
+def sandbox_tool(
+    tools: Iterable[BaseTool | ToolLike] = (),
+    *,
+    executor: CodeExecutor | None = None,
+    user: str | Callable[[RunnableConfig], str | None] | None = None,
+    needs_approval: Iterable[str] = (),
+    approve: Approver | None = None,
+) -> BaseTool:
+    """`run_code`. Calls from the code skip the agent's middleware, so name in `needs_approval` those it would hold."""
+    code_tool, tools, guarded = CodeTool(executor), list(tools), set(needs_approval)
+    own = [tool for tool in tools if not isinstance(tool, BaseTool)]
+    foreign = [(tool, _schema(tool)) for tool in tools if isinstance(tool, BaseTool)]
+    if unknown := guarded - {tool.name for tool, _ in foreign}:
+        raise UsageError(f"needs_approval is a list of the names of LangChain tools, and {min(unknown)!r} is none")
+
+    def bound(config: RunnableConfig) -> list[ToolLike]:
+        return [*own, *(_wrap(tool, schema, config, tool.name in guarded) for tool, schema in foreign)]
+
+    def fields() -> dict[str, Any]:
+        # That of the children of this call, so that calls from the code are traced under it.
+        config = ensure_config()
+        return {"tools": bound(config), "user": user(config) if callable(user) else user, "approve": approve}
+
+    def run(**arguments: Any) -> str:
+        return _text(code_tool.run(arguments, **fields()))
+
+    async def arun(**arguments: Any) -> str:
+        return _text(await code_tool.arun(arguments, **fields()))
+
+    return StructuredTool(
+        name=NAME,
+        description=code_tool.description(bound({}), None if callable(user) else user),
+        args_schema=code_tool.schema(),
+        func=run,
+        coroutine=arun,
+        handle_tool_error=True,
+    )
+
+
+def _text(result: CodeExecutionResult) -> str:
+    if not result.is_success:
+        raise ToolException(report(result))
+    return report(result)
+
+
+def _schema(tool: BaseTool) -> dict[str, Any]:
+    if injected := {*get_fields(tool.get_input_schema()), *tool._injected_args_keys} - {*tool.args, "root"}:
+        raise UsageError(f"The agent injects {min(injected)!r} into {tool.name}, so only the agent can call that tool")
+    schema: dict[str, Any] = convert_to_openai_function(tool)["parameters"]
+    return schema
+
+
+def _wrap(tool: BaseTool, schema: dict[str, Any], config: RunnableConfig, needs_approval: bool) -> Tool:
+    def call(**arguments: Any) -> Any:
+        try:
+            return tool.invoke(arguments, config)
+        except ToolException as error:
+            raise ToolError(str(error)) from None
+
+    async def acall(**arguments: Any) -> Any:
+        try:
+            return await tool.ainvoke(arguments, config)
+        except ToolException as error:
+            raise ToolError(str(error)) from None
+
+    is_async = getattr(tool, "coroutine", type(tool)._arun is not BaseTool._arun)
+    function = acall if is_async else call
+    return Tool(function, name=tool.name, description=tool.description, schema=schema, needs_approval=needs_approval)

@@ -1,0 +1,145 @@
+from __future__ import annotations
+
+import asyncio
+import logging
+import math
+from concurrent.futures import Future
+from typing import Any
+
+import anyio
+from mcp import Client, MCPError, types
+
+from ...errors import SetupError, ToolError, UsageError
+from ...limits import check_duration
+from ...tools.loop import BackgroundLoop
+from ...tools.tool import Tool
+from ..code_tool import foreign_tool
+
+# A connection belongs to one loop, and its tools are called from any.
+_loop = BackgroundLoop("wasm-sandbox-mcp")
+_log = logging.getLogger("wasm_sandbox")
+
+
+class MCPTools:
+    """`with` or `async with` connects, and gives the server's tools. `server` is a `mcp.Client`, or what one takes."""
+
+    def __init__(
+        self,
+        server: Any,
+        *,
+        prefix: str = "",
+        user: str | None = None,
+        needs_approval: bool = False,
+        timeout: float | None = None,
+        connect_timeout: float | None = 60,
+    ) -> None:
+        check_duration("connect_timeout", connect_timeout)
+        self._options: dict[str, Any] = {"user": user, "needs_approval": needs_approval, "timeout": timeout}
+        Tool(dict, name=f"{prefix}tool", schema={}, **self._options)  # raises now for a bad option
+        self._client = server if isinstance(server, Client) else Client(server)
+        self._prefix, self._connect_timeout = prefix, connect_timeout
+        self._holding: Future[None] | None = None
+        self._is_open = False
+        self._done = asyncio.Event()
+
+    def __enter__(self) -> list[Tool]:
+        listed = self._connect()
+        try:
+            return listed.result()
+        except BaseException:
+            self._disconnect()
+            raise
+
+    async def __aenter__(self) -> list[Tool]:
+        listed = self._connect()
+        try:
+            return await asyncio.wrap_future(listed)
+        except BaseException:
+            self._disconnect()
+            raise
+
+    def __exit__(self, *_: object) -> None:
+        self._disconnect().result()
+
+    async def __aexit__(self, *_: object) -> None:
+        await asyncio.shield(asyncio.wrap_future(self._disconnect()))
+
+    def _connect(self) -> Future[list[Tool]]:
+        if self._holding is not None:
+            raise UsageError("An MCPTools connects once. Make another")
+        listed: Future[list[Tool]] = Future()
+        listed.set_running_or_notify_cancel()
+        self._holding = asyncio.run_coroutine_threadsafe(self._hold(listed), _loop.get())
+        return listed
+
+    def _disconnect(self) -> Future[None]:
+        assert self._holding is not None
+        _loop.get().call_soon_threadsafe(self._done.set)
+        return self._holding
+
+    async def _hold(self, listed: Future[list[Tool]]) -> None:
+        """The SDK wants one task to open and close a client."""
+        problem = f"it did not list its tools within {self._connect_timeout} s"
+        try:
+            with anyio.move_on_after(self._connect_timeout) as scope:
+                async with self._client:
+                    tools = await self._list()
+                    scope.deadline, self._is_open = math.inf, True
+                    listed.set_result(tools)
+                    await self._done.wait()
+                    self._is_open = False
+        except Exception as error:
+            while isinstance(error, ExceptionGroup):
+                error = error.exceptions[0]
+            problem = f"{type(error).__name__}: {error}"
+            if listed.done():
+                _log.warning("The connection to an MCP server ended with %r", error)
+        self._is_open = False
+        if not listed.done():
+            listed.set_exception(SetupError(f"Cannot use the MCP server: {problem}"))
+
+    async def _list(self) -> list[Tool]:
+        tools, cursor = [], None
+        while True:
+            page = await self._client.list_tools(cursor=cursor)
+            for offered in page.tools:
+                try:
+                    tools.append(self._wrap(offered))
+                except UsageError as error:
+                    _log.warning("The MCP tool %r is left out: %r", offered.name, str(error))
+            if not (cursor := page.next_cursor):
+                return tools
+
+    def _wrap(self, offered: types.Tool) -> Tool:
+        async def call(**arguments: Any) -> Any:
+            calling = asyncio.run_coroutine_threadsafe(self._call(offered.name, arguments), _loop.get())
+            return await asyncio.wrap_future(calling)
+
+        return foreign_tool(
+            call,
+            offered.output_schema,
+            name=self._prefix + offered.name,
+            description=offered.description or "",
+            schema=offered.input_schema,
+            **self._options,
+        )
+
+    async def _call(self, name: str, arguments: dict[str, Any]) -> Any:
+        if not self._is_open:
+            raise ToolError("The connection to the tool's MCP server is closed")
+        try:
+            result = await self._client.call_tool(name, arguments)
+        except MCPError as error:
+            raise ToolError(f"The MCP server failed: {error}") from None
+        parts = [_as_data(block) for block in result.content]
+        if result.is_error:
+            raise ToolError("\n".join(part for part in parts if isinstance(part, str)) or f"{name} failed")
+        if result.structured_content is not None:
+            return result.structured_content
+        return parts[0] if len(parts) == 1 else parts or None
+
+
+def _as_data(block: types.ContentBlock) -> Any:
+    if isinstance(block, types.TextContent):
+        return block.text
+    return block.model_dump(mode="json", by_alias=True, exclude_none=True)

@@ -1,0 +1,52 @@
+from __future__ import annotations
+
+import base64
+from collections.abc import Iterable
+from importlib.metadata import version
+from itertools import islice
+from typing import Any
+
+from mcp import MCPError, types
+from mcp.server.lowlevel import Server
+from mcp.server.stdio import stdio_server
+
+from ...contract import CodeExecutionResult, CodeExecutor
+from ...limits import MIB
+from ...tools.tool import ToolLike
+from ..code_tool import NAME, CodeTool, report
+
+_MAX_IMAGES, _MAX_IMAGE_BYTES = 4, MIB
+_PNG = b"\x89PNG\r\n\x1a\n"
+
+
+def mcp_server(
+    executor: CodeExecutor | None = None, *, tools: Iterable[ToolLike] = (), user: str | None = None
+) -> Server[Any]:
+    """A server of the official SDK, for any of its transports. Its one tool is `run_code`."""
+    code_tool, tools = CodeTool(executor), list(tools)
+    offered = types.Tool(name=NAME, description=code_tool.description(tools, user), input_schema=code_tool.schema())
+
+    async def list_tools(context: object, params: object) -> types.ListToolsResult:
+        return types.ListToolsResult(tools=[offered])
+
+    async def call_tool(context: object, params: types.CallToolRequestParams) -> types.CallToolResult:
+        if params.name != NAME:
+            raise MCPError(types.INVALID_PARAMS, f"The only tool is {NAME}. Other tools are functions in its code")
+        result = await code_tool.arun(params.arguments or {}, tools=tools, user=user)
+        text = types.TextContent(type="text", text=report(result))
+        return types.CallToolResult(content=[text, *_images(result)], is_error=not result.is_success)
+
+    return Server("wasm-sandbox", version=version("wasm-sandbox"), on_list_tools=list_tools, on_call_tool=call_tool)
+
+
+def _images(result: CodeExecutionResult) -> list[types.ImageContent]:
+    found = (item for item in result.files.values() if item.startswith(_PNG) and len(item) <= _MAX_IMAGE_BYTES)
+    return [
+        types.ImageContent(type="image", data=base64.b64encode(item).decode(), mime_type="image/png")
+        for item in islice(found, _MAX_IMAGES)
+    ]
+
+
+async def serve_stdio(server: Server[Any]) -> None:
+    async with stdio_server() as (reading, writing):
+        await server.run(reading, writing, server.create_initialization_options())

@@ -1,0 +1,1 @@
+"""Runs code in another process, a child or a server, while the tools and their gate stay with the caller."""

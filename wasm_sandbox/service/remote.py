@@ -1,0 +1,146 @@
+from __future__ import annotations
+
+import asyncio
+import itertools
+import logging
+import os
+import random
+import time
+from collections.abc import Iterable
+from dataclasses import replace
+
+import httpx
+from pydantic import TypeAdapter
+
+from ..audit.log import AuditLog
+from ..contract import CodeExecutionResult, ExecutorInfo
+from ..errors import SetupError, UsageError
+from ..extras import needing
+from ..http.servers import retry_after, server_url, tls_context
+from ..job import Rejected
+from ..limits import DEFAULTS, Limits, capped, check_duration, require_count, size_text
+from ..plan import make_defaults
+from ..precheck import Precheck
+from ..tools.gate import Approver
+from ..tools.tool import ToolLike
+from .line import Line, Lost
+from .messages import MAX_REQUEST_HEADER, decode, max_result_bytes
+from .relay import Relay
+from .relayed import RelayedRun
+from .token import TOKEN_VARIABLE, clean_token
+
+_BUSY = (429, 503)
+_GATEWAY_FAILED = (502, 504)
+_CONNECT_SECONDS = 10.0
+_log = logging.getLogger("wasm_sandbox")
+
+
+class _Busy(Exception):
+    def __init__(self, wait: float) -> None:
+        self.wait = wait
+
+
+class RemoteExecutor(Relay):
+    """Runs code on a `wasm-sandbox serve`. Tools run here, behind this process's gate."""
+
+    _host = "its server"
+
+    def __init__(
+        self,
+        url: str,
+        *,
+        token: str | None = None,
+        tools: Iterable[ToolLike] = (),
+        limits: Limits | None = None,
+        approve: Approver | None = None,
+        precheck: Precheck | None = None,
+        audit: AuditLog | str | os.PathLike[str] | None = None,
+        max_retries: int = 3,
+        queue_timeout: float | None = 60,
+    ) -> None:
+        with needing("remote"):
+            from . import websocket  # noqa: F401
+        require_count("max_retries", max_retries, lowest=0)
+        check_duration("queue_timeout", queue_timeout)
+        super().__init__(make_defaults(tools, limits, DEFAULTS, approve, (), precheck, audit))
+        base = server_url("url", url)
+        self._url = base.copy_with(path=base.path.rstrip("/") + "/")
+        self._headers = {"authorization": f"Bearer {clean_token(token)}"}
+        self._max_retries = max_retries
+        self._queue_timeout = queue_timeout or float("inf")
+        self._info: ExecutorInfo | None = None
+
+    def describe(self) -> ExecutorInfo:
+        """The server is asked once."""
+        if self._info is None:
+            try:
+                response = httpx.get(self._url.join("v1/info"), headers=self._headers, verify=tls_context())
+            except httpx.TransportError as error:
+                raise SetupError(f"Cannot use the server at {self._url.netloc.decode()}: {_cause(error)}") from None
+            if response.status_code != 200:
+                raise self._refusal(response)
+            info = decode(response.content, TypeAdapter(ExecutorInfo))
+            self._info = replace(info, limits=capped(self._defaults.limits, info.limits))
+        return self._info
+
+    async def _carry_out(self, run: RelayedRun, start: bytes) -> CodeExecutionResult:
+        if run.plan.mounts:
+            raise UsageError("A server takes no mounts from a client. Use files= instead")
+        give_up, failures = time.monotonic() + self._queue_timeout, itertools.count()
+        while True:
+            try:
+                return await self._attempt(run, start)
+            except _Busy as busy:
+                wait = busy.wait * random.uniform(1, 1.5)
+                if time.monotonic() + busy.wait > give_up:
+                    raise Rejected("The server is busy, so the code was not run. Try again later") from None
+            except Lost as loss:
+                count = next(failures)
+                if not run.facts.was_run and count == self._max_retries:
+                    raise SetupError(f"Cannot use the server at {self._url.netloc.decode()}: {loss}") from None
+                if run.has_called_tools or count == self._max_retries:
+                    raise
+                wait = min(0.1 * 3**count, 5) * random.uniform(0.5, 1)
+                _log.info("Trying run %s again in %.1f s, since %s", run.facts.id, wait, loss)
+            await asyncio.sleep(wait)
+
+    async def _attempt(self, run: RelayedRun, start: bytes) -> CodeExecutionResult:
+        from .websocket import WebSocketLink, handshake_headers
+
+        try:
+            async with (
+                httpx.AsyncClient(verify=tls_context(), timeout=_CONNECT_SECONDS) as client,
+                client.stream(
+                    "GET", self._url.join("v1/connect"), headers=self._headers | handshake_headers()
+                ) as reply,
+            ):
+                self._require_open(reply, len(start))
+                line = Line(WebSocketLink(reply, max_result_bytes(run.plan.limits, recorded=run.plan.is_recorded)))
+                try:
+                    return await run.follow(line, start)
+                finally:
+                    await line.stop_writing()
+        except httpx.TransportError as error:
+            raise Lost(_cause(error)) from None
+
+    def _require_open(self, response: httpx.Response, size: int) -> None:
+        if response.status_code in _BUSY:
+            raise _Busy(max(retry_after(response.headers) or 1, 0.05))
+        if response.status_code in _GATEWAY_FAILED:
+            raise Lost(f"a proxy answered {response.status_code}")
+        most = response.headers.get(MAX_REQUEST_HEADER, "")
+        if response.status_code != 101 or not most.isdecimal():
+            raise self._refusal(response)
+        if size > int(most):
+            raise Rejected(f"The request takes {size:,} bytes, over the server's limit of {size_text(int(most))}")
+
+    def _refusal(self, response: httpx.Response) -> Exception:
+        place, status = self._url.netloc.decode(), response.status_code
+        if status == 401:
+            return UsageError(f"The server at {place} refused the token. It must equal its {TOKEN_VARIABLE}")
+        advice = "A proxy must pass WebSocket upgrades on" if status == 426 else "Check the URL"
+        return SetupError(f"The server at {place} answered {status}. {advice}")
+
+
+def _cause(error: Exception) -> str:
+    return str(error) or type(error).__name__
