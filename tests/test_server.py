@@ -40,8 +40,8 @@ def test_it_listens_on_loopback_and_runs_code_for_any_client(server):
         ({"headers": {}, "json": {"code": "1"}}, 401, "A token is needed"),
         ({"headers": {"authorization": "Bearer wrong"}, "json": {"code": "1"}}, 401, "The token is wrong"),
         ({"headers": {"authorization": b"Bearer \xff"}, "content": b"{"}, 401, "The token is wrong"),
-        ({"json": {"code": "1" * 200_000}}, 413, "limit of 100 KiB"),
-        ({"content": iter([b" " * 60_000] * 2)}, 413, "limit of 100 KiB"),
+        ({"json": {"code": "1" * 200_000}}, 413, "limit of 102,400 bytes"),
+        ({"content": iter([b" " * 60_000] * 2)}, 413, "limit of 102,400 bytes"),
         ({"content": b'{"code": '}, 400, "Invalid JSON"),
         ({"content": b"[" * 50_000}, 400, "Invalid JSON"),
         ({"content": b"\xff"}, 400, "Invalid JSON"),
@@ -66,7 +66,7 @@ def test_its_limits_are_the_most_that_a_client_gets(server):
         assert "time limit of 2 s" in remote.run("import time\ntime.sleep(9)", timeout_ms=1e6).error
         records = remote.run("while True: getpid()").tool_calls
         assert [record.outcome for record in records] == ["ok"] * 5 + ["refused"]
-        assert "limit of 100 KiB" in remote.run("1", files={"a": bytes(200_000)}).error
+        assert "limit of 102,400 bytes" in remote.run("1", files={"a": bytes(200_000)}).error
         with pytest.raises(UsageError, match="no mounts"):
             remote.run("1", mounts=[Mount(".", "/host")])
 
