@@ -1,4 +1,5 @@
 import ast
+from importlib import import_module
 from importlib.util import resolve_name
 
 import pytest
@@ -50,3 +51,17 @@ def test_only_the_engine_imports_wasmtime_and_one_module_its_internals():
 def test_the_public_names():
     assert sorted(wasm_sandbox.__all__) == PUBLIC.split()
     assert sorted(runtimes.__all__) == PUBLIC_IN_RUNTIMES.split()
+
+
+@pytest.mark.parametrize(
+    ("module", "names"),
+    [
+        ("testing", "ExecutorContract FullExecutorContract"),
+        ("integrations.mcp", "MCPTools mcp_server"),
+        ("integrations.smolagents", "SandboxExecutor"),
+        ("integrations.pydantic_ai", "SandboxToolset"),
+        ("integrations.langchain", "sandbox_tool"),
+    ],
+)
+def test_the_public_names_of_the_extras(module, names):
+    assert import_module(f"wasm_sandbox.{module}").__all__ == names.split()

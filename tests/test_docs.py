@@ -1,5 +1,6 @@
 """Runs every example. A comment that starts with `# >` is a line that the example must print."""
 
+import os
 import re
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import pytest
 from support import ROOT, environment, python
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+INSTALLED = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
 
 
 def example(text, name):
@@ -27,7 +29,7 @@ EXAMPLES = [example(path.read_text(encoding="utf-8"), path.name) for path in sor
 @pytest.mark.parametrize("source", [*blocks("python"), *EXAMPLES])
 def test_python_examples(source, tmp_path):
     (tmp_path / "example.py").write_text(source, encoding="utf-8")
-    finished = python("import runpy; runpy.run_path('example.py', run_name='__main__')", cwd=tmp_path)
+    finished = python("import runpy; runpy.run_path('example.py', run_name='__main__')", cwd=tmp_path, env=INSTALLED)
     assert finished.returncode == 0, finished.stderr
     assert finished.stdout.splitlines() == re.findall(r"^\s*# > ?(.*)$", source, re.MULTILINE)
 
@@ -36,8 +38,7 @@ def test_python_examples(source, tmp_path):
 def test_console_examples(session, tmp_path):
     lines = session.splitlines()
     script = "\n".join(line[2:] for line in lines if line.startswith("$ "))
-    env = environment()
-    env["PATH"] = f"{Path(sys.executable).parent}:{env['PATH']}"
+    env = environment(INSTALLED)
     finished = subprocess.run(["bash", "-ec", script], capture_output=True, text=True, env=env, cwd=tmp_path)
     assert finished.returncode == 0, finished.stderr
     assert finished.stdout.splitlines() == [line for line in lines if not line.startswith("$ ")]
