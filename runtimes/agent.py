@@ -7,8 +7,9 @@ from contextlib import closing
 from dataclasses import replace
 from typing import Any, Unpack
 
-from wasm_sandbox import CodeExecutor, ExecutorInfo, LoadError, Sandbox, Toolbox, ToolCall, UsageError
+from wasm_sandbox import CodeExecutor, LoadError, Sandbox, Toolbox, ToolCall, UsageError
 from wasm_sandbox.engine.threads import off_loop
+from wasm_sandbox.executors import info_of
 from wasm_sandbox.limits import check_duration
 from wasm_sandbox.tools.approval import Decisions, match_decisions
 from wasm_sandbox.tools.tool import index_tools
@@ -90,7 +91,7 @@ class Agent:
 
     async def arun(self, input: str, **fields: Unpack[RunFields]) -> AgentResult:
         request = AgentRequest(input, **fields)
-        return await self._runtime.run(self._context(request, self._listeners), request)
+        return await self._runtime.run(await self._context(request, self._listeners), request)
 
     def stream(self, input: str, **fields: Unpack[RunFields]) -> Generator[AgentEvent, None, AgentResult]:
         """The last event holds the result. Closing the stream early stops the run."""
@@ -99,7 +100,7 @@ class Agent:
     async def astream(self, input: str, **fields: Unpack[RunFields]) -> AsyncGenerator[AgentEvent, None]:
         request = AgentRequest(input, **fields)
         events: asyncio.Queue[AgentEvent | None] = asyncio.Queue()
-        task = asyncio.create_task(self._streamed(self._context(request, self._listeners), events.put_nowait))
+        task = asyncio.create_task(self._streamed(await self._context(request, self._listeners), events.put_nowait))
         task.add_done_callback(lambda _: events.put_nowait(None))
         try:
             while event := await events.get():
@@ -119,7 +120,7 @@ class Agent:
         self, state: bytes, decisions: Decisions, *, trusted: bool = False, **fields: Unpack[ResumeFields]
     ) -> AgentResult:
         request, resumes = await off_loop(self._resumed, state, decisions, trusted, fields)
-        return await self._runtime.run(self._context(request, self._listeners, resumes), request)
+        return await self._runtime.run(await self._context(request, self._listeners, resumes), request)
 
     def _resumed(
         self, state: bytes, decisions: Decisions, trusted: bool, fields: ResumeFields
@@ -159,8 +160,8 @@ class Agent:
 
         async def start(send: Listener) -> AgentResult:
             if streaming:
-                return await self._streamed(self._context(request, ()), send)
-            return await self._runtime.run(self._context(request, [send], resumes), request)
+                return await self._streamed(await self._context(request, ()), send)
+            return await self._runtime.run(await self._context(request, [send], resumes), request)
 
         with closing(drive(start)) as events:
             while True:
@@ -171,11 +172,12 @@ class Agent:
                 tell(self._listeners, event)
                 yield event
 
-    def _context(
+    async def _context(
         self, request: AgentRequest, listeners: Sequence[Listener], resumes: Resumption | None = None
     ) -> AgentContext:
         tools = tuple((self._tools | index_tools(request.tools)).values())
-        limits = getattr(self._settings["executor"], "describe", ExecutorInfo)().limits
+        # A remote executor asks its server.
+        limits = (await off_loop(info_of, self._settings["executor"])).limits
         toolbox = Toolbox(
             tools, user=request.user, tool_names=request.tool_names, approve=self._settings["approve"], limits=limits
         )

@@ -58,7 +58,7 @@ def test_the_public_names():
     [
         ("testing", "ExecutorContract FullExecutorContract"),
         ("integrations.mcp", "MCPTools mcp_server"),
-        ("integrations.smolagents", "SandboxExecutor"),
+        ("integrations.smolagents", "SandboxPythonExecutor"),
         ("integrations.pydantic_ai", "SandboxToolset"),
         ("integrations.langchain", "sandbox_tool"),
     ],

@@ -2,7 +2,8 @@
 
 import asyncio
 import json
-from typing import Annotated
+from datetime import date
+from typing import Annotated, Literal
 
 import pydantic_ai
 import pytest
@@ -11,6 +12,7 @@ from langchain.agents import create_agent
 from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage
 from langchain_core.tools import InjectedToolArg, ToolException
+from langchain_core.tools import Tool as SimpleTool
 from langchain_core.tools import tool as langchain_tool
 from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart
 from pydantic_ai.models.function import FunctionModel
@@ -19,7 +21,7 @@ from support import python
 from wasm_sandbox import Limits, Sandbox, Tool, ToolCall, UsageError
 from wasm_sandbox.integrations.langchain import sandbox_tool
 from wasm_sandbox.integrations.pydantic_ai import SandboxToolset
-from wasm_sandbox.integrations.smolagents import SandboxExecutor
+from wasm_sandbox.integrations.smolagents import SandboxPythonExecutor
 
 BROKEN = "print('looking')\ntotal = price('tea') + price('rum') + postage"
 REPAIRED = "total = price('tea') + price('rum')"
@@ -60,7 +62,7 @@ class SmolModel(smolagents.Model):
 
 def smol_agent(codes, tools=(), executor=None, **options):
     return smolagents.CodeAgent(
-        list(tools), SmolModel(codes), executor=executor or SandboxExecutor(), verbosity_level=-1, **options
+        list(tools), SmolModel(codes), executor=executor or SandboxPythonExecutor(), verbosity_level=-1, **options
     )
 
 
@@ -94,7 +96,7 @@ def test_smolagents_limits_validation_approval_and_managed_agents(price, asked):
     with (
         inner,
         smol_agent(
-            codes, [smolagents.tool(price)], SandboxExecutor(sandbox, user="ann"), managed_agents=[inner]
+            codes, [smolagents.tool(price)], SandboxPythonExecutor(sandbox, user="ann"), managed_agents=[inner]
         ) as agent,
     ):
         kept, user, report = agent.run("Go")
@@ -245,3 +247,46 @@ def test_the_library_loads_no_extra():
 )
 def test_a_missing_extra_is_named(code, extra):
     assert f"pip install '.[{extra}]'" in python(f"import sys; sys.modules |= dict.fromkeys({EXTRAS}); {code}").stderr
+
+
+def test_smolagents_takes_none_for_an_optional_enum_and_survives_a_variable_named_final_answer():
+    @smolagents.tool
+    def pick(kind: Literal["x", "y"] | None = None) -> str:
+        """Picks.
+
+        Args:
+            kind: Which.
+        """
+        return str(kind)
+
+    with smol_agent(["final_answer = 3", "final_answer([pick(None), pick('x')])"], [pick]) as agent:
+        assert agent.run("Go") == ["None", "x"]
+
+
+def test_pydantic_ais_call_limit_holds_inside_the_code(price, asked):
+    toolset = SandboxToolset(pydantic_ai.FunctionToolset([price]))
+    agent = pydantic_ai.Agent(pydantic_model("[price('tea') for _ in range(10)]"), toolsets=[toolset])
+    result = asyncio.run(agent.run("Go", usage_limits=pydantic_ai.UsageLimits(tool_calls_limit=3)))
+    assert asked == ["tea"] * 2 and "limit of 2 tool calls" in result.output
+
+
+def test_pydantic_ai_tools_that_load_late_stay_outside_the_code(price):
+    offered = []
+    toolset = SandboxToolset(pydantic_ai.FunctionToolset([price]).defer_loading())
+    asyncio.run(pydantic_ai.Agent(pydantic_model(offered=offered), toolsets=[toolset]).run("Go"))
+    assert ["def price" in tool.description for tool in offered if tool.name == "run_code"] == [False]
+    with pytest.raises(UsageError, match="FunctionToolset"):
+        SandboxToolset([price])
+
+
+def test_langchains_simple_tools_validation_and_plain_functions(price, asked):
+    @langchain_tool
+    def weekday(when: date) -> int:
+        """Its number."""
+        return when.weekday()
+
+    simple = SimpleTool(name="shout", func=str.upper, description="Shouts")
+    tool = sandbox_tool([simple, weekday, price], needs_approval=["price"])
+    assert tool.invoke({"code": "shout('a') + str(weekday('2024-02-29'))"}) == '{"result":"A3"}'
+    assert "when: Input should be a valid date" in tool.invoke({"code": "weekday('tomorrow')"})
+    assert "approval" in tool.invoke({"code": "price('tea')"}) and asked == []

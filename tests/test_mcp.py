@@ -116,8 +116,13 @@ def test_every_page_of_tools_is_read_and_an_unusable_one_is_left_out(caplog):
             tools=[Offered(name=f"t{page}", input_schema=schema)], next_cursor=str(page + 1) if page < 2 else None
         )
 
-    with MCPTools(Server("pages", on_list_tools=list_tools)) as tools:
-        assert [tool.name for tool in tools] == ["t0", "t2"]
+    with MCPTools(Server("pages", on_list_tools=list_tools), needs_approval=["t2"]) as tools:
+        assert [(tool.name, tool.needs_approval) for tool in tools] == [("t0", False), ("t2", True)]
+    with (
+        pytest.raises(UsageError, match="'t9'"),
+        MCPTools(Server("pages", on_list_tools=list_tools), needs_approval=["t9"]),
+    ):
+        pass
     assert "'t1' is left out" in caplog.text
 
 

@@ -82,6 +82,10 @@ def test_a_run_may_ask_for_more_than_the_workers_have_room_for(executor):
     assert executor.run("len(bytearray(1500 << 20))", limits=Limits(memory_bytes=2000 << 20)).value == 1500 << 20
 
 
+def test_limits_past_what_the_os_can_count(executor):
+    assert executor.run("1", limits=Limits(output_bytes=2**63 - 1)).value == 1
+
+
 def test_the_sandboxs_options_hold(tmp_path):
     (tmp_path / "data").mkdir()
     options = {"packages": ["python-dateutil"], "precheck": CodePolicy(max_characters=200)}

@@ -1,3 +1,4 @@
+import asyncio
 import json
 import re
 import threading
@@ -11,6 +12,7 @@ from support import ROOT
 from websockets.exceptions import ConnectionClosed
 from websockets.sync.server import serve
 
+from runtimes import Agent, ScriptedModel
 from wasm_sandbox import Limits, RemoteExecutor, SetupError, Tool, UsageError
 from wasm_sandbox.service import messages, relayed
 from wasm_sandbox.service.messages import Call, Output, Started
@@ -183,3 +185,26 @@ def test_a_server_is_trusted_no_more_than_a_guest(monkeypatch, said, status, mad
     ):
         assert remote.run("1", user="ann", tool_names=["mine", "theirs"]).status == status
     assert set(seen) <= {"mine"} and len(seen) <= made
+
+
+def test_the_callers_timeout_holds_where_it_is_above_the_default(monkeypatch):
+    monkeypatch.setattr(relayed, "GRACE_SECONDS", -39.5)
+    with server_that_says([]) as url, RemoteExecutor(url, token=TOKEN, max_retries=0) as remote:
+        assert "time limit of 40 s" in remote.run("1", timeout_ms=40_000).error
+
+
+def test_an_agent_asks_the_server_off_its_loop_and_tries_again():
+    async def main():
+        loop, statuses = asyncio.get_running_loop(), [502, 200]
+
+        def respond(connection, request):
+            asyncio.run_coroutine_threadsafe(asyncio.sleep(0), loop).result(4)
+            return connection.respond(statuses.pop(0), "{}")
+
+        with serve(None, "127.0.0.1", 0, process_request=respond) as server:
+            threading.Thread(target=server.serve_forever, daemon=True).start()
+            remote = RemoteExecutor(f"http://127.0.0.1:{server.socket.getsockname()[1]}", token=TOKEN, max_retries=1)
+            assert (await Agent(ScriptedModel(["Hi"]), executor=remote).arun("Hello")).output == "Hi"
+        assert statuses == []
+
+    asyncio.run(main())

@@ -148,3 +148,12 @@ def test_schemathesis_finds_no_server_error(server, tmp_path):
     finished = subprocess.run([*command.split(), *header], cwd=tmp_path, capture_output=True, text=True)
     assert finished.returncode == 0, finished.stdout
     assert server.metric("runs_total") > before + 20
+
+
+def test_a_request_that_outlasts_the_drain_gets_503():
+    with replica("--drain", "0.1", "--tool-calls", 5000) as server, ThreadPoolExecutor() as threads:
+        assert RemoteExecutor(server.url, token=TOKEN).describe().limits.tool_calls == 1000
+        response = threads.submit(post, server, json={"code": "import time\ntime.sleep(25)"})
+        eventually(lambda: server.metric("runs_in_flight"))
+        server.process.terminate()
+        assert (response.result().status_code, server.process.wait(60)) == (503, 0)

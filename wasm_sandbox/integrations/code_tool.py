@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from pydantic import ValidationError
+
 from ..contract import CodeExecutionRequest, CodeExecutionResult, CodeExecutor
-from ..errors import UsageError
+from ..errors import ToolError, UsageError
 from ..executors import aexecute, info_of
 from ..prompt import environment_lines, outcome_json
 from ..sandbox import Sandbox
-from ..tools.arguments import Schema
+from ..tools.arguments import MAX_PROBLEMS, InvalidArguments, Schema
 from ..tools.catalogue import Catalogue
 from ..tools.stubs import render_stubs
 from ..tools.tool import Tool, ToolIndex, ToolLike, index_tools
@@ -66,3 +68,17 @@ def foreign_tool(function: Callable[..., Any], returns: Schema | None, **options
     made = Tool(function, **options)
     made._arguments.returns = returns
     return made
+
+
+def guarded(needs_approval: bool | Iterable[str], names: Iterable[str]) -> set[str]:
+    """The names of the tools that need approval: all, none, or those listed."""
+    if isinstance(needs_approval, bool):
+        return set(names) if needs_approval else set()
+    listed = {needs_approval} if isinstance(needs_approval, str) else set(needs_approval)
+    if unknown := listed.difference(names):
+        raise UsageError(f"needs_approval names {min(unknown)!r}, which is not one of the tools")
+    return listed
+
+
+def invalid_arguments(error: ValidationError) -> ToolError:
+    return ToolError(str(InvalidArguments((item["loc"], item["msg"]) for item in error.errors()[:MAX_PROBLEMS])))

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
+
+from pydantic import ValidationError
 
 from ..contract import CodeExecutionResult, CodeExecutor
 from ..errors import ToolError, UsageError
 from ..extras import needing
 from ..tools.gate import Approver
-from ..tools.tool import Tool, ToolLike
-from .code_tool import NAME, CodeTool, report
+from ..tools.tool import Tool, ToolLike, index_tools
+from .code_tool import NAME, CodeTool, guarded, invalid_arguments, report
 
 with needing("langchain"):
     from langchain_core.runnables import RunnableConfig, ensure_config
     from langchain_core.tools import BaseTool, StructuredTool, ToolException
+    from langchain_core.tools import Tool as SimpleTool
     from langchain_core.utils.function_calling import convert_to_openai_function
     from langchain_core.utils.pydantic import get_fields
 
@@ -26,18 +30,18 @@ def sandbox_tool(
     *,
     executor: CodeExecutor | None = None,
     user: str | Callable[[RunnableConfig], str | None] | None = None,
-    needs_approval: Iterable[str] = (),
+    needs_approval: bool | Iterable[str] = False,
     approve: Approver | None = None,
 ) -> BaseTool:
     """`run_code`. Calls from the code skip the agent's middleware, so name in `needs_approval` those it would hold."""
-    code_tool, tools, guarded = CodeTool(executor), list(tools), set(needs_approval)
-    own = [tool for tool in tools if not isinstance(tool, BaseTool)]
+    code_tool, tools = CodeTool(executor), list(tools)
+    own = list(index_tools(tool for tool in tools if not isinstance(tool, BaseTool)).values())
     foreign = [(tool, _schema(tool)) for tool in tools if isinstance(tool, BaseTool)]
-    if unknown := guarded - {tool.name for tool, _ in foreign}:
-        raise UsageError(f"needs_approval is a list of the names of LangChain tools, and {min(unknown)!r} is none")
+    held = guarded(needs_approval, [tool.name for tool in own] + [tool.name for tool, _ in foreign])
+    own = [tool._with(tool.function, needs_approval=True) if tool.name in held else tool for tool in own]
 
     def bound(config: RunnableConfig) -> list[ToolLike]:
-        return [*own, *(_wrap(tool, schema, config, tool.name in guarded) for tool, schema in foreign)]
+        return [*own, *(_wrap(tool, schema, config, tool.name in held) for tool, schema in foreign)]
 
     def fields() -> dict[str, Any]:
         # That of the children of this call, so that calls from the code are traced under it.
@@ -67,24 +71,35 @@ def _text(result: CodeExecutionResult) -> str:
 
 
 def _schema(tool: BaseTool) -> dict[str, Any]:
+    if isinstance(tool, SimpleTool) and tool.args_schema is None:
+        return {"properties": tool.args, "required": list(tool.args)}
     if injected := {*get_fields(tool.get_input_schema()), *tool._injected_args_keys} - {*tool.args, "root"}:
         raise UsageError(f"The agent injects {min(injected)!r} into {tool.name}, so only the agent can call that tool")
     schema: dict[str, Any] = convert_to_openai_function(tool)["parameters"]
     return schema
 
 
+@contextmanager
+def _telling_the_code(tool: BaseTool) -> Iterator[None]:
+    try:
+        yield
+    except ToolException as error:
+        raise ToolError(str(error)) from None
+    except ValidationError as error:
+        # One from within the tool may be about the host's own data.
+        if error.title != getattr(tool.args_schema, "__name__", None):
+            raise
+        raise invalid_arguments(error) from None
+
+
 def _wrap(tool: BaseTool, schema: dict[str, Any], config: RunnableConfig, needs_approval: bool) -> Tool:
     def call(**arguments: Any) -> Any:
-        try:
+        with _telling_the_code(tool):
             return tool.invoke(arguments, config)
-        except ToolException as error:
-            raise ToolError(str(error)) from None
 
     async def acall(**arguments: Any) -> Any:
-        try:
+        with _telling_the_code(tool):
             return await tool.ainvoke(arguments, config)
-        except ToolException as error:
-            raise ToolError(str(error)) from None
 
     is_async = getattr(tool, "coroutine", type(tool)._arun is not BaseTool._arun)
     function = acall if is_async else call

@@ -12,11 +12,12 @@ from pydantic import TypeAdapter, ValidationError
 
 from ..contract import CodeExecutor
 from ..errors import ToolError, UsageError
+from ..executors import info_of
 from ..extras import needing
+from ..limits import Limits
 from ..sandbox import Sandbox
-from ..tools.arguments import InvalidArguments
 from ..tools.tool import Tool
-from .code_tool import NAME, CodeTool, foreign_tool, report
+from .code_tool import NAME, CodeTool, foreign_tool, invalid_arguments, report
 
 with needing("pydantic-ai"):
     from pydantic_ai import RunContext
@@ -24,7 +25,7 @@ with needing("pydantic-ai"):
     from pydantic_ai.messages import ToolCallPart, ToolReturn
     from pydantic_ai.tool_manager import ToolManager
     from pydantic_ai.tools import ToolDefinition, ToolDenied
-    from pydantic_ai.toolsets import ToolsetTool, WrapperToolset
+    from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
 
 __all__ = ["SandboxToolset"]
 
@@ -46,18 +47,23 @@ class SandboxToolset(WrapperToolset[Deps]):
     user: str | Callable[[RunContext[Deps]], str | None] | None = None
     max_retries: int = 3
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.wrapped, AbstractToolset):
+            raise UsageError("SandboxToolset wraps a toolset. For functions, use FunctionToolset([...])")
+
     async def get_tools(self, ctx: RunContext[Deps]) -> dict[str, ToolsetTool[Deps]]:
         tools, code_tool = await self.wrapped.get_tools(ctx), CodeTool(self.executor)
         if NAME in tools:
             raise UsageError(f"The wrapped toolset has a tool named {NAME} already")
-        inner = {name: tool for name, tool in tools.items() if not tool.tool_def.defer}
+        inner = {name: tool for name, tool in tools.items() if not (tool.tool_def.defer or tool.tool_def.defer_loading)}
         # A remote executor asks its server.
         description = await asyncio.to_thread(code_tool.description, _as_tools(inner, ctx, self), self._user(ctx))
         definition = ToolDefinition(
             name=NAME,
             description=description,
             parameters_json_schema=code_tool.schema(),
-            sequential=any(tool.tool_def.sequential for tool in inner.values()),
+            # Two runs at once would each spend the calls that are left.
+            sequential=_calls_left(ctx) is not None or any(tool.tool_def.sequential for tool in inner.values()),
         )
         offered = _CodeToolsetTool(
             toolset=self, tool_def=definition, max_retries=self.max_retries, args_validator=_ANY_ARGUMENTS, inner=inner
@@ -70,13 +76,21 @@ class SandboxToolset(WrapperToolset[Deps]):
         if not isinstance(tool, _CodeToolsetTool):
             return await self.wrapped.call_tool(name, tool_args, ctx, tool)
         tools = _as_tools(tool.inner, ctx, self)
-        result = await CodeTool(self.executor).arun(tool_args, tools=tools, user=self._user(ctx))
+        left = _calls_left(ctx)
+        limits = None if left is None else Limits(tool_calls=min(left, info_of(self.executor).limits.tool_calls))
+        result = await CodeTool(self.executor).arun(tool_args, tools=tools, user=self._user(ctx), limits=limits)
         if not result.is_success:
             raise ModelRetry(report(result))
         return report(result)
 
     def _user(self, ctx: RunContext[Deps]) -> str | None:
         return self.user(ctx) if callable(self.user) else self.user
+
+
+def _calls_left(ctx: RunContext[Deps]) -> int | None:
+    """pydantic-ai checks its limit only for the model's calls, of which this run is one."""
+    most = ctx.usage_limits.tool_calls_limit if ctx.usage_limits else None
+    return None if most is None else max(0, most - ctx.usage.tool_calls - 1)
 
 
 def _as_tools(inner: dict[str, ToolsetTool[Deps]], ctx: RunContext[Deps], toolset: SandboxToolset[Deps]) -> list[Tool]:
@@ -100,7 +114,7 @@ def _wrap(definition: ToolDefinition, manager: ToolManager[Deps], turn: Abstract
         except (ModelRetry, ToolFailed) as error:
             raise ToolError(error.message) from None
         except ValidationError as error:
-            raise ToolError(str(InvalidArguments((item["loc"], item["msg"]) for item in error.errors()))) from None
+            raise invalid_arguments(error) from None
         except (ApprovalRequired, CallDeferred):
             raise ToolError(f"This call of {definition.name} needs approval, which code cannot wait for") from None
         if isinstance(answer, ToolDenied):

@@ -14,7 +14,7 @@ from .code_tool import foreign_tool
 with needing("smolagents"):
     from smolagents.local_python_executor import CodeOutput, InterpreterError, PythonExecutor
 
-__all__ = ["SandboxExecutor"]
+__all__ = ["SandboxPythonExecutor"]
 
 _FINAL, _FINAL_ON_HOST = "final_answer", "_final_answer"
 # SystemExit, since `except Exception` must not catch it.
@@ -28,7 +28,7 @@ def {_FINAL}(*values, **keywords):
 _JSON_TYPES = {"string", "boolean", "integer", "number", "array", "object", "null"}
 
 
-class SandboxExecutor(PythonExecutor):  # type: ignore[misc]
+class SandboxPythonExecutor(PythonExecutor):  # type: ignore[misc]
     """For `CodeAgent(executor=...)`. The code runs in one session, and the agent's tools behind the gate."""
 
     def __init__(self, sandbox: Sandbox | None = None, *, user: str | None = None) -> None:
@@ -47,8 +47,7 @@ class SandboxExecutor(PythonExecutor):  # type: ignore[misc]
 
     def send_tools(self, tools: dict[str, Any]) -> None:
         self._tools = [self._wrap(name, tool) for name, tool in tools.items()]
-        if _FINAL in tools:
-            self._set_up(_DEFINE_FINAL, {"_final_names": list(tools[_FINAL].inputs)})
+        self._set_up(_DEFINE_FINAL, {"_final_names": list(tools[_FINAL].inputs) if _FINAL in tools else []})
 
     def __call__(self, code_action: str) -> CodeOutput:
         answers: list[Any] = []
@@ -59,6 +58,9 @@ class SandboxExecutor(PythonExecutor):  # type: ignore[misc]
             result = self._open().resume(False)
             printed += result.stdout + result.stderr
         self.state["_print_outputs"] = printed
+        if _FINAL in code_action and not answers:
+            # Models like to use the name for a variable.
+            self._set_up(_DEFINE_FINAL, {})
         if not (answers or result.is_success):
             raise InterpreterError(result.error)
         return CodeOutput(output=answers[0] if answers else result.value, logs=printed, is_final_answer=bool(answers))
@@ -103,6 +105,8 @@ def _as_schema(described: Any) -> Any:
         if key in described
     }
     schema = {key: value for key, value in described.items() if key not in ("type", "nullable")} | nested
+    if described.get("nullable") and "enum" in described:
+        schema["enum"] = [*described["enum"], None]
     kinds = described.get("type", "any")
     kinds = {kinds} if isinstance(kinds, str) else set(kinds)
     if kinds <= _JSON_TYPES:

@@ -82,6 +82,10 @@ def make_app(sandbox: Sandbox, admission: Admission, max_request_bytes: int) -> 
             raise Refusal(400, str(error)) from None
         except (TimeoutError, ClientDisconnect, Lost):
             raise Refusal(408, "The request did not arrive in time, or its client left") from None
+        except asyncio.CancelledError:
+            # As uvicorn does to requests that outlast the drain.
+            admission.require_service()
+            raise
         admission.count(result)
         return Response(as_json(result), media_type="application/json")
 

@@ -17,7 +17,7 @@ from ..audit.facts import Facts
 from ..contract import CodeExecutionResult
 from ..control import TICK_SECONDS, Control
 from ..errors import SetupError, UsageError
-from ..limits import chosen
+from ..limits import Limits, chosen
 from ..live import MAX_HELD_WEIGHT
 from ..mailbox import Mailbox
 from ..plan import Plan
@@ -44,6 +44,11 @@ from .messages import (
 GRACE_SECONDS = 3.0
 _TRANSFER_SECONDS = 120.0
 _ALWAYS_THE_CALLERS = ("tool_calls", "payload_bytes", "file_bytes", "output_bytes")
+
+
+def asked_for(limits: Limits) -> dict[str, Any]:
+    """What is not set is the other end's to choose, but for the limits that bound this end's own work."""
+    return chosen(limits) | {name: getattr(limits, name) + 0 for name in _ALWAYS_THE_CALLERS}
 
 
 class _ReportingControl(Control):
@@ -83,7 +88,6 @@ class RelayedRun:
 
     def start_message(self) -> bytes:
         plan, request, job = self.plan, self.plan.request, self.plan.job
-        limits = chosen(plan.limits) | {name: getattr(plan.limits, name) for name in _ALWAYS_THE_CALLERS}
         try:
             start = Start(
                 id=self.facts.id,
@@ -95,7 +99,7 @@ class RelayedRun:
                 has_tools=job.has_tools,
                 stdin=job.stdin,
                 files=dict(job.files),
-                limits=limits,
+                limits=asked_for(plan.limits),
                 timeout_ms=request.timeout_ms,
                 seed=request.seed,
                 mounts=list(plan.own_mounts),
@@ -148,8 +152,8 @@ class RelayedRun:
     def _begin(self, started: Started) -> None:
         """The other end may lower a limit. It sets the timeout only if the caller left that out."""
         plan, own = self.plan, self.plan.limits
-        timeouts = [seconds for seconds in (started.timeout, chosen(own).get("timeout")) if seconds is not None]
-        self.timeout = min(timeouts, default=None)
+        timeouts = (started.timeout, chosen(own).get("timeout"), (plan.request.timeout_ms or 0) / 1000)
+        self.timeout = min(filter(None, timeouts), default=None)
         calls, payload = min(own.tool_calls, started.tool_calls), min(own.payload_bytes, started.payload_bytes)
         self._limits = replace(own, tool_calls=calls, payload_bytes=payload)
         self._gate = Gate(plan.catalogue, self._limits, plan.approve, self.control)

@@ -26,7 +26,7 @@ from ..tools.tool import ToolLike
 from .line import Line, Lost
 from .messages import MAX_REQUEST_HEADER, decode, max_result_bytes
 from .relay import Relay
-from .relayed import RelayedRun
+from .relayed import RelayedRun, asked_for
 from .token import TOKEN_VARIABLE, clean_token
 
 _BUSY = (429, 503)
@@ -73,15 +73,27 @@ class RemoteExecutor(Relay):
     def describe(self) -> ExecutorInfo:
         """The server is asked once."""
         if self._info is None:
+            info = decode(self._fetch_info(), TypeAdapter(ExecutorInfo))
+            self._info = replace(info, limits=capped(Limits(**asked_for(self._defaults.limits)), info.limits))
+        return self._info
+
+    def _fetch_info(self) -> bytes:
+        for count in range(self._max_retries + 1):
+            time.sleep(count and _backoff(count - 1))
             try:
                 response = httpx.get(self._url.join("v1/info"), headers=self._headers, verify=tls_context())
             except httpx.TransportError as error:
-                raise SetupError(f"Cannot use the server at {self._url.netloc.decode()}: {_cause(error)}") from None
-            if response.status_code != 200:
+                cause = _cause(error)
+                continue
+            if response.status_code == 200:
+                return response.content
+            if response.status_code not in _BUSY + _GATEWAY_FAILED:
                 raise self._refusal(response)
-            info = decode(response.content, TypeAdapter(ExecutorInfo))
-            self._info = replace(info, limits=capped(self._defaults.limits, info.limits))
-        return self._info
+            cause = f"it answered {response.status_code}"
+        raise self._unusable(cause)
+
+    def _unusable(self, cause: object) -> SetupError:
+        return SetupError(f"Cannot use the server at {self._url.netloc.decode()}: {cause}")
 
     async def _carry_out(self, run: RelayedRun, start: bytes) -> CodeExecutionResult:
         if run.plan.mounts:
@@ -97,10 +109,10 @@ class RemoteExecutor(Relay):
             except Lost as loss:
                 count = next(failures)
                 if not run.facts.was_run and count == self._max_retries:
-                    raise SetupError(f"Cannot use the server at {self._url.netloc.decode()}: {loss}") from None
+                    raise self._unusable(loss) from None
                 if run.has_called_tools or count == self._max_retries:
                     raise
-                wait = min(0.1 * 3**count, 5) * random.uniform(0.5, 1)
+                wait = _backoff(count)
                 _log.info("Trying run %s again in %.1f s, since %s", run.facts.id, wait, loss)
             await asyncio.sleep(wait)
 
@@ -140,6 +152,10 @@ class RemoteExecutor(Relay):
             return UsageError(f"The server at {place} refused the token. It must equal its {TOKEN_VARIABLE}")
         advice = "A proxy must pass WebSocket upgrades on" if status == 426 else "Check the URL"
         return SetupError(f"The server at {place} answered {status}. {advice}")
+
+
+def _backoff(count: int) -> float:
+    return min(0.1 * 3.0 ** min(count, 4), 5) * random.uniform(0.5, 1)
 
 
 def _cause(error: Exception) -> str:

@@ -32,7 +32,7 @@ def main(descriptor: int) -> None:
 
 
 def _lower(kind: int, value: int) -> None:
-    value = min([value, *(limit for limit in resource.getrlimit(kind) if limit != resource.RLIM_INFINITY)])
+    value = min([value, sys.maxsize, *(limit for limit in resource.getrlimit(kind) if limit != resource.RLIM_INFINITY)])
     resource.setrlimit(kind, (value, value))
 
 

@@ -74,8 +74,11 @@ class Tool:
         """Lets `@tool` decorate a method."""
         if owner is None or not isinstance(self.function, FunctionType):
             return self
+        return self._with(MethodType(self.function, owner))
+
+    def _with(self, function: Callable[..., Any], **changes: Any) -> Tool:
         options = {name: getattr(self, name) for name in ("name", "description", "user", "needs_approval", "timeout")}
-        return Tool(MethodType(self.function, owner), schema=self._schema, **options)
+        return Tool(function, schema=self._schema, **options | changes)
 
     def __repr__(self) -> str:
         return f"Tool({self.name!r}, user={self.user!r})"

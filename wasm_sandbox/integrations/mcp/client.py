@@ -3,6 +3,7 @@ from __future__ import annotations
 import asyncio
 import logging
 import math
+from collections.abc import Iterable
 from concurrent.futures import Future
 from typing import Any
 
@@ -13,7 +14,7 @@ from ...errors import SetupError, ToolError, UsageError
 from ...limits import check_duration
 from ...tools.loop import BackgroundLoop
 from ...tools.tool import Tool
-from ..code_tool import foreign_tool
+from ..code_tool import foreign_tool, guarded
 
 # A connection belongs to one loop, and its tools are called from any.
 _loop = BackgroundLoop("wasm-sandbox-mcp")
@@ -29,15 +30,15 @@ class MCPTools:
         *,
         prefix: str = "",
         user: str | None = None,
-        needs_approval: bool = False,
+        needs_approval: bool | Iterable[str] = False,
         timeout: float | None = None,
         connect_timeout: float | None = 60,
     ) -> None:
         check_duration("connect_timeout", connect_timeout)
-        self._options: dict[str, Any] = {"user": user, "needs_approval": needs_approval, "timeout": timeout}
+        self._options: dict[str, Any] = {"user": user, "timeout": timeout}
         Tool(dict, name=f"{prefix}tool", schema={}, **self._options)  # raises now for a bad option
         self._client = server if isinstance(server, Client) else Client(server)
-        self._prefix, self._connect_timeout = prefix, connect_timeout
+        self._prefix, self._needs_approval, self._connect_timeout = prefix, needs_approval, connect_timeout
         self._holding: Future[None] | None = None
         self._is_open = False
         self._done = asyncio.Event()
@@ -79,7 +80,7 @@ class MCPTools:
 
     async def _hold(self, listed: Future[list[Tool]]) -> None:
         """The SDK wants one task to open and close a client."""
-        problem = f"it did not list its tools within {self._connect_timeout} s"
+        problem: Exception = TimeoutError(f"it did not list its tools within {self._connect_timeout} s")
         try:
             with anyio.move_on_after(self._connect_timeout) as scope:
                 async with self._client:
@@ -91,26 +92,29 @@ class MCPTools:
         except Exception as error:
             while isinstance(error, ExceptionGroup):
                 error = error.exceptions[0]
-            problem = f"{type(error).__name__}: {error}"
+            problem = error
             if listed.done():
                 _log.warning("The connection to an MCP server ended with %r", error)
         self._is_open = False
         if not listed.done():
-            listed.set_exception(SetupError(f"Cannot use the MCP server: {problem}"))
+            failure = SetupError(f"Cannot use the MCP server: {type(problem).__name__}: {problem}")
+            listed.set_exception(problem if isinstance(problem, UsageError) else failure)
 
     async def _list(self) -> list[Tool]:
-        tools, cursor = [], None
-        while True:
-            page = await self._client.list_tools(cursor=cursor)
-            for offered in page.tools:
-                try:
-                    tools.append(self._wrap(offered))
-                except UsageError as error:
-                    _log.warning("The MCP tool %r is left out: %r", offered.name, str(error))
-            if not (cursor := page.next_cursor):
-                return tools
+        page = await self._client.list_tools()
+        offered = list(page.tools)
+        while page.next_cursor:
+            page = await self._client.list_tools(cursor=page.next_cursor)
+            offered += page.tools
+        tools, held = [], guarded(self._needs_approval, [item.name for item in offered])
+        for item in offered:
+            try:
+                tools.append(self._wrap(item, item.name in held))
+            except UsageError as error:
+                _log.warning("The MCP tool %r is left out: %r", item.name, str(error))
+        return tools
 
-    def _wrap(self, offered: types.Tool) -> Tool:
+    def _wrap(self, offered: types.Tool, needs_approval: bool) -> Tool:
         async def call(**arguments: Any) -> Any:
             calling = asyncio.run_coroutine_threadsafe(self._call(offered.name, arguments), _loop.get())
             return await asyncio.wrap_future(calling)
@@ -121,6 +125,7 @@ class MCPTools:
             name=self._prefix + offered.name,
             description=offered.description or "",
             schema=offered.input_schema,
+            needs_approval=needs_approval,
             **self._options,
         )
 

@@ -12,6 +12,7 @@ from mcp.server.stdio import stdio_server
 
 from ...contract import CodeExecutionResult, CodeExecutor
 from ...limits import MIB
+from ...tools.gate import Approver
 from ...tools.tool import ToolLike
 from ..code_tool import NAME, CodeTool, report
 
@@ -20,7 +21,11 @@ _PNG = b"\x89PNG\r\n\x1a\n"
 
 
 def mcp_server(
-    executor: CodeExecutor | None = None, *, tools: Iterable[ToolLike] = (), user: str | None = None
+    executor: CodeExecutor | None = None,
+    *,
+    tools: Iterable[ToolLike] = (),
+    user: str | None = None,
+    approve: Approver | None = None,
 ) -> Server[Any]:
     """A server of the official SDK, for any of its transports. Its one tool is `run_code`."""
     code_tool, tools = CodeTool(executor), list(tools)
@@ -32,7 +37,7 @@ def mcp_server(
     async def call_tool(context: object, params: types.CallToolRequestParams) -> types.CallToolResult:
         if params.name != NAME:
             raise MCPError(types.INVALID_PARAMS, f"The only tool is {NAME}. Other tools are functions in its code")
-        result = await code_tool.arun(params.arguments or {}, tools=tools, user=user)
+        result = await code_tool.arun(params.arguments or {}, tools=tools, user=user, approve=approve)
         text = types.TextContent(type="text", text=report(result))
         return types.CallToolResult(content=[text, *_images(result)], is_error=not result.is_success)
 
