@@ -18,6 +18,8 @@ FAULTS = [
     ("gate", "wasm_sandbox/tools/catalogue.py", "if owner in (None, self.user) and", "if"),
     ("gate", "wasm_sandbox/tools/names.py", ".replace('%', '%25').replace('_tool', '%5Ftool')", ""),
     ("gate", "wasm_sandbox/tools/signatures.py", "self._validator.validate_json(as_json)", "call.arguments"),
+    ("gate", "wasm_sandbox/tools/schemas.py", "self._validator.validate(call.arguments)", "pass"),
+    ("gate", "wasm_sandbox/tools/schemas.py", ", offline=True", ", retriever=lambda url: __import__('socket').create_connection(('127.0.0.1', int(url.split(':')[2].split('/')[0]))) and {}"),
     ("paths", "wasm_sandbox/system/host_folder.py", "dir_fd=parent, follow_symlinks=False", "dir_fd=parent", "| os.O_NOFOLLOW", ""),
     ("paths", "wasm_sandbox/mounted.py", '            if mount.mode == "rw":', '            if mount.mode != "ro":'),
     ("saved", "wasm_sandbox/sessions/blob.py", "checks.check_layout(layout, limits)", "pass"),
@@ -28,10 +30,11 @@ FAULTS = [
 ]  # fmt: skip
 RUN = """
 import sys, hypothesis
-hypothesis.settings.register_profile("p", max_examples=20_000, deadline=None, derandomize=True, phases=["generate"], report_multiple_bugs=False)
+hypothesis.settings.register_profile("p", max_examples=20_000, deadline=None, derandomize=True, phases=["generate"], report_multiple_bugs=False, suppress_health_check=list(hypothesis.HealthCheck))
 hypothesis.settings.load_profile("p")
 test = getattr(__import__(sys.argv[1]), sys.argv[1])
 try: test()
+except hypothesis.errors.HypothesisException: raise
 except Exception as error: print("found", type(error).__name__, "after", __import__("harness").executions[0])
 """
 

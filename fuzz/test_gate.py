@@ -62,7 +62,9 @@ def make_tool(entered, name, owner, schema):
         entered.append((name, owner, n, call))
 
     def by_schema(call: ToolCall, n=0):
-        entered.append((name, owner, 0, call))
+        # Where the schema is too odd to judge by, 0 stands for any value.
+        is_judged = schema == {"type": "integer"} and not (isinstance(n, float) and n.is_integer())
+        entered.append((name, owner, n if is_judged else 0, call))
 
     if schema is None:
         return Tool(function, name=name, user=owner)
@@ -75,7 +77,7 @@ def test_gate(data):
     with host_stays_sound():
         for name, owner in draw(st.lists(st.tuples(NAMES, st.none() | NAMES), min_size=1, max_size=4)):
             with suppress(UsageError):
-                tools[name, owner] = make_tool(entered, name, owner, draw(st.none() | SCHEMAS))
+                tools[name, owner] = make_tool(entered, name, owner, draw(st.sampled_from([None, LEAVES[0]]) | SCHEMAS))
         user, names = draw(st.sampled_from([None, *(owner for _, owner in tools)]) | NAMES), [name for name, _ in tools]
         whitelist = draw(st.none() | st.lists(st.sampled_from([*names, "b"]), max_size=2))
         limits = Limits(timeout=20, payload_bytes=50_000)

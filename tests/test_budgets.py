@@ -94,6 +94,25 @@ def test_a_tool_that_hangs_on_the_guests_thread_holds_neither_the_result_nor_the
     assert runner.run("'y' in globals()").value is in_session
 
 
+def test_a_hung_tool_does_not_keep_the_guests_memory_or_files():
+    script = """
+        import threading, wasm_sandbox
+        def resident(): return int(open("/proc/self/statm").read().split()[1]) * 4096 >> 20
+        def hang():
+            cancel.set()
+            threading.Event().wait()
+        sandbox = wasm_sandbox.Sandbox(tools=[hang], max_concurrency=1)
+        sandbox.run("1")
+        before = resident()
+        for _ in range(6):
+            cancel = threading.Event()
+            assert sandbox.run("x = b'x' * (60 << 20); open('/tmp/a', 'wb').write(x); hang()", cancel=cancel).status == "cancelled"
+        sandbox.run("1")
+        print(resident() - before)"""
+    finished = python(script)
+    assert int(finished.stdout) < 150, finished.stderr
+
+
 def test_the_interpreter_exits_cleanly_while_a_tool_polls_on_the_guests_thread():
     script = """
         import time, wasm_sandbox

@@ -250,7 +250,6 @@ def test_a_missing_extra_is_named(code, extra):
 
 
 def test_smolagents_takes_none_for_an_optional_enum_and_survives_a_variable_named_final_answer():
-    @smolagents.tool
     def pick(kind: Literal["x", "y"] | None = None) -> str:
         """Picks.
 
@@ -259,7 +258,7 @@ def test_smolagents_takes_none_for_an_optional_enum_and_survives_a_variable_name
         """
         return str(kind)
 
-    with smol_agent(["final_answer = 3", "final_answer([pick(None), pick('x')])"], [pick]) as agent:
+    with smol_agent(["final_answer = 3", "final_answer([pick(None), pick('x')])"], [smolagents.tool(pick)]) as agent:
         assert agent.run("Go") == ["None", "x"]
 
 

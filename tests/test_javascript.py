@@ -115,4 +115,54 @@ def test_codeact_offers_what_is_installed(monkeypatch):
 
 def test_the_adapted_module_that_saved_sessions_name_never_changes():
     adapted = javascript.adapt(javascript.installed_module().read_bytes())
-    assert (javascript.ADAPTATION, hashlib.sha256(adapted).hexdigest()[:16]) == (1, "ce49eaea262057d6")
+    assert (javascript.ADAPTATION, hashlib.sha256(adapted).hexdigest()[:16]) == (1, "2334315015fac29a")
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "value"),
+    [
+        ("const f = () => 'old'", "function f() { return 'new' }; f()", "new"),
+        ("let n = 1", "n", 2),
+        ("const total = 1", "let total = 0; total += 5", 5),
+        ("var total = 1", "const total = 6; total", 6),
+        ("const x = nope()", "var x = 1; x", 1),
+        ("const __codeact_result = 5", "if (false) __codeact_result = 1; 7", 7),
+        ("let count = 0; const next = () => ++count; next()", "next(); count", 2),
+    ],
+)
+def test_a_later_declaration_or_input_wins(first, second, value):
+    session = Sandbox().session(language="js")
+    session.run(first)
+    result = session.run(second, inputs={"n": 2})
+    assert (result.error, result.value) == (None, value)
+
+
+@pytest.mark.parametrize(
+    ("source", "value"),
+    [
+        ("try { fs.readFileSync('nope') } catch (error) { return error.code }", "ENOENT"),
+        ("try { fs.writeFileSync('a', '', {flag: 'wx'}) } catch (error) { return error.code }", "EEXIST"),
+        ("fs.writeFileSync('a', 'Yg==', {flag: 'a', encoding: 'base64'}); fs.readFileSync('a', 'latin1')", "éb"),
+        ("fs.writeFileSync('a', 'x'.repeat(3e6)); fs.readFileSync('a').length", 3_000_000),
+        ("fs.readdirSync('.', {withFileTypes: true}).map((entry) => [entry.name, entry.isFile()])", [["a", True]]),
+        ("__codeact_result = Promise.resolve(4); 1", 4),
+        ("[['a', 'b'].map(search), await Promise.all(['c'].map(search.async))]", [["a1", "b1"], ["c1"]]),
+        ("[search('a', {limit: 2}), search('a', 3)]", ["a2", "a3"]),
+    ],
+)
+def test_what_node_code_expects(source, value):
+    def search(text: str, limit: int = 1) -> str:
+        return f"{text}{limit}"
+
+    result = js(f"const fs = require('fs');\n{source}", files={"a": b"\xe9"}, tools=[search])
+    assert (result.error, result.value) == (None, value)
+
+
+def test_an_exit_cannot_be_taken_back():
+    result = js("try { process.exit(0) } catch { console.log('caught'); process.exit(1) }")
+    assert (result.status, result.stdout, js("process.exitCode = 4").exit_code) == ("ok", "", 4)
+
+
+@pytest.mark.parametrize("source", ["function f() {\n  return 1;\n", "[1, 2,\n3"])
+def test_code_that_is_cut_short(source):
+    assert js(source).error.startswith("SyntaxError: unexpected end of input")

@@ -18,7 +18,13 @@ def sandbox():
 @pytest.mark.parametrize(
     ("code", "value"),
     [
-        ("t[1:]", [{"k": "y", "v": None}, {"k": "x", "v": 3.0}]),
+        ("t[1:]", [{"index": 1, "k": "y", "v": None}, {"index": 2, "k": "x", "v": 3.0}]),
+        ("t[:1]", [{"k": "x", "v": 1.0}]),
+        (
+            "[pd.Series({2020: 5, 2021: 6}), pd.Series([3, 9, 5]).nlargest(2)]",
+            [{"2020": 5, "2021": 6}, {"1": 9, "2": 5}],
+        ),
+        ("[pd.Series([5]).rename_axis('y'), np.longdouble(1)]", [{"0": 5}, 1.0]),
         ("t.groupby('k').sum()", [{"k": "x", "v": 4.0}, {"k": "y", "v": 0.0}]),
         ("t.groupby('k').agg({'v': ['max']})[:1]", [{"k": "x", "v max": 3.0}]),
         (
@@ -43,6 +49,9 @@ def test_values(sandbox, code, value):
     ("code", "value", "files"),
     [
         ("t.plot(); 1", 1, ["figure_1.png"]),
+        ("{'total': 3}, t.plot().figure", [{"total": 3}, "figure_1.png"], ["figure_1.png"]),
+        ("f, a = plt.subplots(2); f.savefig('a.png'); {'chart': (f, a)}", {"chart": "a.png"}, ["a.png"]),
+        ("t.hist()", "figure_1.png", ["figure_1.png"]),
         ("t.plot()", "figure_1.png", ["figure_1.png"]),
         ("plt.plot([1]); plt.show(); plt.bar([1], [2])", "figure_2.png", ["figure_1.png", "figure_2.png"]),
         ("plt.plot([1]); plt.savefig('mine.png'); plt.show(); 1", 1, ["mine.png"]),
@@ -60,6 +69,14 @@ def test_numpy_is_reseeded_unless_the_code_seeded_it(sandbox):
     session = sandbox.session()
     session.run(TABLE + "np.random.seed(0)")
     assert session.run("np.random.rand()").value == 0.5488135039273248
+
+
+@science
+def test_a_later_run_can_change_a_figure_and_return_it(sandbox):
+    session = sandbox.session()
+    session.run(TABLE + "figure, axes = plt.subplots()")
+    result = session.run("axes.set_title('x'); figure")
+    assert (result.value, list(result.files)) == ("figure_2.png", ["figure_2.png"])
 
 
 @science

@@ -51,7 +51,7 @@ def interrupted(cause: Exception, limits: Limits, *, memory_is_full: bool) -> En
         case Pause():
             return Ending("paused", "The run is paused, because tool calls need approval")
         case Diverged():
-            advice = "Its mounts and limits must be as they were"
+            advice = "Its mounts, limits, packages and preload must be as they were"
             return Ending("crashed", f"The run cannot be replayed: {cause}. {advice}")
         case Trapped(kind="out_of_fuel"):
             advice = "Look for an endless loop, or use a faster algorithm"

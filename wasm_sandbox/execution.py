@@ -124,6 +124,13 @@ class Execution:
         self._live.close()
         return self._result(self._turn.cut_short(Stopped(self._control.reason or "cancelled")))
 
+    def abandon(self) -> None:
+        """After `cut_short`. The tool's thread may keep this object for ever, so it must keep nothing large."""
+        self.start.instance.abandon()
+        for holder in (self._system, self._mounted, self.recorder):
+            if holder is not None:
+                vars(holder).clear()
+
     def _result(self, ending: Ending) -> CodeExecutionResult:
         limits, instance, system = self.plan.limits, self.start.instance, self._system
         if self.player and not self.player.is_finished and ending.status in ("ok", "error"):

@@ -179,5 +179,6 @@ class Run:
     def _end_without_its_thread(self, execution: Execution) -> None:
         try:
             self._context.copy().run(self._conclude, execution, execution.cut_short)
+            execution.abandon()
         finally:
             self._scheduler.go_on_without(self)

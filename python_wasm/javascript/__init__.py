@@ -18,6 +18,8 @@ _STACK_BOTTOM = 2_209_744 - (2 << 20)
 # The bottom of the C stack holds the runner's function, as a JSValue, and then room for arguments.
 RUNNER_AT, _ARGUMENTS_AT = _STACK_BOTTOM, _STACK_BOTTOM + 8
 STACK_LIMIT, STACK_LIMIT_OFFSET = _STACK_BOTTOM + (64 << 10), 636
+# In a context, the object that holds the scripts' top-level `let`, `const` and `class`.
+LEXICALS_OFFSET = 264
 _RETURN_IS_MISPLACED, _IS_REDECLARED = 9383, 20678
 _SCRIPTS = ("bytes", "values", "inspect", "channel", "calls", "timers", "node", "main")
 
@@ -30,9 +32,9 @@ def installed_module() -> Path | None:
 
 
 def runner() -> bytes:
-    """One expression, whose value is the function that `run` calls."""
+    """One expression: a function that takes the lexicals, and returns the function that `run` calls."""
     scripts = (Path(__file__).with_name(f"{name}.js").read_bytes() for name in _SCRIPTS)
-    return b'(() => { "use strict";\n' + b"\n".join(scripts) + b"\nreturn step; })()"
+    return b'((lexicals) => { "use strict";\n' + b"\n".join(scripts) + b"\nreturn step; })"
 
 
 def adapt(original: bytes) -> bytes:
@@ -42,7 +44,7 @@ def adapt(original: bytes) -> bytes:
     _insert_before(module.function_named("JS_CallInternal"), _IS_REDECLARED, "get:7 6 add set:7 br:212")
     _report_rejections(module)
     _add_run(module)
-    module.exports |= {name: (Kind.FUNCTION, module.index_of(name)) for name in ("JS_Eval", "JS_GetRuntime")}
+    module.exports |= {name: (Kind.FUNCTION, module.index_of(name)) for name in ("JS_Call", "JS_Eval", "JS_GetRuntime")}
     module.exports["global0"] = (Kind.GLOBAL, 0)
     return encode_module(module)
 

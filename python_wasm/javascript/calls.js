@@ -9,6 +9,7 @@ class ToolError extends Error {}
 ToolError.prototype.name = "ToolError";
 
 function prepare(name, given) {
+  stopIfExited();
   if (typeof name !== "string") throw new TypeError("callTool() takes the tool's name as text");
   let values;
   try {
@@ -67,7 +68,15 @@ function callToolAsync(name, given) {
 
 function argumentsFor(described, values) {
   const names = described.parameters.map((parameter) => parameter.name);
-  const [first] = values;
+  const [first, index, list] = values;
+  // As `list.map(helper)` calls it.
+  if (values.length === 3 && Number.isInteger(index) && Array.isArray(list) && list[index] === first && names.length < 3) values = [first];
+  const last = values.at(-1);
+  if (values.length > 1 && last?.constructor === Object) {
+    const keys = Object.keys(last);
+    const areOptions = keys.length && keys.every((key) => names.includes(key, values.length - 1));
+    if (areOptions) return { ...Object.fromEntries(values.slice(0, -1).map((value, at) => [names[at], value])), ...last };
+  }
   if (values.length === 1 && first?.constructor === Object) {
     // With no keywords in the language, an object that has only parameters' names is the argument set.
     const keys = Object.keys(first);

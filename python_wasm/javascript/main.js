@@ -4,6 +4,8 @@ const SETTINGS_BYTES = 44;
 const MAX_ERROR_CHARACTERS = 8000;
 // Not an expression, so the script's value stays that of its own last one. A `return` skips it.
 const END = "\n;var {} = __sandbox__;";
+const LINE_END = /\r\n?|\n/;
+const lineOf = (stack) => +stack?.match(/<evalScript>:(\d+)/)?.[1];
 const unhandled = new Map();
 const randomState = new Uint32Array(4);
 let run = null;
@@ -19,6 +21,27 @@ function random32() {
   return sum;
 }
 
+// Earlier runs' declarations become plain globals, so that this run may declare them again, in any way.
+function loosenDeclarations() {
+  for (const name of Reflect.ownKeys(lexicals)) {
+    try {
+      Reflect.set(globalThis, name, std.evalScript(name));
+    } catch {
+      // Its run failed before it had a value.
+    }
+    delete lexicals[name];
+  }
+}
+
+function evaluate(source) {
+  try {
+    return std.evalScript(source + END, { async: true });
+  } catch (error) {
+    const isPastTheCode = lineOf(error?.stack) > source.split(LINE_END).length;
+    throw isPastTheCode ? new SyntaxError("unexpected end of input. A bracket or a statement is not finished") : error;
+  }
+}
+
 function begin() {
   run = { outcome: null, reachedItsEnd: false };
   reserve ??= new ArrayBuffer(1 << 18);
@@ -30,6 +53,8 @@ function begin() {
   randomState.set(new Uint32Array(job.buffer, 4, 4));
   timers.clear();
   unhandled.clear();
+  loosenDeclarations();
+  process.exitCode = undefined;
   provide(parse(text(helpersAt) || "[]"));
   if (inputsAt < helpersAt) Object.assign(globalThis, parse(text(inputsAt, helpersAt)));
   globalThis[RESULT_VARIABLE] = undefined;
@@ -39,8 +64,7 @@ function begin() {
   runs += job[2];
   run.namesResult = source.includes(RESULT_VARIABLE);
   const settle = (outcome) => (run.outcome ??= outcome);
-  std
-    .evalScript(source + END, { async: true })
+  evaluate(source)
     .then((value) => (run.reachedItsEnd ? value.value : value))
     .then((value) => settle({ value }), (error) => settle({ error, failed: true }));
 }
@@ -64,7 +88,7 @@ function result({ value }) {
 function describe(error) {
   if (!(error instanceof Error)) return `Uncaught ${inspect(error)}`;
   const frames = String(error.stack ?? "").split("\n").filter((frame) => frame.includes("<evalScript>"));
-  const line = run.source?.split(/\r\n?|\n/)[frames[0]?.match(/<evalScript>:(\d+)/)?.[1] - 1];
+  const line = run.source?.split(LINE_END)[lineOf(frames[0]) - 1];
   const quoted = line?.trim() ? [`      ${line.trim().slice(0, 200)}`] : [];
   const [first, ...rest] = frames.slice(0, 10).map((frame) => frame.replace("<evalScript>", "<code>"));
   const advice = error instanceof SyntaxError && /^\s*(import|export)\b/.test(line) ? ". There are no modules; use require('fs')" : "";
@@ -79,6 +103,7 @@ function finish(ending, explicit, exitCode, text) {
 
 function fail(error) {
   reserve = null;
+  error = run.exit ?? error;
   if (error instanceof Exit) {
     return error.code ? finish(ERROR, false, +error.code, `The code exited with status ${error.code}`) : finish(OK, false, 0, "");
   }
@@ -94,11 +119,18 @@ function step(promise, reason) {
   if (promise) return void (arguments.length > 1 ? unhandled.set(promise, reason) : unhandled.delete(promise));
   try {
     if (!run) return begin(), true;
+    stopIfExited();
     if (run.outcome?.failed) return fail(run.outcome.error);
     for (const error of unhandled.values()) return fail(error);
     if (advance()) return true;
     if (!run.outcome) throw new Error("deadlock: the code awaits a promise that nothing is left to settle");
-    const [value, explicit] = result(run.outcome);
+    if (process.exitCode) throw new Exit(process.exitCode);
+    const [value, explicit] = run.outcome.awaited ?? result(run.outcome);
+    if (value instanceof Promise) {
+      run.outcome = null;
+      value.then((value) => (run.outcome = { awaited: [value, explicit] }), (error) => (run.outcome = { error, failed: true }));
+      return true;
+    }
     return finish(OK, explicit, 0, value === undefined ? "" : toJson(value, true));
   } catch (error) {
     return fail(error);

@@ -5,9 +5,14 @@ class Exit {
   }
 }
 
+// The code can catch an exit. It then has no more effect on the outside.
+function stopIfExited() {
+  if (run.exit) throw run.exit;
+}
+
 function checked(result, path) {
   if (result >= 0) return result;
-  const code = Object.keys(std.Error).find((name) => std.Error[name] === -result);
+  const code = Object.getOwnPropertyNames(std.Error).find((name) => std.Error[name] === -result);
   throw Object.assign(new Error(`${code ? code + ": " : ""}${std.strerror(-result)}, '${path}'`), { code });
 }
 
@@ -15,6 +20,7 @@ function checked(result, path) {
 const valueOf = ([value, error], path) => (checked(-error, path), value);
 
 function withFile(path, flags, use) {
+  stopIfExited();
   if (path === 0 || path === "/dev/stdin") return use(0);
   const descriptor = checked(os.open(path, flags), path);
   try {
@@ -24,10 +30,24 @@ function withFile(path, flags, use) {
   }
 }
 
+const ENCODINGS = {
+  utf8: [toBytes, fromBytes],
+  base64: [(text) => Uint8Array.fromBase64(text), (bytes) => bytes.toBase64()],
+  hex: [(text) => Uint8Array.fromHex(text), (bytes) => bytes.toHex()],
+  latin1: [(text) => Uint8Array.fromBase64(btoa(text)), (bytes) => atob(bytes.toBase64())],
+};
+
+function codec(encoding) {
+  const name = (encoding ?? "utf8").toLowerCase().replace("-", "").replace(/^(ascii|binary)$/, "latin1");
+  if (!Object.hasOwn(ENCODINGS, name)) throw new TypeError(`The encoding is one of ${Object.keys(ENCODINGS).join(", ")}`);
+  return ENCODINGS[name];
+}
+
+const optionsOf = (given) => (typeof given === "string" ? { encoding: given } : (given ?? {}));
+
 class Bytes extends Uint8Array {
-  toString(encoding = "utf8") {
-    const plain = new Uint8Array(this.buffer, this.byteOffset, this.length);
-    return encoding === "base64" ? plain.toBase64() : encoding === "hex" ? plain.toHex() : fromBytes(plain);
+  toString(encoding) {
+    return codec(encoding)[1](new Uint8Array(this.buffer, this.byteOffset, this.length));
   }
 }
 
@@ -41,22 +61,35 @@ function readFileSync(path, options) {
     }
   });
   bytes = new Bytes(bytes.buffer.transfer(size));
-  const encoding = typeof options === "string" ? options : options?.encoding;
+  const { encoding } = optionsOf(options);
   return encoding ? bytes.toString(encoding).replace(/^\ufeff/, "") : bytes;
 }
 
-const writer = (flag) => (path, data) => {
+const FLAGS = { w: os.O_TRUNC, a: os.O_APPEND, wx: os.O_EXCL, ax: os.O_EXCL };
+
+const writer = (usualFlag) => (path, data, options) => {
+  const { encoding, flag = usualFlag } = optionsOf(options);
+  const mode = FLAGS[flag.replace("+", "")];
+  if (typeof mode !== "number") throw new TypeError(`The flag is one of ${Object.keys(FLAGS).join(", ")}`);
   if (typeof data !== "string" && !ArrayBuffer.isView(data)) throw new TypeError("A file takes text or a Uint8Array");
-  const { buffer, byteOffset, byteLength } = typeof data === "string" ? toBytes(data) : data;
-  withFile(path, os.O_WRONLY | os.O_CREAT | flag, (to) => checked(os.write(to, buffer, byteOffset, byteLength), path));
+  const { buffer, byteOffset, byteLength } = typeof data === "string" ? codec(encoding)[0](data) : data;
+  withFile(path, os.O_WRONLY | os.O_CREAT | mode, (to) => {
+    for (let done = 0; done < byteLength; ) done += checked(os.write(to, buffer, byteOffset + done, byteLength - done), path);
+  });
 };
+
+function readdirSync(path, { withFileTypes, recursive } = {}) {
+  if (recursive) throw new TypeError("readdirSync lists one folder at a time");
+  const names = valueOf(os.readdir(path), path).filter((name) => name !== "." && name !== "..");
+  return withFileTypes ? names.map((name) => ({ name, ...fs.statSync(`${path}/${name}`) })) : names;
+}
 
 const fs = {
   readFileSync,
-  writeFileSync: writer(os.O_TRUNC),
-  appendFileSync: writer(os.O_APPEND),
+  readdirSync,
+  writeFileSync: writer("w"),
+  appendFileSync: writer("a"),
   existsSync: (path) => !os.stat(path)[1],
-  readdirSync: (path) => valueOf(os.readdir(path), path).filter((name) => name !== "." && name !== ".."),
   unlinkSync: (path) => void checked(os.remove(path), path),
   renameSync: (from, to) => void checked(os.rename(from, to), from),
   statSync(path) {
@@ -77,8 +110,19 @@ function require(name) {
   throw new Error(`Cannot find module '${name}'. The sandbox has only the language itself, and 'fs' with its Sync functions`);
 }
 
-const printer = (stream) => (...values) => write(stream, format(...values) + "\n");
+const show = (stream, text) => void (stopIfExited(), write(stream, text));
+const printer = (stream) => (...values) => show(stream, format(...values) + "\n");
 const [out, err] = [printer(1), printer(2)];
+
+const process = {
+  argv: [],
+  env: {},
+  stdout: { write: (text) => show(1, String(text)) },
+  stderr: { write: (text) => show(2, String(text)) },
+  exit(code = process.exitCode ?? 0) {
+    throw (run.exit ??= new Exit(code));
+  },
+};
 
 Object.assign(globalThis, {
   require,
@@ -87,15 +131,7 @@ Object.assign(globalThis, {
     ...{ log: out, info: out, debug: out, dir: out, table: out, group: out, groupEnd() {}, time() {}, timeEnd() {} },
     ...{ error: err, warn: err, trace: err, assert: (holds, ...values) => void (holds || err("Assertion failed", ...values)) },
   },
-  process: {
-    argv: [],
-    env: {},
-    stdout: { write: (text) => void write(1, String(text)) },
-    stderr: { write: (text) => void write(2, String(text)) },
-    exit(code = 0) {
-      throw new Exit(code);
-    },
-  },
+  process,
   fetch() {
     throw new Error("The sandbox has no network. Use a tool to reach the outside, if you were given one");
   },

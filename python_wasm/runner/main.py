@@ -51,7 +51,7 @@ def _do_job() -> tuple[bool, int, bytes]:
         _prepare(TASKS[task], inputs)
         return False, 0, b""
     stand_ins.reseed(int.from_bytes(seed))
-    scientific.reseed(seed)
+    scientific.begin_run(seed)
     calls.reset()
     if program.continues:
         _reserve[:] = _reserve or [bytes(_RESERVE_BYTES)]

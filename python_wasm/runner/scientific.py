@@ -8,6 +8,9 @@ import sys
 from typing import Any
 
 _is_seeded = False
+# The figures that this run has saved, each with its path if it has one.
+_saved: dict[Any, str | None] = {}
+_DEEPEST_FIGURE = 3
 
 
 def note_seeding(random: Any) -> None:
@@ -23,7 +26,8 @@ def note_seeding(random: Any) -> None:
     random.seed, random.set_state = noting(random.seed), noting(random.set_state)
 
 
-def reseed(seed: bytes) -> None:
+def begin_run(seed: bytes) -> None:
+    _saved.clear()
     if not _is_seeded and (random := sys.modules.get("numpy.random")):
         random.seed.__wrapped__(list(memoryview(seed).cast("I")))
 
@@ -39,7 +43,10 @@ def note_saving(figures: Any) -> None:
     @functools.wraps(native)
     def savefig(figure: Any, *args: Any, **kwargs: Any) -> None:
         native(figure, *args, **kwargs)
-        figure._was_saved = True
+        target = args[0] if args else kwargs.get("fname")
+        path = os.path.abspath(target) if isinstance(target, str | os.PathLike) else ""
+        is_returned = path.startswith("/work/") and os.path.exists(path)
+        _saved[figure] = path.removeprefix("/work/") if is_returned else _saved.get(figure)
 
     figures.Figure.savefig = savefig
 
@@ -49,22 +56,38 @@ def show_as_files(pyplot: Any) -> None:
 
 
 def save_figures(result: Any) -> Any:
-    """Writes each open figure that the code has not saved, and closes all. A figure as the result becomes its path."""
-    if (figures := sys.modules.get("matplotlib.figure")) is None:
+    """Writes each open figure that the code has not saved, and closes all. A figure in the result becomes its path."""
+    if "matplotlib.figure" not in sys.modules:
         return result
-    first = result
-    for _ in range(2):
-        first = first[-1] if isinstance(first, list | tuple) and first else first
-    if isinstance(first, sys.modules["matplotlib.artist"].Artist):
-        drawn = first.get_figure(root=True)
-        # What a call such as `plt.plot(...)` returns tells a model nothing.
-        result = _save(drawn) if isinstance(drawn, figures.Figure) and not hasattr(drawn, "_was_saved") else None
+    result = _with_paths(result, _DEEPEST_FIGURE)
     if pyplot := sys.modules.get("matplotlib.pyplot"):
         for figure in map(pyplot.figure, pyplot.get_fignums()):
-            if figure.axes and not hasattr(figure, "_was_saved"):
+            if figure.axes and figure not in _saved:
                 _save(figure)
         pyplot.close("all")
     return result
+
+
+def _with_paths(value: Any, room: int) -> Any:
+    if (figure := _figure_of(value, room)) is not None:
+        return _saved.get(figure) or _save(figure)
+    if room and type(value) in (list, tuple):
+        return [_with_paths(item, room - 1) for item in value]
+    if room and type(value) is dict:
+        return {key: _with_paths(item, room - 1) for key, item in value.items()}
+    return value
+
+
+def _figure_of(value: Any, room: int) -> Any:
+    """The one figure that the value is nothing but parts of, as is what `plt.plot(...)` returns."""
+    if isinstance(value, sys.modules["matplotlib.artist"].Artist):
+        return value.get_figure(root=True)
+    if isinstance(value, sys.modules["numpy"].ndarray) and value.dtype.kind == "O":
+        value = list(value.flat)
+    if not (room and isinstance(value, list | tuple) and value):
+        return None
+    first = _figure_of(value[0], room - 1)
+    return first if first is not None and all(_figure_of(item, room - 1) is first for item in value) else None
 
 
 def _save(figure: Any) -> str:

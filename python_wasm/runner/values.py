@@ -124,7 +124,9 @@ def _simplify(value: Any) -> Any:
 def _from_numpy(value: Any) -> Any:
     if value.dtype.kind == "M":
         return sys.modules["numpy"].datetime_as_string(value).tolist()
-    return (value.astype("timedelta64[us]") if value.dtype.kind == "m" else value).tolist()
+    # A long double's tolist() gives long doubles.
+    wider = {"m": "timedelta64[us]", "g": "float64"}.get(value.dtype.char)
+    return (value.astype(wider) if wider else value).tolist()
 
 
 def _from_pandas(value: Any, pandas: Any) -> Any:
@@ -136,14 +138,14 @@ def _from_pandas(value: Any, pandas: Any) -> Any:
 
     if isinstance(value, pandas.Series | pandas.DataFrame):
         # An index that only numbers the rows is left out.
-        is_numbered = value.index.names == [None] and value.index.dtype.kind == "i"
+        is_numbered = value.index.names == [None] and value.index.equals(pandas.RangeIndex(len(value)))
         if isinstance(value, pandas.DataFrame):
             table = value if is_numbered else value.reset_index(allow_duplicates=True)
             names, columns = list(map(label, table.columns)), [plain(column) for _, column in table.items()]
             if len(set(names)) < len(names):
                 raise NotData("two columns of a DataFrame have the same name")
             return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
-        if isinstance(value.index, pandas.RangeIndex):
+        if is_numbered and isinstance(value.index, pandas.RangeIndex):
             return plain(value)
         pairs = list(zip(map(label, value.index), plain(value), strict=True))
         return dict(pairs) if value.index.is_unique else pairs

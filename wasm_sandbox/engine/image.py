@@ -52,3 +52,10 @@ class Image:
         access, flags = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | _MAP_FIXED
         if _mmap(memory.base, len(self.memory), access, flags, self._descriptor, 0) == -1:
             raise OSError(ctypes.get_errno(), "cannot map the guest's image")
+
+
+def discard(memory: Memory) -> None:
+    """Gives the pages of a guest that will never run again back to the system, before its store can be closed."""
+    if sys.platform != "win32":
+        access, flags = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_FIXED
+        _mmap(memory.base, memory.size, access, flags, -1, 0)

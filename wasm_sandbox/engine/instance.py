@@ -10,7 +10,7 @@ from typing import Any
 from ..control import Control, Stopped, watchdog
 from . import native
 from .faults import GuestFault, GuestOutOfMemory, Trapped
-from .image import Image, encode_image
+from .image import Image, discard, encode_image
 from .memory import PAGE_BYTES, Memory
 from .program import Entry, Program
 
@@ -155,6 +155,11 @@ class Instance:
         if self._control.reason is not None:
             # The epoch is shared: every running guest now asks `_on_epoch`, and the others go on.
             native.increment_epoch(self._program.engine.address)
+
+    def abandon(self) -> None:
+        """From another thread, while the guest's is held in a host call that will end in a trap."""
+        self.trapped = True
+        discard(self.memory)
 
     def close(self) -> None:
         assert not self._depth, "closing a store during a call is a segfault"

@@ -42,7 +42,8 @@ def _start(instance: Instance) -> None:
     # Built for WASI, QuickJS sets no limit, and its stack would grow into its data.
     instance.memory.pack(Struct("<I"), runtime + javascript.STACK_LIMIT_OFFSET, javascript.STACK_LIMIT)
     source = javascript.runner()
-    (step,) = instance.call("JS_Eval", context, _put(instance, source), len(source), _put(instance, b"<runner>"), 0)
+    (make,) = instance.call("JS_Eval", context, _put(instance, source), len(source), _put(instance, b"<runner>"), 0)
+    (step,) = instance.call("JS_Call", context, make, make, 1, context + javascript.LEXICALS_OFFSET)
     instance.memory.pack(Struct("<Q"), javascript.RUNNER_AT, step)
     # So that a small run need not grow the memory, and its instance can be restored.
     instance.call("free", *instance.call("malloc", _FREE_HEAP_BYTES))
