@@ -34,8 +34,8 @@ hypothesis.settings.register_profile("p", max_examples=20_000, deadline=None, de
 hypothesis.settings.load_profile("p")
 test = getattr(__import__(sys.argv[1]), sys.argv[1])
 try: test()
-except hypothesis.errors.HypothesisException: raise
-except Exception as error: print("found", type(error).__name__, "after", __import__("harness").executions[0])
+except (hypothesis.errors.Unsatisfiable, hypothesis.errors.InvalidArgument): raise
+except Exception as error: print("found", *(type(each).__name__ for each in getattr(error, "exceptions", [error])), "after", __import__("harness").executions[0])
 """
 
 missed = 0
