@@ -29,13 +29,13 @@ FAULTS = [
     ("programs", "python_wasm/runner/returns.py", "if leave and isinstance(statement, _LOOPS):", "if False:"),
 ]  # fmt: skip
 RUN = """
-import sys, hypothesis
+import sys, hypothesis, pytest
 hypothesis.settings.register_profile("p", max_examples=20_000, deadline=None, derandomize=True, phases=["generate"], report_multiple_bugs=False, suppress_health_check=list(hypothesis.HealthCheck))
 hypothesis.settings.load_profile("p")
 test = getattr(__import__(sys.argv[1]), sys.argv[1])
 try: test()
 except (hypothesis.errors.Unsatisfiable, hypothesis.errors.InvalidArgument): raise
-except Exception as error: print("found", *(type(each).__name__ for each in getattr(error, "exceptions", [error])), "after", __import__("harness").executions[0])
+except (Exception, pytest.fail.Exception) as error: print("found", *(type(each).__name__ for each in getattr(error, "exceptions", [error])), "after", __import__("harness").executions[0])
 """
 
 missed = 0
