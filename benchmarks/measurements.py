@@ -7,10 +7,11 @@ import subprocess
 import sys
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import redirect_stdout
 from functools import partial
 from importlib.metadata import version
+from multiprocessing import get_context
 from pathlib import Path
 
 import eryx
@@ -115,7 +116,9 @@ def alone():
     for label, sizes, make in (("tool answer", (1, 10), _answer), ("file read", (10, 100), _file)):
         taken = (min(timed(work) for _ in range(5)) for work in map(make, sizes))
         print(f"{label}:", ", ".join(f"{size} MB {ms:.1f} ms" for size, ms in zip(sizes, taken, strict=True)))
-    print(f"memory for each of 50 runs in flight: {_memory_in_flight(50):.1f} MiB")
+    # In a new process, which has no freed memory to use again.
+    with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
+        print(f"memory for each of 50 runs in flight: {fresh.submit(_memory_in_flight, 50).result():.1f} MiB")
     stop = threading.Event()
     busy = threading.Thread(target=lambda: any(iter(stop.is_set, True)))
     busy.start()
@@ -152,6 +155,7 @@ def _memory_in_flight(count):
     def meet():
         everyone.wait()
 
+    Sandbox(tools=[add]).run("add(1, 2)")
     before = _proportional_mib()
     with ThreadPoolExecutor(count) as pool:
         list(pool.map(Sandbox(tools=[meet]).run, ["meet()"] * count))

@@ -5,6 +5,7 @@ is a ToolError and comes before the deadline; no reference is fetched; a qualifi
 no two pairs share one.
 """
 
+import atexit
 import json
 import socket
 from contextlib import suppress
@@ -33,6 +34,7 @@ RAW += ['{"n":' + "[" * 5000, '{"n":' + "9" * 5000 + "}", '{"n":"' + "a" * 9000 
 ARGUMENTS = st.sampled_from(RAW) | st.builds(json.dumps, JSON | st.fixed_dictionaries({"n": JSON}))
 LISTENER = socket.create_server(("127.0.0.1", 0))
 LISTENER.setblocking(False)
+atexit.register(LISTENER.close)
 REMOTE = f"http://127.0.0.1:{LISTENER.getsockname()[1]}/schema"
 LEAVES = [{"type": "integer"}, {"$ref": "#"}, {"$ref": REMOTE}, {"$ref": "#/properties/n"}, {"$schema": REMOTE}, True]
 LEAVES += [{"pattern": pattern} for pattern in ("^(a+)+$", r"^(a*)*\1(?=b)", "(")]
@@ -44,10 +46,6 @@ SCHEMAS = st.recursive(
     lambda inner: st.dictionaries(KEYWORDS, inner | st.lists(inner, max_size=2) | JSON, max_size=2),
     max_leaves=4,
 )
-
-
-def teardown_module():
-    LISTENER.close()
 
 
 def read_back(call):
