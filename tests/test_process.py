@@ -96,3 +96,16 @@ def test_it_falls_back_to_memory_where_the_cache_cannot_be_written(tmp_path):
     finished = python(script, env={"WASM_SANDBOX_CACHE": str(tmp_path / "file" / "cache")})
     assert finished.stdout == "[42, 42, 42]\n"
     assert finished.stderr.count("using memory") == 1
+
+
+def test_it_runs_on_a_python_without_memfd_create():
+    script = """
+        import os, types, wasm_sandbox
+        from wasm_sandbox.engine.image import Image, encode_image
+        vars(os).pop("memfd_create", None)
+        print(bytes(Image(types.SimpleNamespace(content=encode_image(b"memory", {}))).memory))
+        session = wasm_sandbox.Sandbox().session()
+        session.run("x = 1")
+        print(session.fork().run("x + 1").value)"""
+    finished = python(script)
+    assert (finished.stdout.split(), finished.stderr) == (["b'memory'", "2"], "")

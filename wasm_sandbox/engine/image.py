@@ -31,7 +31,7 @@ class Image:
         self._descriptor: int | None = None
         if isinstance(entry, Path):
             self._descriptor = os.open(entry, os.O_RDONLY)
-        elif sys.platform == "linux":
+        elif hasattr(os, "memfd_create"):
             self._descriptor = os.memfd_create("wasm-sandbox-image")
             with open(self._descriptor, "wb", closefd=False) as file:
                 file.write(entry.content)

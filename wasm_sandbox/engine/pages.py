@@ -6,7 +6,9 @@ import mmap
 import os
 import re
 import sys
+import tempfile
 from functools import cache
+from typing import IO
 
 from . import native
 
@@ -46,10 +48,17 @@ def _kernel_tells() -> bool:
         return False
     page = SYSTEM_PAGE_BYTES
     try:
-        with open(os.memfd_create("wasm-sandbox-probe"), "r+b", buffering=0) as file:
+        with _scratch_file() as file:
             file.write(bytes(4 * page))
             with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY) as mapped:
                 mapped[2 * page] = mapped[0] + 1
                 return _read_spans(native.buffer_address(mapped), 4 * page) == [(2 * page, 3 * page)]
     except OSError:
         return False
+
+
+def _scratch_file() -> IO[bytes]:
+    # A Python that was built for old systems, as conda's is, has no memfd_create.
+    if hasattr(os, "memfd_create"):
+        return open(os.memfd_create("wasm-sandbox-probe"), "r+b", buffering=0)
+    return tempfile.TemporaryFile(buffering=0)
