@@ -21,7 +21,7 @@ from .system.journal import Player
 from .system.outside import Answer, Origin, Pause
 from .tools.call import ToolCall
 from .tools.gate import Gate
-from .tools.invocation import Invocation
+from .tools.invocation import HeldArguments, Invocation
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
@@ -29,7 +29,6 @@ if TYPE_CHECKING:
 GRAIN_NS = 100_000
 SEEDED_WALL_NS = 1_735_689_600 * 10**9  # 2025-01-01T00:00:00Z
 SEEDED_TICK_NS = 10_000
-MAX_HELD_WEIGHT = 2
 
 
 class LiveOutside:
@@ -46,7 +45,7 @@ class LiveOutside:
         self._started_ns = time.monotonic_ns()
         self._seeded_ns = self._slept_ns = 0
         self._in_flight: dict[int, Invocation] = {}
-        self._holders: list[Invocation] = []
+        self._arguments = HeldArguments()
         self._arrivals: SimpleQueue[int | None] = SimpleQueue()
         self._ready: deque[int] = deque()
         self._inline: Inline | None = None
@@ -92,15 +91,14 @@ class LiveOutside:
     def submit(self, number: int, name: str, arguments: bytes | int, ordinal: int = 0) -> None:
         if number in self._in_flight or len(self._in_flight) >= MAX_CALLS_IN_FLIGHT:
             raise GuestFault("it reused a call's number, or had too many calls in flight")
-        # Parsed arguments take far more room than their JSON, so large calls take turns.
         weight = self._gate.weigh(arguments)
-        while self._held_weight() + min(weight, 1) > MAX_HELD_WEIGHT:
+        while not self._arguments.has_room_for(weight):
             self._collect(int(TICK_SECONDS * 1e9))
         arrivals = self._arrivals
         self._in_flight[number] = self._gate.start(
             name, arguments, lambda _: arrivals.put(number), self._loop, ordinal, weight
         )
-        self._holders.append(self._in_flight[number])
+        self._arguments.add(self._in_flight[number])
 
     def call_inline(self, inline: Inline) -> None:
         """Each call is followed at once by a wait, which shows whether the guest has anything else to do."""
@@ -112,10 +110,6 @@ class LiveOutside:
             self._inline.run(deferred[1])
         elif deferred:
             self._gate.hand_over(*deferred)
-
-    def _held_weight(self) -> float:
-        self._holders = [call for call in self._holders if call.holds_arguments]
-        return sum(call.weight for call in self._holders) if self._holders else 0
 
     def abandon(self, number: int) -> None:
         if number in self._in_flight:

@@ -21,11 +21,9 @@ from .admission import Admission, Refusal
 from .bodies import Problem, read_request, request_schema
 from .hosting import HostedRun, as_raised
 from .line import Line, Lost
-from .messages import FROM_CALLER, MAX_REQUEST_HEADER, Start
+from .messages import FROM_CALLER, MAX_REQUEST_HEADER, TRANSFER_SECONDS, Start
 
 T = TypeVar("T")
-# How long a client may hold a place while it sends its request, or takes its result.
-TRANSFER_SECONDS = 120.0
 
 
 def make_app(sandbox: Sandbox, admission: Admission, max_request_bytes: int) -> FastAPI:

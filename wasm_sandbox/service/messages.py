@@ -16,6 +16,8 @@ from ..tools.call import Outcome
 
 T = TypeVar("T")
 HEARTBEAT_SECONDS = 2.0
+# How long a request or a result may take to cross.
+TRANSFER_SECONDS = 120.0
 MAX_VALUES = 1_000_000
 # The server's answer to the handshake says how large a Start may be.
 MAX_REQUEST_HEADER = "wasm-sandbox-max-request"

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Coroutine
 from concurrent.futures import Future, wait
 from functools import partial
-from typing import Any, TypeVar, Unpack
+from typing import Unpack
 
 from ..closing import Closing
 from ..contract import CodeExecutionRequest, CodeExecutionResult, RequestFields
 from ..control import Stopped, watchdog
-from ..endings import calls_note, interrupted
+from ..endings import interrupted
 from ..engine.threads import off_loop
 from ..errors import ClosedError
 from ..forking import Lock
@@ -25,14 +24,9 @@ from . import relayed
 from .line import Lost
 from .relayed import RelayedRun
 
-T = TypeVar("T")
 # Not the tools' loop, where an async tool that blocks would hold up every deadline.
 relay_loop = BackgroundLoop("wasm-sandbox-relay")
 _lock = Lock()
-
-
-def on_relay_loop(coroutine: Coroutine[Any, Any, T]) -> Future[T]:
-    return asyncio.run_coroutine_threadsafe(coroutine, relay_loop.get())
 
 
 class Relay(Closing):
@@ -77,7 +71,7 @@ class Relay(Closing):
         with _lock:
             if self._is_closed:
                 raise ClosedError("The executor is closed")
-            self._runs[run] = on_relay_loop(self._perform(run))
+            self._runs[run] = relay_loop.submit(self._perform(run))
         return run
 
     async def _perform(self, run: RelayedRun) -> None:
@@ -88,10 +82,10 @@ class Relay(Closing):
         except Rejected as rejection:
             outcome = CodeExecutionResult(error=str(rejection), status="rejected")
         except Lost as loss:
-            outcome = self._failure(run, "crashed", f"The run was lost with {self._host}: {loss}")
+            outcome = run.without_result("crashed", f"The run was lost with {self._host}: {loss}")
         except Stopped as stop:
             ending = interrupted(stop, Limits(timeout=run.timeout), memory_is_full=False)
-            outcome = self._failure(run, ending.status, ending.error or "")
+            outcome = run.without_result(ending.status, ending.error or "")
         except BaseException as error:
             outcome = error
         watchdog.forget(run.control.poll)
@@ -103,10 +97,6 @@ class Relay(Closing):
             with _lock:
                 del self._runs[run]
             run.mailbox.end(outcome)
-
-    def _failure(self, run: RelayedRun, status: str, error: str) -> CodeExecutionResult:
-        result = run.without_result(status, error)
-        return run.without_result(status, f"{error}. {calls_note(result.tool_calls)}") if result.tool_calls else result
 
     async def _until_stopped(self, run: RelayedRun) -> CodeExecutionResult:
         loop, plan, is_over = asyncio.get_running_loop(), run.plan, False

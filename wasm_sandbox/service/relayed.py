@@ -16,16 +16,17 @@ from .. import data
 from ..audit.facts import Facts
 from ..contract import CodeExecutionResult
 from ..control import TICK_SECONDS, Control
+from ..endings import calls_note
 from ..errors import SetupError, UsageError
 from ..limits import Limits, chosen
-from ..live import MAX_HELD_WEIGHT
 from ..mailbox import Mailbox
 from ..plan import Plan
 from ..tools.gate import Gate
-from ..tools.invocation import Invocation
+from ..tools.invocation import HeldArguments, Invocation
 from .line import Line, Lost
 from .messages import (
     FROM_HOST,
+    TRANSFER_SECONDS,
     Abandon,
     Answer,
     Asking,
@@ -42,7 +43,6 @@ from .messages import (
 
 # How long past its deadline, or past a cancel, the other process has to hand in a result.
 GRACE_SECONDS = 3.0
-_TRANSFER_SECONDS = 120.0
 _ALWAYS_THE_CALLERS = ("tool_calls", "payload_bytes", "file_bytes", "output_bytes")
 
 
@@ -75,7 +75,7 @@ class RelayedRun:
         self._line: Line | None = None
         self._gate: Gate | None = None
         self._in_flight: dict[int, Invocation] = {}
-        self._holders: list[Invocation] = []
+        self._arguments = HeldArguments()
         self._is_asking = False
         self._shown: dict[str, list[str]] = {"stdout": [], "stderr": []}
 
@@ -139,7 +139,7 @@ class RelayedRun:
                         self._show(message)
                     case Ended() if not self._is_ending:
                         self._is_ending = True
-                        self.control.start_clock(_TRANSFER_SECONDS)
+                        self.control.start_clock(TRANSFER_SECONDS)
                 # A flood of messages must not keep the loop from other runs, or from this one's deadline.
                 await asyncio.sleep(0)
         finally:
@@ -167,7 +167,7 @@ class RelayedRun:
             raise Lost("it made more tool calls than it may")
         arguments = call.arguments if call.size is None else call.size
         weight = self._gate.weigh(arguments)
-        while line.is_congested or sum(item.weight for item in self._held()) + min(weight, 1) > MAX_HELD_WEIGHT:
+        while line.is_congested or not self._arguments.has_room_for(weight):
             await asyncio.sleep(TICK_SECONDS)
         self.control.poll()
         if self.control.reason is None:
@@ -177,11 +177,7 @@ class RelayedRun:
 
             invocation = self._gate.start(call.name, arguments, on_end, self.mailbox.loop, 0, weight)
             self._in_flight[call.number] = invocation
-            self._holders.append(invocation)
-
-    def _held(self) -> list[Invocation]:
-        self._holders = [item for item in self._holders if item.holds_arguments]
-        return self._holders
+            self._arguments.add(invocation)
 
     def _answer(self, number: int, ended: Invocation) -> None:
         if self._line is not None and self._in_flight.get(number) is ended and ended.outcome:
@@ -219,4 +215,5 @@ class RelayedRun:
     def without_result(self, status: Any, error: str) -> CodeExecutionResult:
         records = self._gate.records if self._gate else ()
         stdout, stderr = ("".join(pieces) for pieces in self._shown.values())
+        error = f"{error}. {calls_note(records)}" if records else error
         return CodeExecutionResult(stdout, error=error, status=status, stderr=stderr, tool_calls=records)

@@ -136,3 +136,20 @@ class Invocation:
         if error is not None:
             raise error
         return result
+
+
+class HeldArguments:
+    """Parsed arguments take far more room than their JSON, so a run's large calls take turns."""
+
+    _MAX_WEIGHT = 2
+
+    def __init__(self) -> None:
+        self._calls: list[Invocation] = []
+
+    def add(self, call: Invocation) -> None:
+        self._calls.append(call)
+
+    def has_room_for(self, weight: float) -> bool:
+        self._calls = [call for call in self._calls if call.holds_arguments]
+        held = sum(call.weight for call in self._calls) if self._calls else 0
+        return held + min(weight, 1) <= self._MAX_WEIGHT

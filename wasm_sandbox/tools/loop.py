@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import threading
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from .. import forking
 from ..errors import UsageError
 
 if TYPE_CHECKING:
     import asyncio
+    from collections.abc import Coroutine
+    from concurrent.futures import Future
 
+T = TypeVar("T")
 _THREAD_NAME = "wasm-sandbox-loop"
 
 
@@ -30,6 +33,11 @@ class BackgroundLoop:
                 threading.Thread(target=loop.run_forever, name=self._name, daemon=True).start()
                 self.current = loop
             return self.current
+
+    def submit(self, coroutine: Coroutine[Any, Any, T]) -> Future[T]:
+        import asyncio
+
+        return asyncio.run_coroutine_threadsafe(coroutine, self.get())
 
 
 # One for the process, so that a tool's connections and locks stay valid from call to call.

@@ -70,7 +70,7 @@ class MCPTools:
             raise UsageError("An MCPTools connects once. Make another")
         listed: Future[list[Tool]] = Future()
         listed.set_running_or_notify_cancel()
-        self._holding = asyncio.run_coroutine_threadsafe(self._hold(listed), _loop.get())
+        self._holding = _loop.submit(self._hold(listed))
         return listed
 
     def _disconnect(self) -> Future[None]:
@@ -116,8 +116,7 @@ class MCPTools:
 
     def _wrap(self, offered: types.Tool, needs_approval: bool) -> Tool:
         async def call(**arguments: Any) -> Any:
-            calling = asyncio.run_coroutine_threadsafe(self._call(offered.name, arguments), _loop.get())
-            return await asyncio.wrap_future(calling)
+            return await asyncio.wrap_future(_loop.submit(self._call(offered.name, arguments)))
 
         return foreign_tool(
             call,
