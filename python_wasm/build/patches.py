@@ -2,7 +2,7 @@
 
 import struct
 
-from .wasm import code
+from .wasm import assemble, code
 from .wasm.binary import Unsupported, signed, unsigned
 from .wasm.module import I32, Function, Module, load_constant
 
@@ -38,6 +38,7 @@ def patch(module: Module) -> None:
     replace_data(module, old, new, expected=2)
     _correct_append_mode(module)
     _finish_each_run(module)
+    _free_sent_messages(module)
     for name, size in _STACK_PADDING.items():
         pad_stack(module.function_named(name), stack_pointer(module), size)
 
@@ -72,6 +73,18 @@ def _finish_each_run(module: Module) -> None:
         declarations + block + bytes([code.CALL]) + unsigned(module.index_of("cabi_post_run")) + bytes([code.END])
     )
     del module.exports["cabi_post_run"]
+
+
+def _free_sent_messages(module: Module) -> None:
+    """The binding copies each message for the host, and never frees the copy."""
+    function = module.function_named("adapter call")
+    channel = next(index for index, item in enumerate(module.imports) if item.name == "call")
+    # Local 2 is the copy's address, and local 3 its size.
+    sending = assemble.instructions(f"get:2 get:3 get:1 0 add call:{channel}")
+    if function.body.count(sending) != 1:
+        raise Unsupported("the channel's import is not called as expected")
+    freeing = assemble.instructions(f"get:2 call:{module.index_of('free')}")
+    function.body = function.body.replace(sending, sending + freeing)
 
 
 def replace_constant(function: Function, old: int, new: int, *, expected: int) -> None:
