@@ -8,7 +8,11 @@ import os
 import sys
 from importlib.util import cache_from_source
 
-from . import event_loop, failures, helpers, missing, pools, program, scientific, shutdown, stand_ins, stdio, threads
+from .code import failures, program
+from .concurrency import event_loop, pools, threads
+from .library import missing, scientific, stand_ins
+from .process import shutdown, stdio
+from .tools import helpers
 
 # An import that is already in the image costs a run nothing.
 COMMON_MODULES = """

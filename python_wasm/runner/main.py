@@ -6,8 +6,13 @@ import atexit
 import json
 from collections.abc import Callable
 
-from . import calls, channel, failures, helpers, image, program, scientific, shutdown, stand_ins, stdio, threads
+from . import channel, image
+from .code import failures, program
+from .concurrency import threads
+from .library import scientific, stand_ins
+from .process import shutdown, stdio
 from .protocol import ERROR, FINISH, JOB, OK, OUT_OF_MEMORY, SETTINGS, TASKS, VERSION
+from .tools import calls, helpers
 from .values import to_json
 
 # Given back when memory runs out, so that there is room to say so.

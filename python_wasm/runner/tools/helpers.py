@@ -10,8 +10,8 @@ from functools import cached_property
 from types import FunctionType, ModuleType
 from typing import Any
 
+from ..values import NotData, to_json
 from .calls import Call, ToolError
-from .values import NotData, to_json
 
 tools = ModuleType("tools", "The tools that this run may call. Each is also a global function.")
 # Whether this run has tools at all. If it has none, `await` and asyncio stay as strict as they normally are.

@@ -11,8 +11,10 @@ import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any
 
-from . import calls, helpers, missing, threads
-from .protocol import FOREVER
+from ..library import missing
+from ..protocol import FOREVER
+from ..tools import calls, helpers
+from . import threads
 
 _native_run = asyncio.run
 _private: Any = asyncio

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from types import CellType, CodeType, FrameType, FunctionType
 from typing import Any
 
-from .failures import NOT_THE_CODES_OWN
+from ..code.failures import NOT_THE_CODES_OWN
 
 # Where the variable lives, its name, and its value.
 Variable = tuple[CellType | dict[str, Any], str, Any]

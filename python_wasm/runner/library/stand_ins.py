@@ -17,7 +17,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any, NoReturn
 
-from . import threads
+from ..concurrency import threads
 
 
 def _no_ctypes(name: str) -> NoReturn:

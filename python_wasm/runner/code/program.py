@@ -13,7 +13,9 @@ from contextlib import nullcontext
 from types import CodeType, ModuleType, SimpleNamespace
 from typing import Any
 
-from . import event_loop, helpers, stand_ins
+from ..concurrency import event_loop
+from ..library import stand_ins
+from ..tools import helpers
 from .awaits import defer_awaited_calls
 from .returns import allow_return
 from .syntax import HOOKS, assign

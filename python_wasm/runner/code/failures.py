@@ -7,7 +7,7 @@ import traceback
 from collections import deque
 from types import TracebackType
 
-from .protocol import MAX_ERROR_CHARACTERS, shorten
+from ..protocol import MAX_ERROR_CHARACTERS, shorten
 
 LIBRARY = os.path.dirname(traceback.__file__)
 NOT_THE_CODES_OWN = (f"{LIBRARY}/", "<reactor>", "/runner/", "/packages/", "/world/", "<frozen ")

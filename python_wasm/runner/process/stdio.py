@@ -8,8 +8,8 @@ from array import array
 from contextlib import suppress
 from typing import Any
 
-from . import channel
-from .protocol import LINE_BUFFER_BYTES, SIZE, WRITE
+from .. import channel
+from ..protocol import LINE_BUFFER_BYTES, SIZE, WRITE
 
 _PIECE_BYTES = 1 << 20
 by_line = True

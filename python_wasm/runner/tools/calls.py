@@ -8,8 +8,8 @@ from collections import deque
 from collections.abc import Generator
 from typing import Any
 
-from . import channel
-from .protocol import ABANDON, ANSWER, CALL, FOREVER, MAX_CALLS_IN_FLIGHT, MAX_NAME_CHARACTERS, WAIT
+from .. import channel
+from ..protocol import ABANDON, ANSWER, CALL, FOREVER, MAX_CALLS_IN_FLIGHT, MAX_NAME_CHARACTERS, WAIT
 
 _scan = vars(json.JSONDecoder())["scan_once"]
 

@@ -14,7 +14,8 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any, NoReturn
 
-from . import helpers, scientific, stand_ins
+from ..tools import helpers
+from . import scientific, stand_ins
 
 NO_NETWORK = "The sandbox has no network. Use a tool to reach the outside, if you were given one"
 NO_PROCESSES = "The sandbox cannot start processes. Do the work in Python itself, with os, shutil or pathlib for files"

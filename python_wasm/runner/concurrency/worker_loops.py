@@ -17,7 +17,7 @@ import textwrap
 from types import CodeType, FrameType
 from typing import Any
 
-from .failures import NOT_THE_CODES_OWN
+from ..code.failures import NOT_THE_CODES_OWN
 
 _NO_EFFECT = (ast.Global, ast.Nonlocal)
 

@@ -1,0 +1,1 @@
+"""Compiles and runs the user's code, and describes how it failed."""

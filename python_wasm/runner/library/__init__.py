@@ -1,0 +1,1 @@
+"""Additions and corrections to the standard library and to packages."""

@@ -1,0 +1,1 @@
+"""The process that programs expect: its streams, its descriptors and its exit."""

@@ -1,0 +1,1 @@
+"""The functions through which the code calls tools."""
