@@ -10,6 +10,8 @@ import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 
+from python_wasm.runner.notebook.lines import replace_magics
+
 from .contract import CodeExecutionRequest
 from .errors import UsageError
 from .job import Rejected, language_of
@@ -60,11 +62,19 @@ def _within(name: str, modules: list[str]) -> bool:
     return any(f"{name}.".startswith(f"{module}.") for module in modules)
 
 
+def _without_magics(code: str) -> str:
+    """A magic is not made of Python's tokens, but `%time` runs the statement that follows it."""
+    code = code.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    with suppress(SyntaxError, SystemError):
+        return replace_magics(code, lambda magic: magic.timed_code or "pass")
+    return code
+
+
 def _imports(code: str) -> Iterator[str]:
     """By tokens, since the host's Python may be too old to parse the code. The guest reports syntax errors."""
     words: list[str] = []
     with suppress(tokenize.TokenError, SyntaxError, SystemError):
-        for token in tokenize.generate_tokens(io.StringIO(code.removeprefix("\ufeff"), newline=None).readline):
+        for token in tokenize.generate_tokens(io.StringIO(_without_magics(code)).readline):
             if token.type == tokenize.NEWLINE or token.string in (";", ":"):
                 words.append("\n")
             elif token.type == tokenize.NAME or token.string in (".", ",", "*"):

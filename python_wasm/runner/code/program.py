@@ -15,6 +15,7 @@ from typing import Any
 
 from ..concurrency import event_loop
 from ..library import stand_ins
+from ..notebook import ipython, magics, translation
 from ..tools import helpers
 from .awaits import defer_awaited_calls
 from .returns import allow_return
@@ -24,7 +25,9 @@ FILENAME = "<code>"
 RESULT_VARIABLE = "__codeact_result"
 _FLAGS = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
 
-_hooks = SimpleNamespace(deferred=helpers.deferred, awaitable=event_loop.awaitable, returned=None, last=None)
+_hooks = SimpleNamespace(
+    deferred=helpers.deferred, awaitable=event_loop.awaitable, magics=magics, returned=None, last=None
+)
 namespace: dict[str, Any] = {}
 # Whether a later run will go on from this one.
 continues = False
@@ -39,6 +42,7 @@ def start_afresh() -> None:
     namespace = vars(main)
     namespace.update(__builtins__=builtins, __file__=FILENAME)
     setattr(builtins, HOOKS, _hooks)
+    ipython.install()
     sys.argv[:] = [FILENAME]
     linecache.cache.pop(FILENAME, None)
 
@@ -63,7 +67,20 @@ def run(source: str) -> None:
             exec(statements, namespace)
         _hooks.last = eval(last, namespace)
         return
-    code = _compile(source, name)
+    try:
+        code = _compile(source, name)
+    except SyntaxError as error:
+        failure = error
+    else:
+        return _execute(code)
+    # Magics are not Python, so only code that did not compile is searched for them.
+    if (translated := translation.to_python(source, name)) == source:
+        raise failure
+    with magics.cell:
+        _execute(_compile(translated, name))
+
+
+def _execute(code: CodeType) -> None:
     outcome = eval(code, namespace)
     if code.co_flags & inspect.CO_COROUTINE:
         # A session keeps its loop, to which queues, locks and tasks are bound.

@@ -1,0 +1,1 @@
+"""What code written for a notebook expects: magics, `!pip install` and `display()`."""
