@@ -32,7 +32,7 @@ def test_magics_that_are_skipped_or_run(sandbox, code, expected):
     result = sandbox.run(code)
     assert (result.error, result.value, result.stdout) == (None, expected, "")
     assert result.stderr.startswith("Wall time: ") == (
-        "%time" in code and "%matplotlib" not in code or "%%time" in code
+        ("%time" in code and "%matplotlib" not in code) or "%%time" in code
     )
 
 

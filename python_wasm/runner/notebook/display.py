@@ -38,7 +38,9 @@ class Image:
     def __init__(self, data: Any = None, url: str | None = None, filename: Any = None, **options: Any) -> None:
         if isinstance(data, bytes | bytearray | memoryview):
             data = _write_picture(bytes(data))
-        self.filename = os.fspath(filename or data or url)
+        if not (place := filename or data or url):
+            raise ValueError("Image needs bytes, a file's name or a URL")
+        self.filename = os.fspath(place)
         if "://" not in self.filename:
             os.stat(self.filename)  # raises if it is missing
 

@@ -20,9 +20,9 @@ _INSTALLER = re.compile(
 # Where the output goes makes no difference here. `numpy>=2` is no redirection.
 _PLUMBING = re.compile(r"\s(?:[12&]?>>?\s*(?!=)\S+|\|\|\s*true\b|\|\s*(?:tail|head|grep)\b[^|;&]*|#.*)")
 _REQUIREMENT = re.compile(r"([A-Za-z0-9][\w.-]*)\s*(?:\[.*\])?\s*([<>=!~][^;]*)?(?:;.*)?")
-_OPTIONS_WITH_A_VALUE = """-c -f -i -n -p -t --cache-dir --channel --constraint --extra-index-url --find-links --index-url
---name --no-binary --only-binary --prefix --progress-bar --proxy --python --retries --root-user-action --target
---timeout --trusted-host --upgrade-strategy"""
+_OPTIONS_WITH_A_VALUE = """-c -f -i -n -p -t --cache-dir --channel --constraint --extra-index-url --find-links
+--index-url --name --no-binary --only-binary --prefix --progress-bar --proxy --python --retries --root-user-action
+--target --timeout --trusted-host --upgrade-strategy"""
 # For distributions that come without their metadata.
 _IMPORT_NAMES = {
     "beautifulsoup4": "bs4",
