@@ -166,3 +166,28 @@ def test_an_exit_cannot_be_taken_back():
 @pytest.mark.parametrize("source", ["function f() {\n  return 1;\n", "[1, 2,\n3"])
 def test_code_that_is_cut_short(source):
     assert js(source).error.startswith("SyntaxError: unexpected end of input")
+
+
+@pytest.mark.parametrize(
+    ("source", "error"),
+    [
+        ("throw null", "Uncaught null"),
+        ("throw undefined", "Uncaught undefined"),
+        ("Promise.reject(null); 1", "Uncaught null"),
+        ("await Promise.reject()", "Uncaught undefined"),
+        ("setTimeout(() => { throw null })", "Uncaught null"),
+        ("throw { get a() { throw null } }", "Uncaught: a value that cannot be shown"),
+    ],
+)
+def test_any_value_can_be_thrown(source, error):
+    result = js(source)
+    assert (result.status, result.error) == ("error", error)
+
+
+def test_null_is_exhaustion_only_in_the_run_that_exhausted_memory():
+    exhaust = "(() => { let o; for (;;) o = {o} })()"
+    limits = Limits(memory_bytes=16 << 20)
+    assert js(exhaust, limits=limits).status == "out_of_memory"
+    session = Sandbox(limits=limits).session(language="js")
+    assert session.run(f"try {{ {exhaust} }} catch (error) {{ error === null }}").value is True
+    assert session.run("throw null").error == "Uncaught null"

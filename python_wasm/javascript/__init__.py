@@ -20,8 +20,11 @@ RUNNER_AT, _ARGUMENTS_AT = _STACK_BOTTOM, _STACK_BOTTOM + 8
 STACK_LIMIT, STACK_LIMIT_OFFSET = _STACK_BOTTOM + (64 << 10), 636
 # In a context, the object that holds the scripts' top-level `let`, `const` and `class`.
 LEXICALS_OFFSET = 264
+# Where C keeps `errno`, and where a typed array keeps the address of its items.
+ERRNO_AT, ARRAY_ITEMS_OFFSET = 110_272, 28
 _RETURN_IS_MISPLACED, _IS_REDECLARED = 9383, 20678
-_SCRIPTS = ("bytes", "values", "inspect", "channel", "calls", "timers", "node", "main")
+_SCRIPTS = """globals bytes encodings values inspect preview buffer buffer_numbers url_host url_parser url clone channel calls
+timers node failures main"""
 
 
 def installed_module() -> Path | None:
@@ -32,9 +35,9 @@ def installed_module() -> Path | None:
 
 
 def runner() -> bytes:
-    """One expression: a function that takes the lexicals, and returns the function that `run` calls."""
-    scripts = (Path(__file__).with_name(f"{name}.js").read_bytes() for name in _SCRIPTS)
-    return b'((lexicals) => { "use strict";\n' + b"\n".join(scripts) + b"\nreturn step; })"
+    """One expression: a function that takes the lexicals and errno, and returns the function that `run` calls."""
+    scripts = (Path(__file__).with_name(f"{name}.js").read_bytes() for name in _SCRIPTS.split())
+    return b'((lexicals, errno) => { "use strict";\n' + b"\n".join(scripts) + b"\nreturn step; })"
 
 
 def adapt(original: bytes) -> bytes:

@@ -1,13 +1,13 @@
 // UTF-8, through functions that are native: a loop over characters would be ten times slower.
-const { std, os } = globalThis;
-const { stringify, parse } = JSON;
 const NOT_ASCII = /[^\0-\x7f]/;
 
 function toBytes(text) {
   return Uint8Array.fromBase64(btoa(NOT_ASCII.test(text) ? unescape(encodeURIComponent(text.toWellFormed())) : text));
 }
 
-const SEQUENCE = /[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}|[\xf0-\xf4][\x80-\xbf]{3}|[\x80-\xff]/g;
+// A character, or as much of the start of one as is there. Each such broken piece becomes one U+FFFD.
+const SEQUENCE =
+  /(?:\xf0[\x90-\xbf]|[\xf1-\xf3][\x80-\xbf]|\xf4[\x80-\x8f])[\x80-\xbf]{0,2}|(?:\xe0[\xa0-\xbf]|\xed[\x80-\x9f]|[\xe1-\xec\xee\xef][\x80-\xbf]|[\xc2-\xdf])[\x80-\xbf]?|[\x80-\xff]/g;
 
 function fromBytes(bytes) {
   const binary = atob(bytes.toBase64());

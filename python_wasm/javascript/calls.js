@@ -88,20 +88,39 @@ function argumentsFor(described, values) {
 
 const tools = { call: callTool };
 
+// The globals as they are before any code runs, by name.
+const builtIns = new Map();
+
+// A call goes to the tool, and all else to the built-in whose name it has, so `new Error` and `JSON.parse` still work.
+function sharingItsName(helper, builtIn) {
+  if (builtIn === undefined) return helper;
+  return new Proxy(typeof builtIn === "function" ? builtIn : helper, {
+    apply: (target, self, values) => helper(...values),
+    get: (target, key) => (key === "async" ? helper.async : builtIn[key]),
+    set: (target, key, value) => Reflect.set(builtIn, key, value),
+  });
+}
+
 function provide(descriptions) {
   lastNumber = 0;
   inFlight.clear();
   unsent.length = 0;
   for (const [name, helper] of helpers) {
-    for (const place of [globalThis, tools]) if (place[name] === helper) delete place[name];
+    if (tools[name] === helper) delete tools[name];
+    if (globalThis[name] !== helper) continue;
+    if (builtIns.has(name)) globalThis[name] = builtIns.get(name);
+    else delete globalThis[name];
   }
   helpers = new Map();
   for (const described of descriptions) {
-    const helper = (...values) => callTool(described.name, argumentsFor(described, values));
-    helper.async = async (...values) => callToolAsync(described.name, argumentsFor(described, values));
-    helpers.set(described.helper, helper);
-    if (!Object.hasOwn(globalThis, described.helper) || builtIn.has(described.helper)) globalThis[described.helper] = helper;
-    tools[described.helper] = helper;
+    const name = described.helper;
+    const direct = (...values) => callTool(described.name, argumentsFor(described, values));
+    direct.async = async (...values) => callToolAsync(described.name, argumentsFor(described, values));
+    const helper = sharingItsName(direct, builtIns.get(name));
+    helpers.set(name, helper);
+    // A name that the code has taken stays the code's.
+    if (!Object.hasOwn(globalThis, name) || (builtIns.has(name) && globalThis[name] === builtIns.get(name))) defineGlobal(name, helper);
+    tools[name] = helper;
   }
   tools.call = callTool;
 }

@@ -1,8 +1,8 @@
 // The protocol of runner/protocol.py. A write to this descriptor sends a message, and returns the reply's size.
 const CHANNEL = 4;
 const VERSION = 1;
-const [JOB, WRITE, CALL, WAIT, ABANDON, FINISH] = [0, 1, 2, 3, 4, 5];
-const [OK, ERROR, OUT_OF_MEMORY] = [0, 1, 2];
+const [JOB, WRITE, CALL, WAIT, ABANDON, FINISH, EXCEPTION, LIMITS] = [0, 1, 2, 3, 4, 5, 6, 7];
+const [OK, ERROR, OUT_OF_MEMORY, PREVIEW] = [0, 1, 2, 3];
 const FOREVER = -1;
 const PIECE_BYTES = 1 << 20;
 const EMPTY = new Uint8Array(0);

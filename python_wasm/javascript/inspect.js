@@ -1,4 +1,6 @@
 // Shows values much as Node does, on one line.
+const SHOWN_AS = Symbol("the method with which a class of the runner shows itself");
+
 function inspect(value, parents = []) {
   if (typeof value === "string") return `'${stringify(value).slice(1, -1).replaceAll('\\"', '"')}'`;
   if (typeof value === "bigint") return `${value}n`;
@@ -6,6 +8,7 @@ function inspect(value, parents = []) {
   if (typeof value !== "object" || value === null) return Object.is(value, -0) ? "-0" : String(value);
   if (parents.includes(value)) return "[Circular]";
   if (parents.length > 20) return "[Object]";
+  if (value[SHOWN_AS]) return value[SHOWN_AS]();
   if (value instanceof Date) return value.toJSON() ?? "Invalid Date";
   if (value instanceof Error || value instanceof RegExp) return String(value);
   const path = [...parents, value];

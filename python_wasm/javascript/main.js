@@ -1,11 +1,8 @@
 // Fetches one job, runs it a step at a time, and hands in the result. The host runs promise jobs between the steps.
 const RESULT_VARIABLE = "__codeact_result";
 const SETTINGS_BYTES = 44;
-const MAX_ERROR_CHARACTERS = 8000;
 // Not an expression, so the script's value stays that of its own last one. A `return` skips it.
 const END = "\n;var {} = __sandbox__;";
-const LINE_END = /\r\n?|\n/;
-const lineOf = (stack) => +stack?.match(/<evalScript>:(\d+)/)?.[1];
 const unhandled = new Map();
 const randomState = new Uint32Array(4);
 let run = null;
@@ -33,6 +30,12 @@ function loosenDeclarations() {
   }
 }
 
+function defineInputs(inputs) {
+  for (const [name, value] of Object.entries(inputs)) {
+    if (!defineGlobal(name, value)) throw new TypeError(`An input cannot be named ${name} in JavaScript`);
+  }
+}
+
 function evaluate(source) {
   try {
     return std.evalScript(source + END, { async: true });
@@ -44,6 +47,7 @@ function evaluate(source) {
 
 function begin() {
   run = { outcome: null, reachedItsEnd: false };
+  errno[0] = 0;
   reserve ??= new ArrayBuffer(1 << 18);
   const job = send(JOB, [[2, VERSION], [4, 0], [4, 0]]);
   const view = new DataView(job.buffer);
@@ -56,7 +60,7 @@ function begin() {
   loosenDeclarations();
   process.exitCode = undefined;
   provide(parse(text(helpersAt) || "[]"));
-  if (inputsAt < helpersAt) Object.assign(globalThis, parse(text(inputsAt, helpersAt)));
+  if (inputsAt < helpersAt) defineInputs(parse(text(inputsAt, helpersAt)));
   globalThis[RESULT_VARIABLE] = undefined;
   const source = text(SETTINGS_BYTES, inputsAt);
   // QuickJS gives all scripts one name, so in a session a frame may be of an earlier one.
@@ -85,33 +89,45 @@ function result({ value }) {
   return [value instanceof Timeout ? undefined : value, false];
 }
 
-function describe(error) {
-  if (!(error instanceof Error)) return `Uncaught ${inspect(error)}`;
-  const frames = String(error.stack ?? "").split("\n").filter((frame) => frame.includes("<evalScript>"));
-  const line = run.source?.split(LINE_END)[lineOf(frames[0]) - 1];
-  const quoted = line?.trim() ? [`      ${line.trim().slice(0, 200)}`] : [];
-  const [first, ...rest] = frames.slice(0, 10).map((frame) => frame.replace("<evalScript>", "<code>"));
-  const advice = error instanceof SyntaxError && /^\s*(import|export)\b/.test(line) ? ". There are no modules; use require('fs')" : "";
-  return [`${error}${advice}`.slice(0, MAX_ERROR_CHARACTERS), ...(first ? [first] : []), ...quoted, ...rest].join("\n");
+function finish(ending, explicit, exitCode, text) {
+  return finishWithBytes(ending, explicit, exitCode, toBytes(text));
 }
 
-function finish(ending, explicit, exitCode, text) {
-  send(FINISH, [[1, ending], [1, +explicit], [4, exitCode]], toBytes(text));
+function finishWithBytes(ending, explicit, exitCode, body) {
+  send(FINISH, [[1, ending], [1, +explicit], [4, exitCode]], body);
   run = null;
   return false;
+}
+
+// A last expression is often only a glance, so one that is too large becomes a preview.
+function succeed(value, explicit) {
+  if (value === undefined) return finish(OK, explicit, 0, "");
+  if (explicit || typeof value === "number" || typeof value === "boolean") return finish(OK, explicit, 0, toJson(value, true));
+  const [bytes, values] = new Uint32Array(send(LIMITS, []).buffer);
+  try {
+    const body = toBytes(toJson(value, true, { bytes, values }));
+    if (body.length <= bytes) return finishWithBytes(OK, false, 0, body);
+  } catch (error) {
+    if (!(error instanceof TooLarge || isOutOfMemory(error))) throw error;
+  }
+  return finish(PREVIEW, false, 0, preview(value));
 }
 
 function fail(error) {
   reserve = null;
   error = run.exit ?? error;
-  if (error instanceof Exit) {
-    return error.code ? finish(ERROR, false, +error.code, `The code exited with status ${error.code}`) : finish(OK, false, 0, "");
+  try {
+    if (error instanceof Exit) {
+      return error.code ? finish(ERROR, false, +error.code, `The code exited with status ${error.code}`) : finish(OK, false, 0, "");
+    }
+    if (isOutOfMemory(error)) return finish(OUT_OF_MEMORY, false, 1, "InternalError: out of memory");
+    const text = describe(error);
+    send(EXCEPTION, [], toBytes(stringify(exceptionOf(error))));
+    return finish(ERROR, false, 1, text);
+  } catch {
+    // Reading the value ran a getter or a `toString` of the code's, which threw.
+    return finish(ERROR, false, 1, "Uncaught: a value that cannot be shown");
   }
-  // With no room for its message, or for an error at all, QuickJS throws what it can.
-  if (error === null || (error instanceof InternalError && /out of memory|Invalid error message/.test(error.message))) {
-    return finish(OUT_OF_MEMORY, false, 1, "InternalError: out of memory");
-  }
-  return finish(ERROR, false, 1, describe(error));
 }
 
 // With arguments, it is told of a rejection that nothing handles, or that something now does.
@@ -131,7 +147,7 @@ function step(promise, reason) {
       value.then((value) => (run.outcome = { awaited: [value, explicit] }), (error) => (run.outcome = { error, failed: true }));
       return true;
     }
-    return finish(OK, explicit, 0, value === undefined ? "" : toJson(value, true));
+    return succeed(value, explicit);
   } catch (error) {
     return fail(error);
   }
@@ -141,6 +157,7 @@ for (const name of ["std", "os", "bjson", "scriptArgs", "execArgv", "argv0"]) de
 Object.defineProperty(globalThis, "__sandbox__", { get: () => (run.reachedItsEnd = true) });
 Object.assign(globalThis, { callTool, callToolAsync, tools, ToolError });
 Math.random = () => (random32() * 2 ** 21 + (random32() >>> 11)) / 2 ** 53;
-// A tool may take one of these names, but for those that the runner itself uses.
-const builtIn = new Set(["fetch", "print", "process", "require", "performance", "gc"]);
+for (const name of Object.getOwnPropertyNames(globalThis)) {
+  if (name !== "__sandbox__" && Object(globalThis[name]) === globalThis[name]) builtIns.set(name, globalThis[name]);
+}
 os.chdir("/work");

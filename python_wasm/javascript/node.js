@@ -30,37 +30,18 @@ function withFile(path, flags, use) {
   }
 }
 
-const ENCODINGS = {
-  utf8: [toBytes, fromBytes],
-  base64: [(text) => Uint8Array.fromBase64(text), (bytes) => bytes.toBase64()],
-  hex: [(text) => Uint8Array.fromHex(text), (bytes) => bytes.toHex()],
-  latin1: [(text) => Uint8Array.fromBase64(btoa(text)), (bytes) => atob(bytes.toBase64())],
-};
-
-function codec(encoding) {
-  const name = (encoding ?? "utf8").toLowerCase().replace("-", "").replace(/^(ascii|binary)$/, "latin1");
-  if (!Object.hasOwn(ENCODINGS, name)) throw new TypeError(`The encoding is one of ${Object.keys(ENCODINGS).join(", ")}`);
-  return ENCODINGS[name];
-}
-
 const optionsOf = (given) => (typeof given === "string" ? { encoding: given } : (given ?? {}));
 
-class Bytes extends Uint8Array {
-  toString(encoding) {
-    return codec(encoding)[1](new Uint8Array(this.buffer, this.byteOffset, this.length));
-  }
-}
-
 function readFileSync(path, options) {
-  let bytes = new Bytes(1 << 12);
+  let bytes = new Buffer(1 << 12);
   let size = 0;
   withFile(path, os.O_RDONLY, (descriptor) => {
     for (let count; (count = checked(os.read(descriptor, bytes.buffer, size, bytes.length - size), path)); ) {
       size += count;
-      if (size === bytes.length) bytes = new Bytes(bytes.buffer.transfer(2 * size));
+      if (size === bytes.length) bytes = new Buffer(bytes.buffer.transfer(2 * size));
     }
   });
-  bytes = new Bytes(bytes.buffer.transfer(size));
+  bytes = new Buffer(bytes.buffer.transfer(size));
   const { encoding } = optionsOf(options);
   return encoding ? bytes.toString(encoding).replace(/^\ufeff/, "") : bytes;
 }
@@ -72,7 +53,7 @@ const writer = (usualFlag) => (path, data, options) => {
   const mode = FLAGS[flag.replace("+", "")];
   if (typeof mode !== "number") throw new TypeError(`The flag is one of ${Object.keys(FLAGS).join(", ")}`);
   if (typeof data !== "string" && !ArrayBuffer.isView(data)) throw new TypeError("A file takes text or a Uint8Array");
-  const { buffer, byteOffset, byteLength } = typeof data === "string" ? codec(encoding)[0](data) : data;
+  const { buffer, byteOffset, byteLength } = typeof data === "string" ? codec(encoding).encode(data) : data;
   withFile(path, os.O_WRONLY | os.O_CREAT | mode, (to) => {
     for (let done = 0; done < byteLength; ) done += checked(os.write(to, buffer, byteOffset + done, byteLength - done), path);
   });
@@ -105,9 +86,12 @@ const fs = {
   },
 };
 
+const MODULES = new Map(Object.entries({ fs, buffer: { Buffer, atob, btoa }, url: { URL, URLSearchParams } }));
+
 function require(name) {
-  if (name === "fs" || name === "node:fs") return fs;
-  throw new Error(`Cannot find module '${name}'. The sandbox has only the language itself, and 'fs' with its Sync functions`);
+  const module = MODULES.get(String(name).replace(/^node:/, ""));
+  if (module) return module;
+  throw new Error(`Cannot find module '${name}'. The sandbox has only the language itself, 'buffer', 'url', and 'fs' with its Sync functions`);
 }
 
 const show = (stream, text) => void (stopIfExited(), write(stream, text));
@@ -126,6 +110,10 @@ const process = {
 
 Object.assign(globalThis, {
   require,
+  Buffer,
+  URL,
+  URLSearchParams,
+  structuredClone,
   print: out,
   console: {
     ...{ log: out, info: out, debug: out, dir: out, table: out, group: out, groupEnd() {}, time() {}, timeEnd() {} },

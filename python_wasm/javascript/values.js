@@ -1,22 +1,33 @@
 // The conversion to JSON data, for results and tool arguments. docs/values.md lists it.
 const MAX_DEPTH = 100;
 class NotData extends TypeError {}
+class TooLarge extends Error {}
+const NO_LIMITS = { bytes: Infinity, values: Infinity };
 
-function toJson(value, lenient) {
+// It throws TooLarge as soon as the JSON is sure to pass a limit. JSON that it returns may still have too many bytes.
+function toJson(value, lenient, limits = NO_LIMITS) {
   try {
-    return stringify(toData(value, lenient, MAX_DEPTH));
+    return stringify(toData(value, { lenient, ...limits }, MAX_DEPTH));
   } catch (error) {
     if (lenient && error instanceof NotData) return stringify(inspect(value));
     throw error;
   }
 }
 
-function toData(value, lenient, room) {
-  const inner = (item) => toData(item, lenient, room - 1);
+// Counts as the host does, to which an empty list or object holds one value.
+function spend(state, values, bytes) {
+  if ((state.values -= values) < 0 || (state.bytes -= bytes) < 0) throw new TooLarge();
+}
+
+// `state` says whether to be lenient, and how many bytes and values are left.
+function toData(value, state, room) {
+  const { lenient } = state;
+  const inner = (item) => toData(item, state, room - 1);
   switch (typeof value) {
     case "undefined":
       return null;
     case "string":
+      spend(state, 0, value.length);
       return value.toWellFormed();
     case "boolean":
       return value;
@@ -35,9 +46,13 @@ function toData(value, lenient, room) {
     if (lenient) return inspect(value);
     throw new NotData("a promise has no JSON form; await it");
   }
-  if (typeof value.toJSON === "function") return inner(value.toJSON());
-  if (value instanceof Error || value instanceof RegExp) return String(value);
-  if (Array.isArray(value) || value instanceof Set || ArrayBuffer.isView(value)) return Array.from(value, inner);
-  const entries = value instanceof Map ? [...value] : Object.entries(value).filter(([, item]) => item !== undefined);
-  return Object.fromEntries(entries.map(([key, item]) => [format(key).toWellFormed(), inner(item)]));
+  if (typeof value.toJSON === "function" && !(value instanceof Buffer)) return inner(value.toJSON());
+  if (value instanceof Error || value instanceof RegExp || value instanceof URLSearchParams) return inner(String(value));
+  if (Array.isArray(value) || value instanceof Set || ArrayBuffer.isView(value)) {
+    spend(state, (value.length ?? value.size) || 1, 0);
+    return Array.from(value, inner);
+  }
+  const entries = value instanceof Map ? value : Object.entries(value).filter(([, item]) => item !== undefined);
+  spend(state, (entries.length ?? entries.size) || 1, 0);
+  return Object.fromEntries(Array.from(entries, ([key, item]) => [format(key).toWellFormed(), inner(item)]));
 }
