@@ -3,7 +3,8 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 
-from wasm_sandbox import CodeExecutionResult, LoadError, UsageError
+from wasm_sandbox import CodeExecutionResult, LoadError, ToolCall, UsageError
+from wasm_sandbox.data import as_tagged
 from wasm_sandbox.limits import check_duration, require_count
 from wasm_sandbox.prompt import compact, outcome_json
 
@@ -17,6 +18,11 @@ from .paused import Resumption, Waiting
 from .progress import Progress, new_call_id
 
 _STOPPED = CodeExecutionResult(error="The run was stopped before the code ended", status="cancelled")
+
+
+def _as_data(calls: Sequence[ToolCall]) -> object:
+    """For comparing, since NaN differs from itself."""
+    return [vars(call) | {"arguments": as_tagged(call.arguments)} for call in calls]
 
 
 class CodeActRuntime(BaseAgentRuntime):
@@ -67,7 +73,7 @@ class CodeActRuntime(BaseAgentRuntime):
         run.waiting = step = resumption.saved.waiting
         await load_sessions(run, resumption)
         language = next((name for name, session in run.sessions.items() if session.pending), None)
-        if language is None or list(run.sessions[language].pending) != step.pending:
+        if language is None or _as_data(run.sessions[language].pending) != _as_data(step.pending):
             raise LoadError("The paused agent run is damaged")
         run.waiting = None
         return await self._carry_out(run, step, lambda: resume(run, language, resumption, self._timeout_ms))

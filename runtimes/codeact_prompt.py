@@ -31,6 +31,6 @@ def instructions(context: AgentContext, *, react: bool, stateful: bool, timeout_
         _PROTOCOL % "|".join("js" if name == "javascript" else name for name in info.languages),
         _SEES_RESULTS if react else _RESULT_IS_ANSWER,
         "Variables and files persist from one run to the next." if stateful else _STARTS_AFRESH,
-        *environment_lines(info, timeout_ms, context.toolbox.stubs(), given),
+        *environment_lines(info, timeout_ms, context.toolbox.stubs(info.values), given),
     ]
     return "\n".join(lines)

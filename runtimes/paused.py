@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import json
-from dataclasses import asdict, dataclass, field
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field, replace
 from functools import cache
 from typing import Any
 
+from python_wasm.runner.values import EXACT
+from python_wasm.runner.values.decode import revive
+from python_wasm.runner.values.encode import to_data
 from wasm_sandbox import LoadError, ToolCall, ToolRecord, envelope
 from wasm_sandbox.tools.approval import Decided
 
@@ -49,6 +53,8 @@ class SavedRun:
     # The names of the attachments that follow: files that were given, files that were made, and sessions.
     attached: list[tuple[str, str]]
     primed: list[str]
+    # Whether the inputs and the calls' arguments are stored with tags, for the values that JSON lacks.
+    has_tags: bool = False
 
 
 @dataclass(frozen=True)
@@ -60,7 +66,8 @@ class Resumption:
 
 
 def encode(saved: SavedRun, attachments: list[bytes], key: bytes | str | None) -> bytes:
-    header = json.dumps([asdict(saved), list(map(len, attachments))]).encode()
+    tagged = _converted(saved, lambda values: to_data(values, EXACT, lenient=True), has_tags=True)
+    header = json.dumps([asdict(tagged), list(map(len, attachments))]).encode()
     return envelope.seal(MAGIC, FORMAT, [header, b"".join(attachments)], key)
 
 
@@ -73,9 +80,23 @@ def decode(state: bytes, key: bytes | str | None) -> tuple[SavedRun, dict[str, d
         for (kind, name), size in zip(saved.attached, sizes, strict=True):
             attachments[kind][name], rest = bytes(rest[:size]), rest[size:]
         _check(saved)
+        if saved.has_tags:
+            saved = _converted(saved, lambda values: revive(values, EXACT), has_tags=False)
     except (ValueError, LookupError, RecursionError):
         raise LoadError("The paused agent run is damaged") from None
     return saved, attachments
+
+
+def _converted(saved: SavedRun, convert: Callable[[Any], Any], *, has_tags: bool) -> SavedRun:
+    def values(named: dict[str, Any]) -> dict[str, Any]:
+        return {name: convert(value) for name, value in named.items()}
+
+    def call(old: ToolCall) -> ToolCall:
+        return replace(old, arguments=values(old.arguments))
+
+    records = [replace(record, call=call(record.call)) for record in saved.records]
+    waiting = replace(saved.waiting, pending=list(map(call, saved.waiting.pending)))
+    return replace(saved, inputs=values(saved.inputs), records=records, waiting=waiting, has_tags=has_tags)
 
 
 def _check(saved: SavedRun) -> None:

@@ -9,7 +9,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from python_wasm.runner.values import to_data
 from wasm_sandbox import ToolCall, ToolRecord
 from wasm_sandbox.engine.threads import off_loop
 from wasm_sandbox.job import as_bytes
@@ -134,7 +133,7 @@ class Progress:
             user=request.user or None,
             conversation=request.conversation,
             tool_names=None if request.tool_names is None else list(request.tool_names),
-            inputs=to_data(request.inputs or {}, lenient=True),
+            inputs=dict(request.inputs or {}),
             step=self.step,
             usage=self.usage,
             messages=self.messages,

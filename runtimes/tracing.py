@@ -14,6 +14,7 @@ from opentelemetry.trace import Span, SpanKind, StatusCode, TracerProvider
 
 from python_wasm.runner.protocol import shorten
 from wasm_sandbox import ToolCall, ToolRecord, UsageError
+from wasm_sandbox.data import as_plain
 
 from .messages import AgentPrompt, Message, ModelResponse
 
@@ -117,7 +118,9 @@ class Spans:
         # A name that no tool has is the model's own text.
         name = call.name if known or self._record_content else "unknown"
         span = self._start("TOOL", f"execute_tool {name}", _tool_attributes(name, "function", call.id))
-        self.content(span, "gen_ai.tool.call.arguments", lambda: json.dumps(call.arguments, ensure_ascii=False))
+        self.content(
+            span, "gen_ai.tool.call.arguments", lambda: json.dumps(as_plain(call.arguments), ensure_ascii=False)
+        )
         ambient.attach(trace.set_span_in_context(span))
 
         def end(record: ToolRecord, answer: bytes) -> None:

@@ -135,7 +135,7 @@ def test_oversized_code_and_result(sandbox):
     limits = Limits(payload_bytes=100)
     assert sandbox.run("#" * 101, limits=limits).status == "rejected"
     assert sandbox.run("'x' * 98", limits=limits).status == "ok"
-    assert "over the limit of 100 bytes" in sandbox.run("'x' * 99", limits=limits).error
+    assert "over the limit of 100 bytes" in sandbox.run("return 'x' * 99", limits=limits).error
 
 
 @pytest.mark.parametrize(

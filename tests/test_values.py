@@ -37,7 +37,6 @@ TABLE = [
     ("uuid.UUID(int=0)", "00000000-0000-0000-0000-000000000000"),
     ("pathlib.PurePosixPath('a/b')", "a/b"),
     ("'é'.encode()", "é"),
-    ("[float('nan'), float('inf'), -float('inf')]", ["NaN", "Infinity", "-Infinity"]),
     ("{2: 0, None: 0, True: 0, datetime.date(2024, 1, 1): 0}", {"2": 0, "null": 0, "true": 0, "2024-01-01": 0}),
     ("10**4298", 10**4298),
     ("'a\\ud800'", "a?"),

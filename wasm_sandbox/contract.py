@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal, Protocol, TypedDict, runtime_checkable
 
+from . import data
 from .errors import UsageError
 from .limits import DEFAULTS, Limits, check_duration, for_request
 from .mount import Mount
@@ -19,6 +20,7 @@ from .tools.tool import ToolLike
 from .tools.toolbox import Toolbox
 
 Status = Literal["ok", "error", "timeout", "out_of_fuel", "out_of_memory", "crashed", "cancelled", "rejected", "paused"]
+Values = Literal["json", "exact"]
 OutputListener = Callable[[str, str], Any]
 _FOLLOWS: Any = object()
 _KINDS: dict[str, tuple[Any, str]] = {
@@ -106,6 +108,26 @@ class Usage:
     tool_seconds: float = 0.0
 
 
+@dataclass(frozen=True, kw_only=True)
+class Frame:
+    """One call in the code's own traceback. `source` is the text of that line."""
+
+    file: str
+    line: int
+    function: str
+    source: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExceptionInfo:
+    """The exception that ended the code. The code chose all of it, so treat it as any other output."""
+
+    type: str
+    message: str
+    # The outermost first.
+    frames: tuple[Frame, ...] = ()
+
+
 @dataclass(frozen=True)
 class CodeExecutionResult:
     """A custom executor need only give the first three. The rest follow from them."""
@@ -125,6 +147,7 @@ class CodeExecutionResult:
     pending: Sequence[ToolCall] = ()
     rolled_back: bool = False
     usage: Usage = Usage()
+    exception: ExceptionInfo | None = None
 
     def __post_init__(self) -> None:
         status = ("error" if self.error else "ok") if self.status is _FOLLOWS else self.status
@@ -143,7 +166,14 @@ class CodeExecutionResult:
 
 def as_json(result: CodeExecutionResult) -> str:
     files = {path: base64.b64encode(content).decode() for path, content in result.files.items()}
-    return json.dumps(vars(result) | {"files": files, "is_success": result.is_success}, default=vars)
+    calls = [vars(item) | {"call": _call_as_data(item.call)} for item in result.tool_calls]
+    fields = {"value": data.as_plain(result.value), "files": files, "tool_calls": calls}
+    fields |= {"pending": list(map(_call_as_data, result.pending)), "is_success": result.is_success}
+    return json.dumps(vars(result) | fields, default=vars)
+
+
+def _call_as_data(call: ToolCall) -> dict[str, Any]:
+    return vars(call) | {"arguments": data.as_plain(call.arguments)}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -155,6 +185,7 @@ class ExecutorInfo:
     # Guest paths, with their modes.
     mounts: Mapping[str, str] = field(default_factory=dict)
     limits: Limits = DEFAULTS
+    values: Values = "json"
 
 
 @runtime_checkable

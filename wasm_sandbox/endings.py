@@ -8,7 +8,9 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from .contract import Status
+from python_wasm.runner.protocol import MAX_PREVIEW_CHARACTERS, shorten
+
+from .contract import ExceptionInfo, Status
 from .control import Stopped
 from .engine.faults import GuestExit, GuestFault, GuestOutOfMemory, Trapped
 from .limits import Limits, size_text
@@ -31,6 +33,9 @@ class Ending(NamedTuple):
     explicit: bool = False
     # False if a session cannot go on from here, although the status says so.
     is_sound: bool = True
+    exception: ExceptionInfo | None = None
+    # Whether the value is only a preview.
+    is_cut: bool = False
 
 
 CANCELLED = Ending("cancelled", "The run was cancelled")
@@ -39,6 +44,11 @@ CANCELLED = Ending("cancelled", "The run was cancelled")
 def out_of_memory(limits: Limits, traceback: str = "MemoryError") -> Ending:
     advice = "Work on smaller pieces at a time, and keep less in variables"
     return Ending("out_of_memory", f"{traceback}\nThe memory limit is {size_text(limits.memory_bytes)}. {advice}")
+
+
+def previewed(text: str) -> Ending:
+    shown = f"{shorten(text, MAX_PREVIEW_CHARACTERS)}\n[This is a preview, cut because the value is too large to send]"
+    return Ending("ok", None, 0, shown, shown, is_cut=True)
 
 
 def interrupted(cause: Exception, limits: Limits, *, memory_is_full: bool) -> Ending:

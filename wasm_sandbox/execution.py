@@ -70,7 +70,9 @@ class Execution:
         self.plan, self.start, self._control = plan, start, control
         self.job, self._seed = (start.paused.job, start.paused.seed) if start.paused else (plan.job, plan.request.seed)
         make = plan.make_gate
-        self.gate = make(plan, control) if make else Gate(plan.catalogue, plan.limits, plan.approve, control)
+        self.gate = (
+            make(plan, control) if make else Gate(plan.catalogue, plan.limits, plan.approve, control, self.job.values)
+        )
         self._live = LiveOutside(self.gate, control, plan.limits, seed=self._seed, loop=loop)
         self.outside: Outside = self._live
         self.recorder: Recorder | None = None
@@ -137,7 +139,7 @@ class Execution:
             ending = interrupted(Diverged("it ends earlier than before"), limits, memory_is_full=False)
         self.ending = ending = self._mounted.settle(ending, self._control, limits) if self.saves_to_host else ending
         pending = self.paused.pending if self.paused else ()
-        records = self.gate.records
+        records, held = self.gate.records, {call.id for call in pending}
         return CodeExecutionResult(
             system.stdout.finish(),
             ending.text,
@@ -147,9 +149,10 @@ class Execution:
             explicit=ending.explicit,
             stderr=system.stderr.finish(),
             exit_code=ending.exit_code,
-            truncated=system.stdout.truncated or system.stderr.truncated,
+            truncated=system.stdout.truncated or system.stderr.truncated or ending.is_cut,
+            exception=ending.exception,
             files=system.changed_files(),
-            tool_calls=tuple(record for record in records if record.call not in pending) if pending else records,
+            tool_calls=tuple(record for record in records if record.call.id not in held) if pending else records,
             pending=pending,
             usage=Usage(
                 fuel=instance.fuel_used,

@@ -8,7 +8,8 @@ from collections.abc import Collection, Mapping
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from python_wasm.runner.values import NotData, to_json
+from python_wasm.runner.values import MODES, NotData
+from python_wasm.runner.values.encode import to_json
 
 from .contract import CodeExecutionRequest
 from .errors import UsageError
@@ -37,21 +38,25 @@ class Job(NamedTuple):
     continues: bool = False
     stdin: bytes = b""
     files: Mapping[str, bytes] = MappingProxyType({})
+    # One of MODES.
+    values: str = "plain"
 
 
 def language_of(name: str | None) -> str | None:
     return _LANGUAGES.get((name or "").strip().lower())
 
 
-def make_job(request: CodeExecutionRequest, catalogue: Catalogue, *, continues: bool) -> Job:
+def make_job(request: CodeExecutionRequest, catalogue: Catalogue, values: str, *, continues: bool) -> Job:
+    values = values if language_of(request.language) == "python" else "plain"
     return Job(
         code=request.code.removeprefix("\ufeff").encode(errors="replace"),
-        inputs=_inputs(request.inputs, catalogue.helper_names) if request.inputs else b"",
-        helpers=catalogue.helpers(),
+        inputs=_inputs(request.inputs, catalogue.helper_names, MODES[values]) if request.inputs else b"",
+        helpers=catalogue.helpers(values),
         has_tools=not catalogue.is_empty,
         continues=continues,
         stdin=as_bytes("stdin", request.stdin) if request.stdin else b"",
         files=_files(request.files) if request.files else {},
+        values=values,
     )
 
 
@@ -68,7 +73,7 @@ def _require_size(name: str, size: int, limit_name: str, limit: int) -> None:
         raise Rejected(f"The size of the {name}, {size:,} bytes, is over the {limit_name} limit of {size_text(limit)}")
 
 
-def _inputs(inputs: Mapping[str, Any], helper_names: Collection[str]) -> bytes:
+def _inputs(inputs: Mapping[str, Any], helper_names: Collection[str], keep: int) -> bytes:
     members = []
     for name, value in inputs.items():
         if not isinstance(name, str) or not name.isidentifier() or keyword.iskeyword(name):
@@ -76,7 +81,7 @@ def _inputs(inputs: Mapping[str, Any], helper_names: Collection[str]) -> bytes:
         if (variable := identifier(name)) in helper_names or variable in _RESERVED:
             raise UsageError(f"The input {name!r} has the same name as a tool, or as something of the sandbox's")
         try:
-            members.append(to_json(variable) + b":" + to_json(value))
+            members.append(to_json(variable) + b":" + to_json(value, keep))
         except NotData as error:
             raise UsageError(f"The input {name!r} cannot be sent: {error}") from None
     return b"{" + b",".join(members) + b"}"

@@ -33,6 +33,7 @@ class Defaults:
     audit: AuditLog | None = None
     user: str | None = None
     tool_names: tuple[str, ...] | None = None
+    values: str = "json"
 
     @cached_property
     def catalogue(self) -> Catalogue:
@@ -47,12 +48,16 @@ def make_defaults(
     mounts: Iterable[Mount],
     precheck: Precheck | None,
     audit: AuditLog | str | os.PathLike[str] | None,
+    values: str,
 ) -> Defaults:
+    if (mode := str(values).strip().lower()) not in ("json", "exact"):
+        raise UsageError(f"values is 'json' or 'exact', not {values!r}")
     for name, hook in (("approve", approve), ("precheck", precheck)):
         if hook is not None and not callable(hook):
             raise UsageError(f"{name} must be a function, not {hook!r}")
     log = audit if isinstance(audit, AuditLog | None) else AuditLog(audit)
-    defaults = Defaults(index_tools(tools), inherit(limits, outer_limits), approve, index_mounts(mounts), precheck, log)
+    limits = inherit(limits, outer_limits)
+    defaults = Defaults(index_tools(tools), limits, approve, index_mounts(mounts), precheck, log, values=mode)
     _ = defaults.catalogue  # raises now if two helpers would clash
     return defaults
 
@@ -81,7 +86,7 @@ def make_plan(request: CodeExecutionRequest, defaults: Defaults, *, continues: b
     require_request(request)
     limits = for_request(request.limits, request.timeout_ms, defaults.limits)
     catalogue, mounts = _catalogue(request, defaults), defaults.mounts
-    job = make_job(request, catalogue, continues=continues)
+    job = make_job(request, catalogue, defaults.values, continues=continues)
     own = {} if request.mounts == () else index_mounts(request.mounts)
     mounts = mounts | own if own else mounts
     if mounts:

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from python_wasm.runner.protocol import shorten
 
+from . import data
 from .contract import CodeExecutionResult, ExecutorInfo
 from .limits import for_request, size_text
 from .tools.call import ToolRecord
@@ -46,13 +47,15 @@ def _listed(items: list[str]) -> str:
 
 def outcome_json(execution: CodeExecutionResult, records: Sequence[ToolRecord]) -> str:
     fields = {"result": execution.result, "stdout": execution.stdout, "error": execution.error}
-    if not any(fields.values()):
+    if execution.error or not any(fields.values()):
         fields["stderr"] = execution.stderr
     report: dict[str, object] = {key: shorten(text, MAX_FIELD_CHARACTERS) for key, text in fields.items() if text}
     # So that a repair does not repeat what has already had its effect.
     for key, outcome in (("completed_tool_calls", "ok"), ("unfinished_tool_calls", "abandoned")):
         calls = [record.call for record in records if record.outcome == outcome]
         if calls and execution.error:
-            listed = [f"{call.name}({shorten(compact(call.arguments), 160)})" for call in calls[:_MAX_LISTED]]
+            listed = [
+                f"{call.name}({shorten(compact(data.as_plain(call.arguments)), 160)})" for call in calls[:_MAX_LISTED]
+            ]
             report[key] = listed + [f"and {len(calls) - _MAX_LISTED} more"] * (len(calls) > _MAX_LISTED)
     return compact(report)

@@ -8,7 +8,7 @@ from typing import Literal, Unpack
 from . import run
 from .audit.log import AuditLog
 from .closing import Closing
-from .contract import CodeExecutionRequest, CodeExecutionResult, ExecutorInfo, RequestFields
+from .contract import CodeExecutionRequest, CodeExecutionResult, ExecutorInfo, RequestFields, Values
 from .engine.threads import off_loop, on_guest_thread
 from .fresh import FreshStage
 from .guests.environment import Environment
@@ -38,10 +38,13 @@ class Sandbox(Closing):
         precheck: Precheck | None = None,
         audit: AuditLog | str | os.PathLike[str] | None = None,
         max_concurrency: int = 64,
+        values: Values = "json",
     ) -> None:
         require_count("max_concurrency", max_concurrency)
         self._environment = Environment(packages, preload, guest)
-        self._defaults = make_defaults(tools, limits, self._environment.limits, approve, mounts, precheck, audit)
+        self._defaults = make_defaults(
+            tools, limits, self._environment.limits, approve, mounts, precheck, audit, values
+        )
         self._stage = FreshStage(self._environment)
         self._scheduler = Scheduler(max_concurrency)
 
@@ -77,7 +80,7 @@ class Sandbox(Closing):
         return await off_loop(self.load, data, key=key, trusted=trusted, **fields)
 
     def describe(self) -> ExecutorInfo:
-        return self._environment.describe(self._defaults.mounts, self._defaults.limits)
+        return self._environment.describe(self._defaults.mounts, self._defaults.limits, self._defaults.values)
 
     def _compile(self) -> None:
         """Makes each guest ready, which a first run would do otherwise."""

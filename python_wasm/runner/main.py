@@ -11,22 +11,38 @@ from .code import failures, program
 from .concurrency import threads
 from .library import scientific, stand_ins
 from .process import shutdown, stdio
-from .protocol import ERROR, FINISH, JOB, OK, OUT_OF_MEMORY, SETTINGS, TASKS, VERSION
-from .tools import calls, helpers
-from .values import to_json
+from .protocol import (
+    ERROR,
+    EXCEPTION,
+    FINISH,
+    JOB,
+    LIMITS,
+    OK,
+    OUT_OF_MEMORY,
+    PREVIEW,
+    RESULT_LIMITS,
+    SETTINGS,
+    TASKS,
+    VERSION,
+)
+from .tools import calls, helpers, shadowing
+from .values import EXACT, PLAIN, incoming, preview
+from .values.encode import to_json
 
 # Given back when memory runs out, so that there is room to say so.
 _RESERVE_BYTES = 1 << 19
 _reserve: list[bytes] = []
+# How the job ended, whether the code named its result, the exit code, and the body.
+_Finish = tuple[int, bool, int, bytes]
 
 
 def serve(call: Callable[[bytes], bytes]) -> None:
     channel.call = call
     failed = False
     try:
-        explicit, exit_code, body = _do_job()
-        failed = bool(exit_code)
-        still_open = channel.send(FINISH, ERROR if failed else OK, explicit, exit_code, body=body)
+        ending, explicit, exit_code, body = _do_job()
+        failed = ending == ERROR
+        still_open = channel.send(FINISH, ending, explicit, exit_code, body=body)
     except BaseException as error:
         failed, still_open = True, _fail(error)
     try:
@@ -44,17 +60,26 @@ def serve(call: Callable[[bytes], bytes]) -> None:
 def _fail(error: BaseException) -> bytes:
     _reserve.clear()
     ending = OUT_OF_MEMORY if failures.is_out_of_memory(error) else ERROR
-    return channel.send(FINISH, ending, False, 1, body=failures.describe(error).encode(errors="replace"))
+    text = failures.describe(error)
+    text += shadowing.advice(error, text, program.namespace)
+    _send_exception(error)
+    return channel.send(FINISH, ending, False, 1, body=text.encode(errors="replace"))
 
 
-def _do_job() -> tuple[bool, int, bytes]:
+def _send_exception(error: BaseException) -> None:
+    if described := failures.as_data(error):
+        channel.send(EXCEPTION, body=described)
+
+
+def _do_job() -> _Finish:
     job = channel.send(JOB, VERSION, *stdio.ADDRESSES)
     task, has_tools, continues, stdio.by_line, seed, code_size, inputs_size = SETTINGS.unpack_from(job)
-    inputs_at = SETTINGS.size + code_size
-    code, inputs = job[SETTINGS.size : inputs_at].decode(), job[inputs_at : inputs_at + inputs_size]
+    incoming.keep = job[SETTINGS.size]
+    inputs_at = SETTINGS.size + 1 + code_size
+    code, inputs = job[SETTINGS.size + 1 : inputs_at].decode(), job[inputs_at : inputs_at + inputs_size]
     if TASKS[task] != "run":
         _prepare(TASKS[task], inputs)
-        return False, 0, b""
+        return OK, False, 0, b""
     stand_ins.reseed(int.from_bytes(seed))
     scientific.begin_run(seed)
     calls.reset()
@@ -65,7 +90,7 @@ def _do_job() -> tuple[bool, int, bytes]:
     helpers.provide(job[inputs_at + inputs_size :], program.namespace)
     del job
     if inputs:
-        program.namespace.update(json.loads(inputs.decode()))
+        program.namespace.update(incoming.read(inputs))
     return _run(code)
 
 
@@ -81,25 +106,52 @@ def _prepare(task: str, inputs: bytes) -> None:
         image.seal()
 
 
-def _run(code: str) -> tuple[bool, int, bytes]:
+def _run(code: str) -> _Finish:
     try:
-        status = _exit_status(code)
+        request = _exit_request(code)
         threads.finish()
-        if isinstance(status, int) and status:
-            return False, status % 256 or 1, f"SystemExit: the code exited with status {status}".encode()
-        if not isinstance(status, int | None):
-            return False, 1, f"SystemExit: {status}".encode(errors="replace")
+        if request is not None and (failure := _as_failure(request)) is not None:
+            return failure
         value, explicit = program.result()
-        value = scientific.save_figures(value)
+        limits = None if explicit else _limits_for_a_glance(value)
+        is_cut = limits is not None and preview.exceeds(value, *limits)
+        saved = scientific.save_figures(None if is_cut else value)
     finally:
         if not program.continues:
             atexit._run_exitfuncs()
-    return explicit, 0, b"" if value is None else to_json(value, lenient=True)
+    if not is_cut:
+        try:
+            keep = incoming.keep if incoming.keep == EXACT else PLAIN
+            body = b"" if saved is None else to_json(saved, keep, lenient=True)
+            if limits is None or len(body) <= limits[0]:
+                return OK, explicit, 0, body
+        except MemoryError:
+            if explicit:
+                raise
+    return PREVIEW, False, 0, preview.preview(value).encode(errors="replace")
 
 
-def _exit_status(code: str) -> object:
+def _limits_for_a_glance(value: object) -> tuple[int, int] | None:
+    """Asking costs a crossing, so a small value is sent without. The host cuts it if it must."""
+    if type(value) in (int, float, bool, type(None)) or not preview.exceeds(value, 1 << 16, 1 << 10):
+        return None
+    most_bytes, most_values = RESULT_LIMITS.unpack(channel.send(LIMITS))
+    return most_bytes, most_values
+
+
+def _exit_request(code: str) -> SystemExit | None:
     try:
         program.run(code)
     except SystemExit as request:
-        return request.code
+        return request
     return None
+
+
+def _as_failure(request: SystemExit) -> _Finish | None:
+    status = request.code
+    if status is None or (isinstance(status, int) and not status):
+        return None
+    _send_exception(request)
+    if isinstance(status, int):
+        return ERROR, False, status % 256 or 1, f"SystemExit: the code exited with status {status}".encode()
+    return ERROR, False, 1, f"SystemExit: {status}".encode(errors="replace")

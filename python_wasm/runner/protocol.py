@@ -7,17 +7,22 @@ A message is a fixed header, whose first byte is the operation, and then a body.
     CALL     number, wait, size of name; name, JSON -> as WAIT
     WAIT     nanoseconds, or FOREVER                -> one ANSWER and its JSON or error text, or nothing
     ABANDON  number                                 -> nothing
-    FINISH   ending, explicit, exit code; JSON, nothing for None, or error text
+    FINISH   ending, explicit, exit code; JSON, nothing for None, or the text of an error or a preview
                                                     -> a byte if files are still open for writing
+    EXCEPTION  JSON: the type, message and frames of the error that FINISH is about to report -> nothing
+    LIMITS                                          -> RESULT_LIMITS
 
 A failure while those files are closed is a second FINISH, which may only follow one that said OK.
+
+Version 1 is spoken by the JavaScript guest, and by the guests that older saved sessions carry. Its values are plain
+JSON. Version 2 knows tagged values, and gets one more byte after SETTINGS: what to keep of them.
 """
 
 from struct import Struct
 
-VERSION = 1
+VERSION = 2
 
-JOB, WRITE, CALL, WAIT, ABANDON, FINISH = range(6)
+JOB, WRITE, CALL, WAIT, ABANDON, FINISH, EXCEPTION, LIMITS = range(8)
 HEADERS = {
     JOB: Struct("<BHII"),
     WRITE: Struct("<BB"),
@@ -25,18 +30,25 @@ HEADERS = {
     WAIT: Struct("<Bq"),
     ABANDON: Struct("<BI"),
     FINISH: Struct("<BB?i"),
+    EXCEPTION: Struct("<B"),
+    LIMITS: Struct("<B"),
 }
 ANSWER = Struct("<I?")
+# The most bytes and values in a result.
+RESULT_LIMITS = Struct("<II")
 # The task; whether there are tools, a later job goes on from this one, and somebody listens to each line; a random
 # seed; the sizes of the code and the inputs.
 SETTINGS = Struct("<B???32sII")
 TASKS = ("run", "set_up", "compile_packages", "preload", "seal")
 
 FOREVER = -1
-OK, ERROR, OUT_OF_MEMORY = range(3)
+OK, ERROR, OUT_OF_MEMORY, PREVIEW = range(4)
 MAX_CALLS_IN_FLIGHT = 32
 MAX_NAME_CHARACTERS = 128
 MAX_ERROR_CHARACTERS = 8000
+MAX_PREVIEW_CHARACTERS = 4000
+MAX_FRAMES = 50
+MAX_SOURCE_CHARACTERS = 200
 
 # A stream's unsent text waits in guest memory, after its size, where the host still finds it after a trap.
 LINE_BUFFER_BYTES = 4096

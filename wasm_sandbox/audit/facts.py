@@ -32,6 +32,7 @@ def recording_of(execution: Execution, start: str | None) -> dict[str, Any] | No
         "start": start,
         "shown": paused.shown if paused else (0, 0),
         "has_tools": job.has_tools,
+        "values": job.values,
         "helpers": job.helpers.decode(errors="replace"),
         "inputs": job.inputs.decode(errors="replace"),
         "stdin": pack(job.stdin),

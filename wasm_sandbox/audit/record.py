@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import hashlib
 import json
 from dataclasses import asdict
@@ -9,9 +10,10 @@ from datetime import UTC, datetime
 
 from python_wasm.runner.protocol import shorten
 
+from .. import data
 from ..contract import CodeExecutionResult
 from ..plan import Plan
-from ..tools.call import ToolRecord
+from ..tools.call import ToolCall, ToolRecord
 from .facts import Facts
 from .log import Record
 
@@ -33,7 +35,7 @@ def make_record(plan: Plan, outcome: CodeExecutionResult | BaseException, facts:
     )
     code = plan.job.code.decode(errors="replace")
     calls = [
-        asdict(item.call) | {"decision": _decision(plan, item)}
+        _described(item.call) | {"decision": _decision(plan, item)}
         | {"outcome": item.outcome, "error": item.error, "seconds": item.seconds}
         for item in result.tool_calls
     ]  # fmt: skip
@@ -49,7 +51,7 @@ def make_record(plan: Plan, outcome: CodeExecutionResult | BaseException, facts:
         "code_sha256": hashlib.sha256(plan.job.code).hexdigest(),
         "limits": asdict(plan.limits),
         "mounts": {path: mount.mode for path, mount in plan.mounts.items()},
-        "tool_calls": calls + [asdict(call) | {"decision": "pending"} for call in result.pending],
+        "tool_calls": calls + [_described(call) | {"decision": "pending"} for call in result.pending],
         "status": "raised" if raised else result.status,
         "error": result.error,
         "rolled_back": result.rolled_back,
@@ -59,6 +61,10 @@ def make_record(plan: Plan, outcome: CodeExecutionResult | BaseException, facts:
         record |= {"stdout": result.stdout, "stderr": result.stderr, "result": result.result}
         record["recording"] = facts.recording
     return record
+
+
+def _described(call: ToolCall) -> Record:
+    return vars(call) | {"arguments": copy.deepcopy(data.as_tagged(call.arguments))}
 
 
 def _decision(plan: Plan, record: ToolRecord) -> str:

@@ -8,7 +8,7 @@ import itertools
 import zlib
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
@@ -43,6 +43,7 @@ class Recording(BaseModel):
     stdin: str
     files: dict[str, str]
     journal: str
+    values: Literal["plain", "json", "exact"] = "plain"
 
 
 class Usage(BaseModel):
@@ -149,7 +150,7 @@ def _job(recorded: Recorded, limits: Limits) -> Job:
     stdin = _unpack(recording.stdin, limits.payload_bytes)
     job = Job("run", next(texts), next(texts), next(texts), recording.has_tools, bool(recording.start), stdin, files)
     require_sizes(job, limits)
-    return job
+    return job._replace(values=recording.values)
 
 
 def first_difference(recorded: Recorded, result: CodeExecutionResult) -> str | None:

@@ -10,6 +10,7 @@ import sys
 import warnings
 from contextlib import suppress
 
+from ..data import as_plain
 from ..sessions.session import Session
 from ..tools.call import ToolCall
 from .options import add_sandbox_options, sandbox_from
@@ -80,5 +81,5 @@ def _run(session: Session, code: str) -> None:
 
 
 def _ask(call: ToolCall) -> bool:
-    show(f"Allow {call.name} with {json.dumps(call.arguments)}? [y/N] ", sys.stderr)
+    show(f"Allow {call.name} with {json.dumps(as_plain(call.arguments))}? [y/N] ", sys.stderr)
     return sys.stdin.readline().strip().lower() in ("y", "yes")

@@ -15,6 +15,8 @@ from .memory import Memory
 
 _MAP_FIXED = 0x10
 _TRAILER_BYTES = 4096
+# Beside the globals, in the trailer. No global can have this name.
+_CHANNEL = " channel"
 
 if sys.platform != "win32":
     _mmap = ctypes.PyDLL(None, use_errno=True).mmap
@@ -22,8 +24,8 @@ if sys.platform != "win32":
     _mmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_int64)
 
 
-def encode_image(memory: bytes, globals_: dict[str, int]) -> bytes:
-    return memory + json.dumps(globals_).encode().ljust(_TRAILER_BYTES)
+def encode_image(memory: bytes, globals_: dict[str, int], channel: int) -> bytes:
+    return memory + json.dumps(globals_ | {_CHANNEL: channel}).encode().ljust(_TRAILER_BYTES)
 
 
 class Image:
@@ -42,6 +44,8 @@ class Image:
             content = memoryview(mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_READ))
         self.memory = content[:-_TRAILER_BYTES]
         self.globals: dict[str, int] = json.loads(bytes(content[-_TRAILER_BYTES:]))
+        # The version of the channel that the runner in it speaks.
+        self.channel = self.globals.pop(_CHANNEL, 1)
 
     def load_into(self, memory: Memory) -> None:
         """The memory must already be as large as the image."""

@@ -83,8 +83,8 @@ class Instance:
             value.of.i32 = number
             native.check(native.global_set(self._context, self._export(name), byref(value)))
 
-    def snapshot(self) -> bytes:
-        return encode_image(self.memory.read(0, self.memory.size), self.get_globals())
+    def snapshot(self, channel: int = 1) -> bytes:
+        return encode_image(self.memory.read(0, self.memory.size), self.get_globals(), channel)
 
     def run(self, entry: Entry | None, host: object, control: Control, *, fuel: int, memory_bytes: int) -> None:
         """Calls the guest, by default its program's entry, under these limits. Each import's handler gets `host`."""

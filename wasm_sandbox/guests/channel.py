@@ -5,16 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from python_wasm.runner import protocol
-from python_wasm.runner.protocol import ABANDON, CALL, FINISH, JOB, SIZE, WAIT, WRITE
+from python_wasm.runner.protocol import ABANDON, CALL, EXCEPTION, FINISH, JOB, LIMITS, SIZE, WAIT, WRITE
+from python_wasm.runner.values import EXACT, MODES, PLAIN
 
 from .. import data
 from ..abi.host import MAX_TRANSFER_BYTES, Host
-from ..endings import Ending, out_of_memory
+from ..contract import ExceptionInfo
+from ..endings import Ending, out_of_memory, previewed
 from ..engine.faults import GuestFault
 from ..job import Job
 from ..limits import Limits, size_text
 from ..system.output import Output
 from ..system.outside import Outside
+from .exceptions import read_exception
 
 _LONGEST_HEADER = max(header.size for header in protocol.HEADERS.values())
 _MAX_ERROR_BYTES = 4 * protocol.MAX_ERROR_CHARACTERS
@@ -27,6 +30,8 @@ class Channel:
         self.ending: Ending | None = None
         self.largest_reply_bytes = 0
         self._job: Job | None = job
+        self._keep = EXACT if job.values == "exact" else PLAIN
+        self._exception: ExceptionInfo | None = None
         self._outside = outside
         self._limits = limits
         self._line_buffers: dict[int, int] = {}
@@ -43,13 +48,14 @@ class Channel:
 
     def _give_job(self, host: Host, address: int, size: int, version: int, *line_buffers: int) -> bytes:
         job, self._job = self._job, None
-        if job is None or version != protocol.VERSION:
+        if job is None or not 1 <= version <= protocol.VERSION:
             raise GuestFault("it asked for a second job, or speaks another version of the protocol")
         self._line_buffers = dict(enumerate(line_buffers, 1))
         system = host.system
         flags = job.has_tools, job.continues, system.is_listened_to
         task, seed = protocol.TASKS.index(job.task), system.entropy.take(32)
         settings = protocol.SETTINGS.pack(task, *flags, seed, len(job.code), len(job.inputs))
+        settings += bytes([MODES[job.values]]) if version > 1 else b""
         return b"".join((settings, job.code, job.inputs, job.helpers))
 
     def _write(self, host: Host, address: int, size: int, stream: int) -> bytes:
@@ -97,31 +103,49 @@ class Channel:
         self._outside.abandon(number)
         return b""
 
+    def _note_exception(self, host: Host, address: int, size: int) -> bytes:
+        self._exception = read_exception(host.memory, address, size)
+        return b""
+
+    def _result_limits(self, host: Host, address: int, size: int) -> bytes:
+        return protocol.RESULT_LIMITS.pack(self._limits.payload_bytes, data.max_result_values(self._limits))
+
     def _finish(self, host: Host, address: int, size: int, how: int, explicit: bool, exit_code: int) -> bytes:
-        if self.ending is not None and (how == protocol.OK or self.ending.status != "ok"):
+        succeeded = how in (protocol.OK, protocol.PREVIEW)
+        if self.ending is not None and (succeeded or self.ending.status != "ok"):
             raise GuestFault("it handed in a second result")
-        if how != protocol.OK:
-            text = host.memory.read(address, min(size, _MAX_ERROR_BYTES)).decode(errors="replace") or "The code failed"
+        if how == protocol.PREVIEW:
+            self.ending = previewed(self._text(host, address, size))
+        elif not succeeded:
+            text = self._text(host, address, size) or "The code failed"
             failed = Ending("error", text, exit_code % 256 or 1)
-            self.ending = out_of_memory(self._limits, text) if how == protocol.OUT_OF_MEMORY else failed
+            ending = out_of_memory(self._limits, text) if how == protocol.OUT_OF_MEMORY else failed
+            self.ending = ending._replace(exception=self._exception)
         else:
             self.ending = self._result(host, address, size, explicit)
         return b"\1" if host.system.has_open_writers else b""
 
+    def _text(self, host: Host, address: int, size: int) -> str:
+        return host.memory.read(address, min(size, _MAX_ERROR_BYTES)).decode(errors="replace")
+
     def _result(self, host: Host, address: int, size: int, explicit: bool) -> Ending:
+        def too_large(error: str) -> Ending:
+            if explicit:
+                return Ending("error", error, 1)
+            return previewed(self._text(host, address, size)[: protocol.MAX_PREVIEW_CHARACTERS - 3] + "...")
+
         if size > self._limits.payload_bytes:
             limit = size_text(self._limits.payload_bytes)
-            return Ending("error", f"The result is {size:,} bytes, over the limit of {limit}. Return less", 1)
+            return too_large(f"The result is {size:,} bytes, over the limit of {limit}. Return less")
         if not size:
             return _NO_RESULT[explicit]
         text, most = host.memory.read(address, size), data.max_result_values(self._limits)
         if data.count_values(text, most) > most:
-            return Ending("error", f"The result holds more than {most:,} values. Return less, or write a file", 1)
+            return too_large(f"The result holds more than {most:,} values. Return less, or write a file")
         try:
-            value = data.parse(text)
-            return Ending("ok", None, 0, value, data.as_text(value), explicit)
-        except ValueError:
-            raise GuestFault("its result is not valid JSON") from None
+            return Ending("ok", None, 0, *data.read_result(text, self._keep), explicit)
+        except ValueError as error:
+            raise GuestFault(f"its result is not valid JSON: {error}") from None
 
 
 _HANDLERS: dict[int, Callable[..., bytes]] = {
@@ -131,4 +155,6 @@ _HANDLERS: dict[int, Callable[..., bytes]] = {
     WAIT: Channel._wait,
     ABANDON: Channel._abandon,
     FINISH: Channel._finish,
+    EXCEPTION: Channel._note_exception,
+    LIMITS: Channel._result_limits,
 }

@@ -7,6 +7,7 @@ import zlib
 
 import python_wasm
 from python_wasm.locate import hash_files, runner_files
+from python_wasm.runner.protocol import VERSION
 
 from ..abi import preview2
 from ..abi.host import POINTER_AND_SIZE, Host
@@ -74,7 +75,7 @@ def with_runner(
             shop.do(Job("set_up"), "The guest failed to start", start)
             for job in (*_WARM_UP, Job("seal")):
                 shop.do(job, "The guest failed to start")
-            return shop.instance.snapshot()
+            return shop.instance.snapshot(VERSION)
 
     entry = cache.fetch("image", f"{[part.id for part in parts.values()]} {_WARM_UP}", make_image)
     return Guest(driver, program, Image(entry), layers, parts | {IMAGE: part_of(entry)})

@@ -52,11 +52,17 @@ class Environment:
             "guest": guest,
         }
 
-    def describe(self, mounts: Mapping[str, Mount], limits: Limits) -> ExecutorInfo:
+    def describe(self, mounts: Mapping[str, Mount], limits: Limits, values: str) -> ExecutorInfo:
         modes = {path: mount.mode for path, mount in mounts.items()}
         packages = (*self._driver.packages, *(self._packages.names if self._packages else ()))
         languages = ("python", "javascript") if _javascript().is_installed() else ("python",)
-        return ExecutorInfo(languages=languages, mounts=modes, packages=packages, limits=limits)
+        return ExecutorInfo(
+            languages=languages,
+            mounts=modes,
+            packages=packages,
+            limits=limits,
+            values="exact" if values == "exact" else "json",
+        )
 
     def language(self, name: str | None) -> str:
         """Its usual name."""
@@ -121,6 +127,6 @@ def _with_preload(guest: Guest, modules: tuple[str, ...]) -> Guest:
             for name in modules:
                 shop.do(Job("preload", inputs=json.dumps(name).encode()), f"{name} could not be preloaded")
             shop.do(Job("seal"), "The preloaded modules broke the interpreter")
-            return shop.instance.snapshot()
+            return shop.instance.snapshot(guest.image.channel)
 
     return guest.with_image(cache.fetch("image", f"{guest.part_ids} {modules}", make_image))

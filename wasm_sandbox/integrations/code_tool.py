@@ -14,7 +14,6 @@ from ..prompt import environment_lines, outcome_json
 from ..sandbox import Sandbox
 from ..tools.arguments import MAX_PROBLEMS, InvalidArguments, Schema
 from ..tools.catalogue import Catalogue
-from ..tools.stubs import render_stubs
 from ..tools.tool import Tool, ToolIndex, ToolLike, index_tools
 
 NAME = "run_code"
@@ -33,8 +32,9 @@ class CodeTool:
         defaults = getattr(self._executor, "_defaults", None)
         own: ToolIndex = defaults.tools if defaults else {}
         user = user or (defaults and defaults.user)
-        specs = Catalogue(own | index_tools(tools), user, defaults and defaults.tool_names, None).specs()
-        return "\n".join([_PURPOSE, *environment_lines(info_of(self._executor), None, render_stubs(specs), {})])
+        catalogue = Catalogue(own | index_tools(tools), user, defaults and defaults.tool_names, None)
+        info = info_of(self._executor)
+        return "\n".join([_PURPOSE, *environment_lines(info, None, catalogue.stubs(info.values), {})])
 
     def schema(self) -> Schema:
         properties: Schema = {"code": {"type": "string", "description": "The program"}}

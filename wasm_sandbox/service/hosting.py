@@ -35,7 +35,7 @@ class _ForwardingGate(Gate):
     """Keeps records, and leaves every decision to the caller's gate."""
 
     def __init__(self, plan: Plan, control: Control, line: Line) -> None:
-        super().__init__(plan.catalogue, plan.limits, None, control)
+        super().__init__(plan.catalogue, plan.limits, None, control, plan.job.values)
         self._line = line
         self._waiting: dict[int, Invocation] = {}
 
@@ -109,7 +109,7 @@ class HostedRun:
         try:
             with self._line.beating():
                 result = await run.aexecute(self._plan(), stage, sandbox._scheduler)
-            content = encode(_as_message(result, getattr(stage, "recording", None)))
+            content = encode(_as_message(result, self._start.values, getattr(stage, "recording", None)))
         except Exception as error:
             self._line.post(as_raised(error))
             return None
@@ -137,14 +137,20 @@ class HostedRun:
             cancel=self._cancel,
         )
         plan = make_plan(request, defaults)
-        job = plan.job._replace(inputs=start.inputs, helpers=start.helpers, has_tools=start.has_tools)
+        values = "plain" if plan.job.values == "plain" else start.values
+        job = plan.job._replace(inputs=start.inputs, helpers=start.helpers, has_tools=start.has_tools, values=values)
         return plan._replace(job=job, make_gate=self._make_gate, is_recorded=plan.is_recorded or start.wants_recording)
 
     def _make_gate(self, plan: Plan, control: Control) -> Gate:
         self._gate = gate = _ForwardingGate(plan, control, self._line)
         gate.id, limits = self._start.id, plan.limits
         self._line.post(
-            Started(timeout=limits.timeout, tool_calls=limits.tool_calls, payload_bytes=limits.payload_bytes)
+            Started(
+                timeout=limits.timeout,
+                tool_calls=limits.tool_calls,
+                payload_bytes=limits.payload_bytes,
+                knows_tags=True,
+            )
         )
         return gate
 
@@ -161,7 +167,10 @@ def as_raised(error: Exception) -> Raised:
     return Raised(is_callers_fault=False, message=f"The sandbox failed with {type(error).__name__}")
 
 
-def _as_message(result: CodeExecutionResult, recording: dict[str, Any] | None) -> Result:
+def _as_message(result: CodeExecutionResult, values: str, recording: dict[str, Any] | None) -> Result:
     fields = {name: getattr(result, name) for name in Result.model_fields if hasattr(result, name)}
-    value = data.encode(result.value) if isinstance(result.value, str) else (result.result or "null").encode()
+    if values == "exact":
+        value = data.encode(data.as_tagged(result.value))
+    else:
+        value = data.encode(result.value) if isinstance(result.value, str) else (result.result or "null").encode()
     return Result.model_validate(fields | {"value": value, "recording": recording})

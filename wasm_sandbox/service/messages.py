@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 from .. import data
-from ..contract import Status, Usage
+from ..contract import ExceptionInfo, Status, Usage
 from ..errors import UsageError
 from ..limits import MIB, Limits
 from ..mount import Mount
@@ -56,6 +56,7 @@ class Start(Message):
     mounts: list[Mount]
     wants_output: bool
     wants_recording: bool
+    values: Literal["plain", "json", "exact"] = "plain"
 
 
 class Answer(Message):
@@ -86,6 +87,8 @@ class Started(Message):
     timeout: float | None = Field(gt=0, lt=1e12)
     tool_calls: int = Field(ge=0)
     payload_bytes: int = Field(ge=1)
+    # An older server does not say this, and would take tags for dicts.
+    knows_tags: bool = False
 
 
 class Output(Message):
@@ -129,6 +132,7 @@ class Result(Message):
     files: dict[str, bytes]
     usage: Usage
     recording: dict[str, Any] | None
+    exception: ExceptionInfo | None = None
 
 
 class Raised(Message):

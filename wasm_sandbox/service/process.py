@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import Literal, TypedDict, Unpack
 
 from ..audit.log import AuditLog
-from ..contract import CodeExecutionResult, ExecutorInfo
+from ..contract import CodeExecutionResult, ExecutorInfo, Values
 from ..engine import cache
 from ..errors import SetupError, UsageError
 from ..limits import MIB, Limits, require_count, tighter
@@ -41,6 +41,7 @@ class _SandboxOptions(TypedDict, total=False):
     precheck: Precheck | None
     audit: AuditLog | str | os.PathLike[str] | None
     max_concurrency: int
+    values: Values
 
 
 class _Worker:

@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any
 
 from python_wasm.runner.protocol import MAX_CALLS_IN_FLIGHT
+from python_wasm.runner.values import EXACT, PLAIN, TAG_IN_JSON
 
 from .. import data
 from ..audit.facts import Facts
@@ -105,6 +106,7 @@ class RelayedRun:
                 mounts=list(plan.own_mounts),
                 wants_output=request.on_output is not None,
                 wants_recording=plan.is_recorded,
+                values=job.values,  # type: ignore[arg-type]
             )
             return encode(start)
         except ValueError:
@@ -156,7 +158,10 @@ class RelayedRun:
         self.timeout = min(filter(None, timeouts), default=None)
         calls, payload = min(own.tool_calls, started.tool_calls), min(own.payload_bytes, started.payload_bytes)
         self._limits = replace(own, tool_calls=calls, payload_bytes=payload)
-        self._gate = Gate(plan.catalogue, self._limits, plan.approve, self.control)
+        if not started.knows_tags and (plan.job.values == "exact" or TAG_IN_JSON in plan.job.inputs):
+            raise SetupError("The server is too old for exact values, or for an input that is NaN or infinite")
+        values = plan.job.values if started.knows_tags else "plain"
+        self._gate = Gate(plan.catalogue, self._limits, plan.approve, self.control, values)
         self._gate.id, self.has_started, self.facts = self.facts.id, True, self.facts._replace(was_run=True)
         self.control.start_clock(self.timeout and self.timeout + GRACE_SECONDS)
 
@@ -206,8 +211,8 @@ class RelayedRun:
         paths_are_sound = all({"", ".", ".."}.isdisjoint(path.split("/")) for path in message.files)
         if paths_are_sound and message.status != "paused" and data.count_values(message.value, most) <= most:
             with suppress(ValueError):
-                value = data.parse(message.value)
-                fields |= {"value": value, "result": data.as_text(value)}
+                value, text = data.read_result(message.value, EXACT if self.plan.job.values == "exact" else PLAIN)
+                fields |= {"value": value, "result": text}
                 self.facts = self.facts._replace(recording=message.recording)
                 return CodeExecutionResult(**fields, tool_calls=self._gate.records if self._gate else ())
         raise Lost("it sent a result that no run can have")

@@ -13,7 +13,7 @@ import httpx
 from pydantic import TypeAdapter
 
 from ..audit.log import AuditLog
-from ..contract import CodeExecutionResult, ExecutorInfo
+from ..contract import CodeExecutionResult, ExecutorInfo, Values
 from ..errors import SetupError, UsageError
 from ..extras import needing
 from ..http.servers import retry_after, server_url, tls_context
@@ -57,12 +57,13 @@ class RemoteExecutor(Relay):
         audit: AuditLog | str | os.PathLike[str] | None = None,
         max_retries: int = 3,
         queue_timeout: float | None = 60,
+        values: Values = "json",
     ) -> None:
         with needing("remote"):
             from . import websocket  # noqa: F401
         require_count("max_retries", max_retries, lowest=0)
         check_duration("queue_timeout", queue_timeout)
-        super().__init__(make_defaults(tools, limits, DEFAULTS, approve, (), precheck, audit))
+        super().__init__(make_defaults(tools, limits, DEFAULTS, approve, (), precheck, audit, values))
         base = server_url("url", url)
         self._url = base.copy_with(path=base.path.rstrip("/") + "/")
         self._headers = {"authorization": f"Bearer {clean_token(token)}"}
@@ -74,7 +75,8 @@ class RemoteExecutor(Relay):
         """The server is asked once."""
         if self._info is None:
             info = decode(self._fetch_info(), TypeAdapter(ExecutorInfo))
-            self._info = replace(info, limits=capped(Limits(**asked_for(self._defaults.limits)), info.limits))
+            limits = capped(Limits(**asked_for(self._defaults.limits)), info.limits)
+            self._info = replace(info, limits=limits, values="exact" if self._defaults.values == "exact" else "json")
         return self._info
 
     def _fetch_info(self) -> bytes:

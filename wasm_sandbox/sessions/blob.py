@@ -7,9 +7,11 @@ import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from pydantic import TypeAdapter
+
+from python_wasm.runner.values import MODES, for_arguments
 
 from .. import data as guest_data
 from .. import envelope
@@ -60,6 +62,7 @@ class SavedPause(NamedTuple):
     files: list[str]
     # Of the journal, the code, the inputs, the helpers, stdin and each file.
     sizes: list[int]
+    values: Literal["plain", "json", "exact"] = "plain"
 
 
 class Header(NamedTuple):
@@ -90,10 +93,12 @@ def encode(snapshot: Snapshot, user: str | None, *, compact: bool, key: bytes | 
 def _split(paused: Paused) -> tuple[SavedPause, list[bytes]]:
     job = paused.job
     contents = [paused.journal, job.code, job.inputs, job.helpers, job.stdin, *job.files.values()]
-    pending = [(call.id, call.name, json.dumps(call.arguments, ensure_ascii=False)) for call in paused.pending]
+    as_data = guest_data.as_tagged if MODES[job.values] else guest_data.as_plain
+    pending = [(call.id, call.name, json.dumps(as_data(call.arguments), ensure_ascii=False)) for call in paused.pending]
     seed, sizes = None if paused.seed is None else f"{paused.seed:x}", list(map(len, contents))
     bounds = vars(paused.limits), paused.tool_names, paused.mounts
-    return SavedPause(paused.id, seed, job.has_tools, paused.shown, *bounds, pending, list(job.files), sizes), contents
+    rest: Any = pending, list(job.files), sizes, job.values
+    return SavedPause(paused.id, seed, job.has_tools, paused.shown, *bounds, *rest), contents
 
 
 def _packed(pieces: Iterable[bytes | memoryview]) -> bytes:
@@ -192,17 +197,25 @@ class Blob:
         most = max_journal_bytes(limits) + 4 * limits.payload_bytes + limits.file_bytes
         journal, code, inputs, helpers, stdin, *files = _cut(self._parts[3], saved.sizes, most, "its paused run")
         job = Job(
-            "run", code, inputs, helpers, saved.has_tools, True, stdin, dict(zip(saved.files, files, strict=True))
+            "run",
+            code,
+            inputs,
+            helpers,
+            saved.has_tools,
+            True,
+            stdin,
+            dict(zip(saved.files, files, strict=True)),
+            saved.values,
         )
-        calls = tuple(self._call(*call, limits) for call in saved.pending)
+        calls = tuple(self._call(*call, limits, for_arguments(MODES[saved.values])) for call in saved.pending)
         seed, named = None if saved.seed is None else int(saved.seed, 16), dict[str, Any](saved.limits)
         require(named.keys() <= vars(limits).keys() and not any(map(name_problem, saved.tool_names or ())))
         return Paused(saved.id, job, seed, journal, calls, saved.shown, Limits(**named), saved.tool_names, saved.mounts)
 
-    def _call(self, call_id: str, name: str, as_json: str, limits: Limits) -> ToolCall:
+    def _call(self, call_id: str, name: str, as_json: str, limits: Limits, keep: int) -> ToolCall:
         text, most = as_json.encode(), 2 * guest_data.max_argument_values(limits)
         require(guest_data.count_values(text, most) <= most)
-        require(isinstance(arguments := guest_data.parse(text), dict))
+        require(isinstance(arguments := guest_data.read(text, keep), dict))
         return ToolCall(
             name=name, qualified_name=qualify(self.user, name), user=self.user, arguments=arguments, id=call_id
         )

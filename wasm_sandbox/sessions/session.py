@@ -129,7 +129,7 @@ class Session(Closing):
         return await off_loop(self.save, compact=compact, key=key)
 
     def describe(self) -> ExecutorInfo:
-        info = self._holder.environment.describe(self._defaults.mounts, self._defaults.limits)
+        info = self._holder.environment.describe(self._defaults.mounts, self._defaults.limits, self._defaults.values)
         return replace(info, languages=(self._holder.language,))
 
     def close(self) -> None:
@@ -183,4 +183,6 @@ def load_session(
     snapshot = on_guest_thread(lambda: blob.open(environment.load(holder.language), limits, trusted=trusted))
     with holder.settling:
         holder.settle(snapshot)
+    if snapshot.guest is not None and snapshot.guest.image.channel < 2:
+        session._defaults = replace(session._defaults, values="plain")
     return session

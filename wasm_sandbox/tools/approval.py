@@ -7,6 +7,8 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
+from python_wasm.runner.values import for_arguments
+
 from .. import data
 from ..errors import UsageError
 from .arguments import Bound, InvalidArguments
@@ -21,25 +23,36 @@ class Decided(NamedTuple):
     # True, False, or the reason for a refusal.
     decision: bool | str
 
-    def bind(self, tool: Tool, call: ToolCall, bound: Bound) -> Bound | None:
+    def bind(self, tool: Tool, call: ToolCall, bound: Bound, keep: int) -> Bound | None:
         """The arguments to run with, if they are exactly those that were approved."""
-        approved = data.as_text(self.call.arguments) or ""
+        approved = _as_text(self.call.arguments, keep)
         if replace(call, arguments=self.call.arguments) != self.call:
             return None
         # As text, where 1, 1.0 and True differ.
-        if data.as_text(bound.as_data()) == approved:
+        if _as_text(bound.as_data(), keep) == approved:
             return bound
         # Validation need not give the same twice: a default may be made anew, and a set has no order.
         with suppress(InvalidArguments):
-            again = tool._arguments.bind(replace(call, arguments=data.parse(approved.encode())), approved.encode())
+            as_json = approved.encode()
+            again = tool._arguments.bind(
+                replace(call, arguments=data.read(as_json, for_arguments(keep))), as_json, keep
+            )
             return again if _unordered(again.as_data()) == _unordered(self.call.arguments) else None
         return None
+
+
+def _as_text(arguments: object, keep: int) -> str:
+    return data.as_text(data.as_tagged(arguments) if keep else arguments) or ""
 
 
 def _unordered(value: object) -> str:
     if isinstance(value, dict):
         return "{" + ",".join(sorted(f"{key!r}:{_unordered(item)}" for key, item in value.items())) + "}"
-    return "[" + ",".join(sorted(map(_unordered, value))) + "]" if isinstance(value, list) else repr(value)
+    return (
+        "[" + ",".join(sorted(map(_unordered, value))) + "]"
+        if isinstance(value, list | set | frozenset)
+        else repr(value)
+    )
 
 
 def match_decisions(pending: Sequence[ToolCall], decisions: Decisions) -> dict[str, Decided]:

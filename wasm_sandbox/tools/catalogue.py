@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import inspect
+import logging
 from collections.abc import Callable, Iterable
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 from ..errors import UsageError
 from .call import ToolCall
 from .names import RESERVED_IN_GUEST, identifier, name_problem
-from .stubs import helper_description
+from .stubs import helper_description, hides_builtin, render_stubs
 from .tool import ToolIndex, ToolSpec
 
 ToolExecutor = Callable[[ToolCall], Any]
+_log = logging.getLogger("wasm_sandbox")
 
 
 class Catalogue:
@@ -54,8 +56,13 @@ class Catalogue:
     def specs(self) -> list[ToolSpec]:
         return [item._spec for item in self.tools.values()] + [_bare_spec(name) for name in self._bare]
 
-    def helpers(self) -> bytes:
-        described = [item._helper for item in self.tools.values()] + [_bare_helper(name) for name in self._bare]
+    def stubs(self, values: str) -> str:
+        return render_stubs(
+            [item._typed_spec for item in self.tools.values()] + list(map(_bare_spec, self._bare)), values
+        )
+
+    def helpers(self, values: str) -> bytes:
+        described = [item._helper(values) for item in self.tools.values()] + [_bare_helper(name) for name in self._bare]
         return b"[" + b",".join(described) + b"]" if described else b""
 
 
@@ -65,7 +72,12 @@ def _bare_spec(name: str) -> ToolSpec:
 
 @lru_cache(maxsize=1024)
 def _bare_helper(name: str) -> bytes:
-    return helper_description(_bare_spec(name))
+    return helper_description(_bare_spec(name), "plain")
+
+
+@cache
+def _warn_of_hiding(name: str) -> None:
+    _log.warning("The tool %s hides Python's own %s() from the code. Consider another name", name, name)
 
 
 def _helper_names(names: list[str]) -> dict[str, str]:
@@ -74,6 +86,8 @@ def _helper_names(names: list[str]) -> dict[str, str]:
         helper = identifier(name)
         if helper in RESERVED_IN_GUEST:
             raise UsageError(f"The tool {name!r} would hide the sandbox's own {helper}. Give it another name")
+        if hides_builtin(helper):
+            _warn_of_hiding(helper)
         if helpers.setdefault(helper, name) != name:
             raise UsageError(f"The tools {helpers[helper]!r} and {name!r} would both be {helper}() in the code")
     return helpers

@@ -17,7 +17,9 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from python_wasm.runner.protocol import MAX_ERROR_CHARACTERS, MAX_NAME_CHARACTERS, shorten
-from python_wasm.runner.values import NotData, to_json
+from python_wasm.runner.values import EXACT, MODES, NotData, for_arguments
+from python_wasm.runner.values.decode import revive
+from python_wasm.runner.values.encode import to_json
 
 from .. import data
 from ..control import Control
@@ -25,7 +27,7 @@ from ..engine.threads import tool_threads
 from ..errors import ToolError
 from ..limits import Limits, size_text
 from .approval import Decided
-from .arguments import InvalidArguments
+from .arguments import InvalidArguments, narrow, shown
 from .call import ToolCall, ToolRecord
 from .catalogue import Catalogue
 from .invocation import Abandoned, Invocation
@@ -51,8 +53,11 @@ class _Held(Exception):
 
 
 class Gate:
-    def __init__(self, catalogue: Catalogue, limits: Limits, approve: Approver | None, control: Control) -> None:
+    def __init__(
+        self, catalogue: Catalogue, limits: Limits, approve: Approver | None, control: Control, values: str = "plain"
+    ) -> None:
         self.catalogue = catalogue
+        self._keep = MODES[values]
         self.calls_made = 0
         # Whether a call that nobody is there to approve is held, rather than refused.
         self.can_hold = False
@@ -144,9 +149,16 @@ class Gate:
             if not isinstance(parsed, dict):
                 return {}, b"", "are not a JSON object"
             # Validation sees exactly what the record shows, whatever the guest did with duplicate keys.
-            return parsed, data.encode(parsed), None
-        except ValueError as error:
+            as_json = data.encode(parsed)
+            return self._shown(parsed) if data.has_tags(as_json, self._keep) else parsed, as_json, None
+        except (ValueError, NotData) as error:
             return {}, b"", f"are not valid JSON: {error}"
+
+    def _shown(self, parsed: dict[str, Any]) -> dict[str, Any]:
+        values = revive(parsed, for_arguments(self._keep))
+        if not isinstance(values, dict) or not all(isinstance(name, str) for name in values):
+            raise ValueError("their names are not text")
+        return values if self._keep == EXACT else dict(data.narrowed(values, shown(self._keep)))
 
     def _admit(self, number: int, call: ToolCall, problem: str | None) -> Tool | None:
         if number > self._limits.tool_calls:
@@ -165,7 +177,7 @@ class Gate:
         call = invocation.call
         with invocation:
             try:
-                invocation.end("ok", answer=self._encode(call, self._dispatch(invocation, tool, as_json)))
+                invocation.end("ok", answer=self._encode(call, tool, self._dispatch(invocation, tool, as_json)))
             except _Refused as refusal:
                 invocation.end("refused", error=_clean(refusal))
             except ToolError as error:
@@ -185,20 +197,23 @@ class Gate:
             _log.error("Tools keep raising in run %s. Its further failures are only in its tool_calls", self.id)
 
     def _dispatch(self, invocation: Invocation, tool: Tool | None, as_json: bytes) -> Any:
-        call = invocation.call
+        call, has_tags = invocation.call, data.has_tags(as_json, self._keep)
         if tool is None or tool._arguments.shares_the_call:
             # The caller's code gets a copy, so that it cannot change the record.
-            call = replace(call, arguments=data.parse(as_json))
+            call = replace(call, arguments=self._shown(data.parse(as_json)) if has_tags else data.parse(as_json))
         if (decided := self.decided.get(call.id)) is not None:
             _require_approved(call, decided.decision)
+        try:
+            if tool is not None:
+                bound = tool._arguments.bind(call, as_json, self._keep)
+            elif has_tags:
+                call = replace(call, arguments=narrow(call.arguments, lambda _: self._keep))
+        except InvalidArguments as error:
+            raise _Refused(f"Invalid arguments for {call.name}: {error}") from None
         if tool is None:
             assert self.catalogue.executor is not None
             return invocation.dispatch(None, self.catalogue.executor, [call], {})
-        try:
-            bound = tool._arguments.bind(call, as_json)
-        except InvalidArguments as error:
-            raise _Refused(f"Invalid arguments for {call.name}: {error}") from None
-        if decided is not None and (approved := decided.bind(tool, call, bound)):
+        if decided is not None and (approved := decided.bind(tool, call, bound, self._keep)):
             invocation.call, bound = decided.call, approved
         elif tool.needs_approval or decided is not None:
             # What is approved is what will run: True, where the code sent "yes".
@@ -220,9 +235,9 @@ class Gate:
         finally:
             self._control.set_asking(call.id, False)
 
-    def _encode(self, call: ToolCall, value: object) -> bytes:
+    def _encode(self, call: ToolCall, tool: Tool | None, value: object) -> bytes:
         try:
-            answer = to_json(value)
+            answer = to_json(value, self._keep and self._keep | (tool._arguments.answer_keeps if tool else 0))
         except NotData as error:
             raise ToolError(f"{call.name} ran, but its answer cannot be sent: {error}") from None
         if len(answer) > self._limits.payload_bytes:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import builtins
 import json
 import textwrap
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from . import shapes
-from .arguments import Schema
+from .arguments import PYTHON_TYPE, Schema
 from .names import identifier, unused
 
 if TYPE_CHECKING:
@@ -22,15 +23,18 @@ _LENGTH_HINTS = ("minLength", "maxLength", "minItems", "maxItems")
 class _Types:
     """Names the types in schemas, and collects a TypedDict for each object that has properties."""
 
-    def __init__(self) -> None:
+    def __init__(self, values: str) -> None:
+        self._values = values
         self.declarations: list[str] = []
-        self._taken = {"Any", "Literal", "NotRequired", "TypedDict"}
+        self._taken = {"Any", "Literal", "NamedTuple", "NotRequired", "TypedDict"}
         self._classes: dict[str, str] = {}
         self._entered: set[int] = set()
 
     def name(self, root: Schema, schema: Any, label: str) -> str:
         if not isinstance(schema, dict):
             return "Any"
+        if (note := schema.get(PYTHON_TYPE)) and (name := self._python_type(root, schema, label, *note)):
+            return name
         if schema.get("properties"):
             return self._class(root, schema, label)
         if id(schema) in self._entered:
@@ -39,6 +43,31 @@ class _Types:
         names = list(dict.fromkeys(self._alternatives(root, schema, label)))
         self._entered.remove(id(schema))
         return "Any" if not names or "Any" in names else " | ".join(names)
+
+    def _python_type(self, root: Schema, schema: Schema, label: str, kind: str, *details: str) -> str | None:
+        """None where the value crosses as JSON."""
+        if self._values == "plain" or (self._values == "json" and kind not in ("bytes", "NamedTuple")):
+            return None
+        if kind == "NamedTuple":
+            return self._named_tuple(root, schema, *details)
+        if id(schema) in self._entered:
+            return "Any"
+        self._entered.add(id(schema))
+        parts = [self.name(root, item, label) for item in schema.get("prefixItems", ())]
+        if kind == "dict":
+            parts = [*details, self.name(root, schema.get("additionalProperties"), label)]
+        elif schema.get("items"):
+            parts += [self.name(root, schema["items"], label), *["..."] * (kind == "tuple")]
+        self._entered.remove(id(schema))
+        return f"{kind}[{', '.join(parts)}]" if parts else kind
+
+    def _named_tuple(self, root: Schema, schema: Schema, title: str, *fields: str) -> str:
+        if (key := json.dumps(schema, sort_keys=True)) not in self._classes:
+            name = self._classes[key] = unused(identifier(title), self._taken)
+            pairs = zip(fields, schema.get("prefixItems", ()), strict=False)
+            lines = [f"    {field}: {self.name(root, inner, field)}" for field, inner in pairs]
+            self.declarations.append("\n".join([f"class {name}(NamedTuple):", *(lines or ["    ..."])]))
+        return self._classes[key]
 
     def _alternatives(self, root: Schema, schema: Schema, label: str) -> list[str]:
         if isinstance(reference := schema.get("$ref"), str):
@@ -80,7 +109,7 @@ class _Types:
 def _note(schema: Any) -> str:
     if not isinstance(schema, dict):
         return ""
-    parts = list(shapes.parts({}, schema))
+    parts = [part for part in shapes.parts({}, schema) if part.get(PYTHON_TYPE) != ["bytes"]]
     hints = [f"{key} {part[key]}" for part in parts for key in _HINTS + _LENGTH_HINTS if key in part]
     text = f"{schema.get('description', '')} {'(' + ', '.join(hints) + ')' if hints else ''}"
     return " ".join("".join(char if char.isprintable() else " " for char in text).split())
@@ -110,12 +139,16 @@ def _describe(spec: ToolSpec, types: _Types) -> dict[str, Any]:
     }
 
 
-def helper_description(spec: ToolSpec) -> bytes:
-    return json.dumps(_describe(spec, _Types())).encode()
+def hides_builtin(name: str) -> bool:
+    return not name.startswith("_") and hasattr(builtins, identifier(name))
 
 
-def render_stubs(specs: Iterable[ToolSpec]) -> str:
-    types = _Types()
+def helper_description(spec: ToolSpec, values: str) -> bytes:
+    return json.dumps(_describe(spec, _Types(values))).encode()
+
+
+def render_stubs(specs: Iterable[ToolSpec], values: str) -> str:
+    types = _Types(values)
     functions = [_function(_describe(spec, types)) for spec in specs]
     return "\n\n".join(types.declarations + functions)
 
@@ -129,6 +162,8 @@ def _function(description: dict[str, Any]) -> str:
     if description["rest"]:
         parameters.append(f"**{description['rest']}")
     head = f"def {description['helper']}({', '.join(parameters)}) -> {description['returns']}:"
+    if hides_builtin(name := description["helper"]):
+        head = f"# This tool hides Python's own {name}. For that, import builtins and use builtins.{name}\n{head}"
     return f"{head}\n{textwrap.indent(_docstring(description['doc']), '    ')}" if description["doc"] else f"{head} ..."
 
 

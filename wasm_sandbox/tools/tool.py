@@ -2,7 +2,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from types import FunctionType, MethodType
 from typing import Any, overload
@@ -64,6 +64,7 @@ class Tool:
         self.needs_approval = needs_approval
         self.timeout = timeout
         self._schema = schema
+        self._helpers: dict[str, bytes] = {}
         self._arguments = _arguments_of(function, schema)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -94,8 +95,15 @@ class Tool:
         return ToolSpec(name=self.name, description=self.description, parameters=schema, returns=returns)
 
     @cached_property
-    def _helper(self) -> bytes:
-        return helper_description(self._spec)
+    def _typed_spec(self) -> ToolSpec:
+        """For stubs, which can name types that JSON lacks."""
+        schema, returns = self._arguments.typed_schemas or (self._spec.parameters, None)
+        return replace(self._spec, parameters=schema, returns=returns or self._spec.returns)
+
+    def _helper(self, values: str) -> bytes:
+        if values not in self._helpers:
+            self._helpers[values] = helper_description(self._typed_spec, values)
+        return self._helpers[values]
 
 
 def _arguments_of(function: Callable[..., Any], schema: Schema | None) -> Arguments:

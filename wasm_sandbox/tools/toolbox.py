@@ -5,9 +5,10 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from queue import SimpleQueue
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
-from python_wasm.runner.values import NotData, to_json
+from python_wasm.runner.values import NotData
+from python_wasm.runner.values.encode import to_json
 
 from .. import data
 from ..control import Control, watchdog
@@ -19,7 +20,6 @@ from .catalogue import Catalogue, ToolExecutor
 from .gate import Approver, Gate
 from .invocation import Invocation
 from .loop import refuse_to_block_shared_loop
-from .stubs import render_stubs
 from .tool import ToolLike, ToolSpec, index_tools
 
 if TYPE_CHECKING:
@@ -89,9 +89,9 @@ class Toolbox:
         """The calls that have ended, in the order in which they were made."""
         return self._gate.records
 
-    def stubs(self) -> str:
-        """The tools as typed Python declarations, for a prompt."""
-        return render_stubs(self._gate.catalogue.specs())
+    def stubs(self, values: Literal["json", "exact"] = "json") -> str:
+        """The tools as typed Python declarations, for a prompt. `values` is that of the sandbox which runs the code."""
+        return self._gate.catalogue.stubs(values)
 
     def call(self, name: str, arguments: Mapping[str, Any] | str | None = None) -> Any:
         """Returns the answer as JSON data. A refusal or a failure raises ToolError."""

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import json
+import linecache
 import os
 import traceback
 from collections import deque
 from types import TracebackType
 
-from ..protocol import MAX_ERROR_CHARACTERS, shorten
+from ..protocol import MAX_ERROR_CHARACTERS, MAX_FRAMES, MAX_SOURCE_CHARACTERS, shorten
 
 LIBRARY = os.path.dirname(traceback.__file__)
 NOT_THE_CODES_OWN = (f"{LIBRARY}/", "<reactor>", "/runner/", "/packages/", "/world/", "<frozen ")
-_FRAMES_AT_EACH_END = 25
+_FRAMES_AT_EACH_END = MAX_FRAMES // 2
 
 
 def is_out_of_memory(error: BaseException) -> bool:
@@ -31,6 +33,38 @@ def describe(error: BaseException) -> str:
     except Exception:
         # The code may have left no memory or stack to format with.
         return type(error).__name__
+
+
+def as_data(error: BaseException) -> bytes | None:
+    """The JSON for `result.exception`, or None if the code has left no memory or stack to make it."""
+    try:
+        _keep_own_frames(error)
+        places = [
+            (frame.f_code.co_filename, line or 0, frame.f_code.co_name)
+            for frame, line in traceback.walk_tb(error.__traceback__)
+        ]
+        if isinstance(error, SyntaxError) and isinstance(error.lineno, int) and error.filename:
+            places = [*places[1 - MAX_FRAMES :], (str(error.filename), error.lineno, "<module>")]
+        frames = [
+            {"file": file, "line": line, "function": function, "source": _source(file, line)}
+            for file, line, function in places
+        ]
+        message = shorten(_message(error), MAX_ERROR_CHARACTERS)
+        described = {"type": type(error).__name__, "message": message, "frames": frames}
+        return json.dumps(described, ensure_ascii=False).encode(errors="replace")
+    except Exception:
+        return None
+
+
+def _source(file: str, line: int) -> str:
+    return shorten(linecache.getline(file, line).strip(), MAX_SOURCE_CHARACTERS)
+
+
+def _message(error: BaseException) -> str:
+    try:
+        return str(error.msg if isinstance(error, SyntaxError) else error)
+    except Exception:
+        return "<exception str() failed>"
 
 
 def _related(error: BaseException) -> list[BaseException]:

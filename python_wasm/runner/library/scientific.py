@@ -72,7 +72,7 @@ def _with_paths(value: Any, room: int) -> Any:
     if (figure := _figure_of(value, room)) is not None:
         return _saved.get(figure) or _save(figure)
     if room and type(value) in (list, tuple):
-        return [_with_paths(item, room - 1) for item in value]
+        return type(value)(_with_paths(item, room - 1) for item in value)
     if room and type(value) is dict:
         return {key: _with_paths(item, room - 1) for key, item in value.items()}
     return value

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import asyncio
-import json
 from collections import deque
 from collections.abc import Generator
 from typing import Any
 
 from .. import channel
 from ..protocol import ABANDON, ANSWER, CALL, FOREVER, MAX_CALLS_IN_FLIGHT, MAX_NAME_CHARACTERS, WAIT
-
-_scan = vars(json.JSONDecoder())["scan_once"]
+from ..values import incoming
 
 
 class ToolError(Exception):
@@ -78,7 +76,7 @@ class Call:
         ok, body = self.answer
         if not ok:
             raise ToolError(body.decode())
-        return _scan(body.decode(), 0)[0]
+        return incoming.read(body)
 
 
 _in_flight: dict[int, Call] = {}

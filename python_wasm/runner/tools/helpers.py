@@ -10,14 +10,15 @@ from functools import cached_property
 from types import FunctionType, ModuleType
 from typing import Any
 
-from ..values import NotData, to_json
+from ..values import NotData, for_arguments, incoming
+from ..values.encode import to_json
 from .calls import Call, ToolError
 
 tools = ModuleType("tools", "The tools that this run may call. Each is also a global function.")
 # Whether this run has tools at all. If it has none, `await` and asyncio stay as strict as they normally are.
 available = False
 _preparers: dict[object, Callable[..., Call]] = {}
-_installed: dict[str, object] = {}
+installed: dict[str, object] = {}
 _described = b""
 
 
@@ -46,7 +47,7 @@ def _prepare_by_name(name: str, arguments: Any = None, /, **keywords: Any) -> Ca
 
 def _prepare(name: str, arguments: dict[str, Any]) -> Call:
     try:
-        return Call(name, to_json(arguments))
+        return Call(name, to_json(arguments, for_arguments(incoming.keep)))
     except NotData as error:
         raise ToolError(f"The arguments for {name} cannot be sent: {error}") from None
 
@@ -124,14 +125,14 @@ def provide(descriptions: bytes, namespace: dict[str, Any]) -> None:
     """Puts this run's helpers in place of the previous run's. A name that the code has taken stays the code's."""
     global _described
     if descriptions != _described:
-        for name, helper in _installed.items():
+        for name, helper in installed.items():
             for place in (namespace, vars(tools)):
                 if place.get(name) is helper:
                     del place[name]
             del _preparers[helper]
-        _installed.clear()
-        _installed.update({item["helper"]: _make_helper(item) for item in json.loads(descriptions.decode() or "[]")})
-        vars(tools).update(_installed, call=callTool)
+        installed.clear()
+        installed.update({item["helper"]: _make_helper(item) for item in json.loads(descriptions.decode() or "[]")})
+        vars(tools).update(installed, call=callTool)
         _described = descriptions
-    for name, helper in _installed.items():
+    for name, helper in installed.items():
         namespace.setdefault(name, helper)

@@ -10,6 +10,7 @@ from typing import Any
 import anyio
 from mcp import Client, MCPError, types
 
+from ...data import as_plain
 from ...errors import SetupError, ToolError, UsageError
 from ...limits import check_duration
 from ...tools.loop import BackgroundLoop
@@ -116,7 +117,7 @@ class MCPTools:
 
     def _wrap(self, offered: types.Tool, needs_approval: bool) -> Tool:
         async def call(**arguments: Any) -> Any:
-            return await asyncio.wrap_future(_loop.submit(self._call(offered.name, arguments)))
+            return await asyncio.wrap_future(_loop.submit(self._call(offered.name, as_plain(arguments))))
 
         return foreign_tool(
             call,

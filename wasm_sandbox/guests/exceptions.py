@@ -1,0 +1,39 @@
+"""Reads what a guest says of the exception that ended its code."""
+
+from __future__ import annotations
+
+from python_wasm.runner.protocol import MAX_ERROR_CHARACTERS, MAX_FRAMES, MAX_SOURCE_CHARACTERS, shorten
+
+from .. import data
+from ..contract import ExceptionInfo, Frame
+from ..engine.memory import Memory
+
+_MAX_BYTES = 256 << 10
+
+
+def read_exception(memory: Memory, address: int, size: int) -> ExceptionInfo | None:
+    """None if it is malformed. The error's text is still to come, so the run need not fail for this."""
+    if size > _MAX_BYTES:
+        return None
+    try:
+        described = data.parse(memory.read(address, size))
+    except ValueError:
+        return None
+    match described:
+        case {"type": str(kind), "message": str(message), "frames": list(frames)}:
+            kept = tuple(filter(None, map(_frame, frames[-MAX_FRAMES:])))
+            return ExceptionInfo(type=_short(kind), message=shorten(message, MAX_ERROR_CHARACTERS), frames=kept)
+    return None
+
+
+def _frame(described: object) -> Frame | None:
+    match described:
+        case {"file": str(file), "line": int(line), "function": str(function), "source": str(source)} if (
+            0 <= line < 2**31
+        ):
+            return Frame(file=_short(file), line=int(line), function=_short(function), source=_short(source))
+    return None
+
+
+def _short(text: str) -> str:
+    return shorten(text, MAX_SOURCE_CHARACTERS)
