@@ -191,3 +191,57 @@ def test_null_is_exhaustion_only_in_the_run_that_exhausted_memory():
     session = Sandbox(limits=limits).session(language="js")
     assert session.run(f"try {{ {exhaust} }} catch (error) {{ error === null }}").value is True
     assert session.run("throw null").error == "Uncaught null"
+
+
+def test_an_error_is_also_data():
+    source = "class Odd extends Error {}\nfunction f() {\n  throw new Odd('é'.repeat(9000));\n}\n[1].map(() => f());"
+    exception = js(source).exception
+    assert (exception.type, exception.message) == ("Odd", "é" * 8000)
+    assert [(frame.file, frame.line, frame.function, frame.source) for frame in exception.frames] == [
+        ("<code>", 5, "<module>", "[1].map(() => f());"),
+        ("<code>", 5, "<anonymous>", "[1].map(() => f());"),
+        ("<code>", 3, "f", "throw new Odd('é'.repeat(9000));"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("source", "kind", "lines"),
+    [
+        ("throw null", "null", []),
+        ("throw '\\ud800'", "string", []),
+        ("1\nlet = = 2", "SyntaxError", [2]),
+        ("\ncallTool('nope')", "ToolError", [2]),
+        ("function f() { f() }\nf()", "RangeError", [1] * 50),
+    ],
+)
+def test_the_types_and_frames_of_errors(source, kind, lines):
+    exception = js(source).exception
+    assert (exception.type, [frame.line for frame in exception.frames]) == (kind, lines)
+
+
+@pytest.mark.parametrize(
+    ("source", "start"),
+    [
+        ("new Array(2e6).fill(7)", "Array(2000000) [ 7, 7, "),
+        (
+            "new Array(2e5).fill({ a: 1, b: 'x', c: [1, 2, 3] })",
+            "Array(200000) [ { 'a': 1, 'b': 'x', 'c': [ 1, 2, 3 ] }, ",
+        ),
+        ("({ rows: new Uint8Array(2e6) })", "Object(1) { 'rows': Uint8Array(2000000) [ 0, "),
+        ("'x'.repeat(2e7)", "String(20000000) 'xxx"),
+        ("new Map([[1, 'x'.repeat(2e7)]])", "Map(1) { 1: String(20000000) 'xxx"),
+    ],
+)
+def test_a_large_last_value_gives_a_preview(source, start):
+    session = Sandbox().session(language="js")
+    result = session.run(f"var kept = 1; {source}")
+    assert (result.status, result.result[: len(start)], session.run("kept").value) == ("ok", start, 1)
+    assert len(result.result) < 4000
+
+
+def test_only_what_is_over_a_limit_is_cut():
+    limits = Limits(payload_bytes=1000)
+    assert js("'é'.repeat(499)", limits=limits).value == "é" * 499
+    assert "This is a preview" in js("'é'.repeat(500)", limits=limits).result
+    assert js("new Array(9999).fill({ a: 1, b: undefined })").value == [{"a": 1}] * 9999
+    assert "over the limit" in js("return 'é'.repeat(500)", limits=limits).error

@@ -71,6 +71,13 @@ def test_errors_keep_their_lines(sandbox, line, error):
     assert ("line 4" in text, f"    {line}\n" in text, text.splitlines()[-1].startswith(error)) == (True, True, True)
 
 
+@pytest.mark.parametrize("code", ["x = '\\0' +\0", "'''", "if 1:\n  a\n b", "% a remark", "!= 1", "f'{", "1_ + €"])
+def test_other_syntax_errors_stay_the_compilers(sandbox, code):
+    error = sandbox.run(code).error
+    assert error.splitlines()[-1].startswith(("SyntaxError", "IndentationError"))
+    assert "During handling" not in error
+
+
 def test_a_cell_magic_ends_with_its_run(sandbox):
     session = sandbox.session()
     assert session.run("%%capture\n1 / 0").status == "error"

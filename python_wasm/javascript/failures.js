@@ -4,9 +4,17 @@ const MAX_FRAMES = 50;
 const ENOMEM = 48;
 const LINE_END = /\r\n?|\n/;
 const lineOf = (stack) => +stack?.match(/<evalScript>:(\d+)/)?.[1];
-const ownFrames = (error) => String(error.stack ?? "").split("\n").filter((frame) => frame.includes("<evalScript>"));
 const sourceAt = (frame) => (run.source?.split(LINE_END)[lineOf(frame) - 1] ?? "").trim().slice(0, 200);
 Error.stackTraceLimit = MAX_FRAMES;
+
+// The innermost first. Those that only construct the error are left out.
+function ownFrames(error) {
+  const frames = String(error.stack ?? "").split("\n").filter((frame) => frame.includes("<evalScript>"));
+  const classes = [];
+  for (let kind = error.constructor; kind?.prototype instanceof Error; kind = Object.getPrototypeOf(kind)) classes.push(kind.name);
+  while (frames.length > 1 && classes.some((name) => frames[0].includes(`at ${name} (`))) frames.shift();
+  return frames;
+}
 
 // With no room for its message, or for an error at all, QuickJS throws what it can. The code may throw null too, but
 // only an allocation that failed leaves ENOMEM behind.

@@ -105,7 +105,7 @@ function succeed(value, explicit) {
   if (explicit || typeof value === "number" || typeof value === "boolean") return finish(OK, explicit, 0, toJson(value, true));
   const [bytes, values] = new Uint32Array(send(LIMITS, []).buffer);
   try {
-    const body = toBytes(toJson(value, true, { bytes, values }));
+    const body = toBytes(toJsonWithin(value, { bytes, values }));
     if (body.length <= bytes) return finishWithBytes(OK, false, 0, body);
   } catch (error) {
     if (!(error instanceof TooLarge || isOutOfMemory(error))) throw error;
@@ -153,7 +153,7 @@ function step(promise, reason) {
   }
 }
 
-for (const name of ["std", "os", "bjson", "scriptArgs", "execArgv", "argv0"]) delete globalThis[name];
+for (const name of ["std", "os", "bjson", "scriptArgs", "execArgv", "argv0", "navigator"]) delete globalThis[name];
 Object.defineProperty(globalThis, "__sandbox__", { get: () => (run.reachedItsEnd = true) });
 Object.assign(globalThis, { callTool, callToolAsync, tools, ToolError });
 Math.random = () => (random32() * 2 ** 21 + (random32() >>> 11)) / 2 ** 53;

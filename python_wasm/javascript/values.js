@@ -2,6 +2,7 @@
 const MAX_DEPTH = 100;
 class NotData extends TypeError {}
 class TooLarge extends Error {}
+const FEW_VALUES = 10_000;
 const NO_LIMITS = { bytes: Infinity, values: Infinity };
 
 // It throws TooLarge as soon as the JSON is sure to pass a limit. JSON that it returns may still have too many bytes.
@@ -12,6 +13,36 @@ function toJson(value, lenient, limits = NO_LIMITS) {
     if (lenient && error instanceof NotData) return stringify(inspect(value));
     throw error;
   }
+}
+
+// Converting takes far longer than counting, so all but a small value is counted first.
+function toJsonWithin(value, limits) {
+  try {
+    return toJson(value, true, { ...limits, values: Math.min(limits.values, FEW_VALUES) });
+  } catch (error) {
+    if (!(error instanceof TooLarge) || holdsMoreThan(value, limits.values)) throw error;
+  }
+  return toJson(value, true, limits);
+}
+
+// It may count too few, and never counts too many.
+function holdsMoreThan(value, most) {
+  let count = 0;
+  // False once there is no use in going on.
+  function visit(object, room) {
+    if (!room) return false;
+    const isList = Array.isArray(object) || object instanceof Set;
+    if (object.toJSON || object instanceof Error || object instanceof RegExp || object instanceof Promise) return true;
+    if (ArrayBuffer.isView(object)) return (count += object.length ?? 0) <= most;
+    if (isList && (count += object.length ?? object.size) > most) return false;
+    for (const item of isList ? object : object instanceof Map ? object.values() : Object.values(object)) {
+      if (!isList && item !== undefined) count++;
+      if (typeof item === "object" && item !== null && !visit(item, room - 1)) return false;
+    }
+    return count <= most;
+  }
+  if (typeof value === "object" && value !== null) visit(value, MAX_DEPTH);
+  return count > most;
 }
 
 // Counts as the host does, to which an empty list or object holds one value.
