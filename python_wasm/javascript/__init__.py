@@ -23,8 +23,8 @@ LEXICALS_OFFSET = 264
 # Where C keeps `errno`, and where a typed array keeps the address of its items.
 ERRNO_AT, ARRAY_ITEMS_OFFSET = 110_272, 28
 _RETURN_IS_MISPLACED, _IS_REDECLARED = 9383, 20678
-_SCRIPTS = """globals bytes encodings values inspect preview buffer buffer_numbers url_host url_parser url clone channel calls
-timers node failures main"""
+_SCRIPTS = """globals bytes encodings values inspect preview buffer buffer_numbers url_host url_parser url clone
+channel calls timers node failures main"""
 
 
 def installed_module() -> Path | None:
