@@ -77,3 +77,19 @@ def test_a_database_in_a_mount(sandbox, tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["d.db"]
     with closing(sqlite3.connect(tmp_path / "d.db")) as connection:
         assert connection.execute("select x from t").fetchall() == [(1,), (2,), (3,)]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        ("'2024-01-02 03:04', 'localtime'", "2024-01-02 03:04:00"),
+        ("'2024-01-02 03:04', 'UTC', '+1 day', 'LocalTime', 'start of day'", "2024-01-03 00:00:00"),
+        ("86400, 'unixepoch', 'localtime'", "1970-01-02 00:00:00"),
+        ("'2024-01-02 03:04+02:00', 'utc'", "2024-01-02 01:04:00"),
+        ("'2024-01-02', 'localtime', 'local'", None),
+        ("'2024-01-02', 'localtime', null", None),
+    ],
+)
+def test_local_time_is_utc(value, arguments, expected):
+    query = f"select datetime({arguments})"
+    assert value(f"import sqlite3; sqlite3.connect(':memory:').execute({query!r}).fetchone()") == [expected]

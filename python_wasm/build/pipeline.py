@@ -17,7 +17,7 @@ from pathlib import Path
 
 from ..locate import LIBRARY, MANIFEST, MODULE, BuildError
 from .patches import patch
-from .sqlite_locks import use_unix_locks
+from .sqlite import patch_sqlite
 from .tuning import tune
 from .wasm.binary import Unsupported
 from .wasm.fuse import fuse
@@ -73,7 +73,7 @@ def _write_module(component: Path, target: Path) -> None:
     try:
         module = fuse(component.read_bytes(), entry="run", exports=("run", "cabi_post_run", "cabi_realloc"))
         patch(module)
-        use_unix_locks(module)
+        patch_sqlite(module)
         tune(module)
     except Unsupported as error:
         raise BuildError(f"The fuser does not understand componentize-py's output: {error}") from error
