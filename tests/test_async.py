@@ -114,3 +114,34 @@ def test_a_wait_that_nothing_can_end_raises(sandbox):
 )
 def test_with_tools_the_usual_mistakes_still_fail(sandbox, code):
     assert sandbox.run(START + code, tools=[f]).status == "error"
+
+
+@pytest.mark.parametrize(
+    "make_loop",
+    [
+        "asyncio.set_event_loop_policy(None); loop = asyncio.new_event_loop()",
+        "asyncio.set_event_loop_policy(asyncio.DefaultEventLoopPolicy()); loop = asyncio.get_event_loop()",
+        "class Mine(asyncio.DefaultEventLoopPolicy): pass\nloop = Mine().new_event_loop()",
+        "import selectors; loop = asyncio.SelectorEventLoop(selectors.SelectSelector())",
+        "loop = asyncio.unix_events.SelectorEventLoop()",
+        "asyncio.run(wrapper(0)); loop = asyncio.get_event_loop()",
+    ],
+)
+def test_every_way_to_a_loop_gives_one_that_works(value, make_loop):
+    code = f"{START}{make_loop}\n[loop.run_until_complete(wrapper(1)), asyncio.run(wrapper(2))]"
+    assert value(code, tools=[f]) == [{"n": 1}, {"n": 2}]
+
+
+def test_code_that_clears_the_loop_has_none(sandbox):
+    assert (
+        "no current event loop" in sandbox.run(START + "asyncio.set_event_loop(None); asyncio.get_event_loop()").error
+    )
+
+
+def test_a_loop_handles_signals(value):
+    code = """import signal
+stop = asyncio.Event()
+asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
+signal.raise_signal(signal.SIGTERM)
+await stop.wait()"""
+    assert value(START + code) is True

@@ -31,8 +31,8 @@ THREADS = "import queue, threading, time\nfrom concurrent.futures import *\nout 
         ("import lzma", "Use zlib"),
         ("import tkinter", "no screen"),
         ("from ctypes import CDLL", "native code"),
-        ("import ctypes; assert not hasattr(ctypes, 'windll'); ctypes.CDLL", "native code"),
-        ("from multiprocessing.pool import ThreadPool; ThreadPool(2)", "ThreadPoolExecutor"),
+        ("import ctypes; ctypes.CDLL", "native code"),
+        ("from multiprocessing.pool import Pool; Pool(2)", "cannot start processes"),
         (
             THREADS
             + "q = queue.Queue()\ndef work():\n    n = 0\n    while True: n += q.get()\nthreading.Thread(target=work, daemon=True).start()\nfor n in (1, 2): q.put(n); time.sleep(0.01)",

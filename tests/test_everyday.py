@@ -19,14 +19,11 @@ FAILS_WITH = {
     **dict.fromkeys(("tar_xz_roundtrip", "compressed_json_lines"), "lzma|bz2"),
     **dict.fromkeys(("binary_search_huge_range", "array_prefix_sums"), "OverflowError"),
     "loop_in_background_thread": "TimeoutError",
-    "pool_map_files": "ThreadPoolExecutor",
     "switch_process_timezone": "tzset",
     "atomic_json_save": "fcntl",
     "seek_append_and_search": "mmap",
     "measure_memory": "resource",
-    "alarm_timeout_guard": "setitimer",
     "lint_own_file": "<code>",
-    "password_hashing": "scrypt",
 }
 PRINTS_OTHERWISE = [
     "blocking_call_with_heartbeat",

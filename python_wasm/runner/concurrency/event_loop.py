@@ -7,6 +7,8 @@ import contextvars
 import functools
 import inspect
 import math
+import signal
+import threading
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any
@@ -14,23 +16,27 @@ from typing import Any
 from ..library import missing
 from ..protocol import FOREVER
 from ..tools import calls, helpers
-from . import threads
+from . import scheduler, threads
 
-_native_run = asyncio.run
+_native_run, _native_close = asyncio.run, asyncio.Runner.close
 _private: Any = asyncio
+_BasePolicy = _private.events._BaseDefaultEventLoopPolicy
 
 
 class _Selector:
     def select(self, timeout: float | None) -> list[object]:
-        if timeout != 0 and threads.run_next(time.monotonic()):
-            return []
-        if (due := threads.next_due()) != math.inf:
+        if timeout != 0 and (scheduler.ready or scheduler.delayed):
+            now = time.monotonic()
+            with scheduler.giving_way(math.inf if timeout is None else now + timeout):
+                if scheduler.run_next(now):
+                    return []
+        if (due := scheduler.next_due()) != math.inf:
             timeout = min(math.inf if timeout is None else timeout, max(0, due - time.monotonic()))
             if not timeout:
-                threads.run_next(due)
+                scheduler.run_next(due)
         if calls.any_in_flight():
             calls.wait(FOREVER if timeout is None else math.ceil(timeout * 1e9))
-        elif timeout is None and not threads.run_next():
+        elif timeout is None and not scheduler.run_next():
             raise RuntimeError("deadlock: every task is waiting, and no timer or tool call is left to wake one")
         elif timeout:
             time.sleep(timeout)
@@ -40,6 +46,29 @@ class _Selector:
 class EventLoop(asyncio.BaseEventLoop):
     _selector = _Selector()
     _make_subprocess_transport = missing.no_processes
+
+    def __init__(self, selector: object = None) -> None:
+        """It takes a selector as the stock loop does, and has no use for it."""
+        super().__init__()
+        self._signals: set[int] = set()
+
+    def add_signal_handler(self, sig: int, callback: Any, *args: Any) -> None:
+        if inspect.iscoroutine(callback) or inspect.iscoroutinefunction(callback):
+            raise TypeError("coroutines cannot be used with add_signal_handler()")
+        signal.signal(sig, lambda *_: self.call_soon_threadsafe(callback, *args))
+        self._signals.add(sig)
+
+    def remove_signal_handler(self, sig: int) -> bool:
+        if sig not in self._signals:
+            return False
+        self._signals.remove(sig)
+        signal.signal(sig, signal.default_int_handler if sig == signal.SIGINT else signal.SIG_DFL)
+        return True
+
+    def close(self) -> None:
+        super().close()
+        for sig in list(self._signals):
+            self.remove_signal_handler(sig)
 
     def _process_events(self, events: object) -> None:
         """There are no descriptors to watch."""
@@ -51,20 +80,32 @@ class EventLoop(asyncio.BaseEventLoop):
         return super().create_task(_as_coroutine(coro), **options)
 
     def run_in_executor(self, executor: Any, func: Any, *args: Any) -> Any:  # type: ignore[override]
+        executor = executor or vars(self)["_default_executor"]
         if executor is None or helpers.deferred(func) is not func:
             return self.create_task(_to_thread(func, *args))
         job = executor.submit(func, *args)
         return self.create_task(_to_thread(job.result))
 
 
-class _Policy(_private.events._BaseDefaultEventLoopPolicy):  # type: ignore[misc]
-    _loop_factory = EventLoop
+def _get_event_loop(policy: Any) -> Any:
+    # Python 3.14 raises instead, but `get_event_loop().run_until_complete(...)` is still widely written.
+    if policy._local._loop is None and not policy._local.is_cleared:
+        policy.set_event_loop(policy.new_event_loop())
+    return _BasePolicy.get_event_loop(policy)
 
-    def get_event_loop(self) -> Any:
-        # Python 3.14 raises instead, but `get_event_loop().run_until_complete(...)` is still widely written.
-        if self._local._loop is None:
-            self.set_event_loop(self.new_event_loop())
-        return self._local._loop
+
+def _set_event_loop(policy: Any, loop: Any) -> None:
+    _BasePolicy.set_event_loop(policy, loop)
+    policy._local.is_cleared = loop is None
+
+
+def _close_runner(runner: asyncio.Runner) -> None:
+    """`asyncio.run` clears the loop at its end. Only code that does so itself is left without one."""
+    try:
+        _native_close(runner)
+    finally:
+        if local := getattr(_private.events._get_event_loop_policy(), "_local", None):
+            local.is_cleared = False
 
 
 def awaitable(value: Any) -> Any:
@@ -128,9 +169,33 @@ def _each_as_task(items: Any, *rest: Any) -> tuple[Any, ...]:
     return [asyncio.ensure_future(item) for item in items], *rest
 
 
+def _replace_stock_loop() -> None:
+    """Under each of its names, and in the default policy itself, which the code can always return to."""
+    stock = _private.unix_events
+    for module in (asyncio, stock):
+        vars(module).update(EventLoop=EventLoop, SelectorEventLoop=EventLoop)
+    stock._UnixSelectorEventLoop = _private.selector_events.BaseSelectorEventLoop = EventLoop
+
+    # Defined here, as `threading.local` has been replaced by now.
+    class PerThread(threading.local):
+        _loop = None
+        is_cleared = False
+
+    threads.replace_methods(
+        stock._DefaultEventLoopPolicy,
+        _loop_factory=EventLoop,
+        _Local=PerThread,
+        get_event_loop=_get_event_loop,
+        set_event_loop=_set_event_loop,
+    )
+    threads.replace_methods(asyncio.Runner, close=_close_runner)
+    _private.events._set_event_loop_policy(stock._DefaultEventLoopPolicy())
+
+
 def install() -> None:
-    _private.events._set_event_loop_policy(_Policy())
-    vars(asyncio).update(run=_run, to_thread=_to_thread, EventLoop=EventLoop, SelectorEventLoop=EventLoop)
+    _replace_stock_loop()
+    vars(asyncio).update(run=_run, to_thread=_to_thread)
+    vars(asyncio.runners)["run"] = _run
     _accept_answers("gather", lambda *items: tuple(map(awaitable, items)))
     _accept_answers("wait", _each_as_task)
     _accept_answers("as_completed", lambda items, *rest: (list(map(awaitable, items)), *rest))

@@ -60,7 +60,7 @@ def _top_of(loop: ast.stmt | None) -> list[int]:
             # Unwinding must run none of the code's own handlers.
             if isinstance(first, ast.Try) and not first.finalbody and all(map(_is_narrow, first.handlers)):
                 first = first.body[0]
-            takes_item = isinstance(first, ast.Assign) and _calls(first) == ["get"]
+            takes_item = isinstance(first, ast.Assign) and _calls(first) in (["get"], ["get_nowait"])
             return [test.lineno, first.lineno] if takes_item else [test.lineno]
     return []
 

@@ -14,8 +14,9 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any, NoReturn
 
+from ..concurrency import multiprocessing_pool
 from ..tools import helpers
-from . import scientific, stand_ins
+from . import ctypes_numbers, scientific
 
 NO_NETWORK = "The sandbox has no network. Use a tool to reach the outside, if you were given one"
 NO_PROCESSES = "The sandbox cannot start processes. Do the work in Python itself, with os, shutil or pathlib for files"
@@ -57,7 +58,12 @@ def _input(prompt: object = "", /) -> str:
 
 def _no_pool(pool: Any, *args: object, **kwargs: object) -> NoReturn:
     pool._state = None  # its finalizer looks here
-    raise OSError(errno.ENOTSUP, "The sandbox has no multiprocessing pools. Use concurrent.futures.ThreadPoolExecutor")
+    raise OSError(errno.ENOTSUP, NO_PROCESSES)
+
+
+def _patch_pools(module: Any) -> None:
+    module.Pool.__init__ = _no_pool
+    multiprocessing_pool.adapt(module)
 
 
 def _patch_multiprocessing(module: Any) -> None:
@@ -72,7 +78,7 @@ _AFTER_IMPORT: dict[str, Callable[[Any], object]] = {
     "matplotlib.figure": scientific.note_saving,
     "matplotlib.pyplot": scientific.show_as_files,
     "multiprocessing.context": _patch_multiprocessing,
-    "multiprocessing.pool": lambda module: setattr(module.Pool, "__init__", _no_pool),
+    "multiprocessing.pool": _patch_pools,
     "concurrent.futures.process": lambda module: setattr(module.ProcessPoolExecutor, "__init__", no_processes),
 }
 
@@ -95,7 +101,7 @@ def _why_missing(name: str, path: Sequence[str] | None) -> str | None:
     return "Packages cannot be installed in the sandbox. Use the standard library, or the packages you were told of"
 
 
-def _ready_made(module: ModuleType) -> ModuleSpec:
+def _ready_made(module: ModuleType, name: str) -> ModuleSpec:
     class Loader:
         def create_module(self, spec: ModuleSpec) -> ModuleType:
             return module
@@ -104,16 +110,23 @@ def _ready_made(module: ModuleType) -> ModuleSpec:
             """It is complete already."""
 
     loader: Any = Loader()
-    return ModuleSpec(module.__name__, loader)
+    return ModuleSpec(name, loader)
+
+
+def _find_ctypes() -> ModuleSpec:
+    if not ctypes_numbers.is_enough_for_importer():
+        raise ModuleNotFoundError(f"No module named 'ctypes'. {ctypes_numbers.ADVICE}", name="ctypes")
+    # A module enters sys.modules under its spec's name. With another, the next import is judged afresh.
+    return _ready_made(ctypes_numbers.module, "_ctypes_numbers")
 
 
 def _explaining(find_spec: Callable[..., Any]) -> Callable[..., Any]:
     def find(name: str, path: Sequence[str] | None, target: object = None) -> Any:
         if name == "ctypes" and not _IS_SCIENTIFIC:
-            return _ready_made(stand_ins.ctypes)
+            return _find_ctypes()
         if (spec := find_spec(name, path, target)) is None:
             if name == "tools":
-                return _ready_made(helpers.tools)
+                return _ready_made(helpers.tools, name)
             if reason := _why_missing(name, path):
                 raise ModuleNotFoundError(f"No module named {name!r}. {reason}", name=name)
         elif name in _AFTER_IMPORT:
