@@ -29,6 +29,12 @@ def test_sympy():
     assert run(code, packages=["sympy"], preload=["sympy"]).value == ["(x - 1)*exp(x)", "[-sqrt(2), sqrt(2)]"]
 
 
+@pytest.mark.parametrize("preload", [[], ["sympy"]])
+def test_sympy_does_not_defeat_a_guard_around_ctypes(preload):
+    code = "import sympy\ntry: import ctypes\nexcept ImportError: return str(sympy.sqrt(8))"
+    assert run(code, packages=["sympy"], preload=preload).value == "2*sqrt(2)"
+
+
 def test_jinja2_whose_dependency_falls_back_on_pure_python():
     code = "import jinja2\njinja2.Template('{% for x in xs %}{{ x }}{% endfor %}', autoescape=True).render(xs=['<', 1])"
     assert run(code, packages=["Jinja2"]).value == "&lt;1"

@@ -6,8 +6,6 @@ import time
 
 import pytest
 
-from wasm_sandbox import Sandbox
-
 ALARM = """import asyncio, signal, threading, time
 def ring(number, frame): raise TimeoutError(number)
 signal.signal(signal.SIGALRM, ring)
@@ -37,7 +35,7 @@ def test_code_that_needs_the_real_ctypes_takes_its_fallback(value, code):
     [
         "import ctypes\nctypes.c_int32(2**32 - 1).value",
         "from ctypes import *\nc_int8(255).value",
-        "try: import ctypes as c\nexcept ImportError: c = None\nc.c_short(65535).value if c else 0",
+        "try: import ctypes as c\nexcept ImportError: c = None\nreturn c.c_short(65535).value if c else 0",
         "def f(n):\n    import ctypes\n    return (lambda: ctypes.c_int64(n).value)()\nf(2**64 - 1)",
         "from ctypes import c_uint8\nn = c_uint8(255); n.value += 2; -n.value",
         "from ctypes import c_float\nc_float(-1 - 1e-10).value",
@@ -52,12 +50,6 @@ def test_a_session_can_import_ctypes_in_one_run_and_use_it_in_the_next(sandbox):
         session.run("import ctypes")
         assert session.run("ctypes.c_uint16(-1).value").value == 65535
         assert "native code" in session.run("ctypes.CDLL").error
-
-
-def test_sympy_does_not_defeat_a_guard_around_ctypes():
-    code = "import sympy\ntry: import ctypes\nexcept ImportError: return str(sympy.sqrt(8))"
-    with Sandbox(packages=["sympy"], preload=["sympy"]) as sandbox:
-        assert sandbox.run(code).value == "2*sqrt(2)"
 
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="it compares with glibc")
@@ -97,7 +89,7 @@ used = time.{clock}_ns() / 1e9 - used
 
 @pytest.mark.parametrize(
     "work",
-    ["while True: pass", "fib(99)", "time.sleep(99)", "threading.Event().wait()", "asyncio.run(asyncio.sleep(99))"],
+    ["while True: pass", "for n in range(10**9): str(n)", "[0 for n in range(10**9) if n < 0]", "fib(99)", "time.sleep(99)", "threading.Event().wait()", "asyncio.run(asyncio.sleep(99))"],
 )
 def test_an_alarm_interrupts(value, work):
     code = f"try:\n    signal.setitimer(signal.ITIMER_REAL, 0.05)\n    {work}\nexcept TimeoutError as e: return e.args"

@@ -49,6 +49,8 @@ out + [repr(lock).split()[0]]"""
     [
         "lock = _thread.allocate_lock(); lock.acquire(); lock.acquire()",
         "lock = _thread.RLock(); t = Thread(target=lock.acquire); t.start(); t.join(); lock.acquire()",
+        "import importlib; importlib.reload(queue).SimpleQueue().get()",
+        "_thread.start_new_thread(threading.Event().wait, ()); time.sleep(20)",
         "import _queue; _queue.SimpleQueue().get()",
         "def work():\n    try: threading.Event().wait()\n    except: pass\nt = Thread(target=work); t.start(); t.join()",
         "with ThreadPoolExecutor(1) as pool: pool.submit(lambda: pool.submit(int).result()).result()",
@@ -85,8 +87,8 @@ def test_a_wait_that_cannot_end_raises(sandbox, code):
         ),
         ("Thread().start(); raised(time.sleep, -1)", "ValueError"),
         (
-            "mine = threading.local()\ndef work(): mine.data = data = {1}; out.append(weakref.ref(data))\nt = Thread(target=work); t.start(); t.join(); out[0]() is None",
-            True,
+            "mine = threading.local()\ndef work(): mine.data = data = {1}; out.append(weakref.ref(data))\nt = Thread(target=work); t.start(); t.join(); [vars(mine), out[0]()]",
+            [{}, None],
         ),
         (
             "threading.settrace(lambda frame, *_: out.append(frame.f_code.co_name))\ndef work(): pass\ndef after(): pass\nt = Thread(target=work); t.start(); t.join(); after(); ['work' in out, 'after' in out]",

@@ -52,7 +52,7 @@ class EventLoop(asyncio.BaseEventLoop):
         super().__init__()
         self._signals: set[int] = set()
 
-    def add_signal_handler(self, sig: int, callback: Any, *args: Any) -> None:
+    def add_signal_handler(self, sig: int, callback: Any, *args: Any) -> None:  # type: ignore[override]
         if inspect.iscoroutine(callback) or inspect.iscoroutinefunction(callback):
             raise TypeError("coroutines cannot be used with add_signal_handler()")
         signal.signal(sig, lambda *_: self.call_soon_threadsafe(callback, *args))

@@ -102,7 +102,9 @@ def _run_thread(thread: Any) -> None:
     _release_locals(thread)
     if not vars(thread).pop("_is_stuck", False):
         end(thread)
-    elif not thread.daemon:  # a daemon that waits for more work has usually done all that it was there for
+    elif not (thread.daemon and thread.ident in _active):
+        # A daemon that waits for more work has usually done all that it was there for, and is dropped. A raw thread,
+        # which is not listed, is a daemon whatever it is for.
         raise scheduler.stuck()
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import queue
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -51,20 +52,20 @@ def _missed(jobs: Any) -> None:
         raise scheduler.stuck()
 
 
-def _watch_get(native: Callable[..., Any]) -> Callable[..., Any]:
+def _watch_get(native: Callable[..., Any], empty: type[Exception]) -> Callable[..., Any]:
     @functools.wraps(native)
     def get(self: Any, block: bool = True, timeout: float | None = None) -> Any:
         is_waiting_worker = block and len(running) > 1
         if is_waiting_worker and not _can_answer(self) and (timeout is None or timeout >= 0):
             if vars(running[-1]).pop("_timed_out", False):
-                raise queue.Empty
+                raise empty
             lifetime.step_aside(lambda: _can_answer(self), timeout)
         try:
             item = native(self, block, timeout)
-        except (queue.Empty, Stuck) as error:
+        except (empty, Stuck) as error:
             if is_waiting_worker:
                 deserted.add(self)
-            if isinstance(error, queue.Empty):
+            if isinstance(error, empty):
                 _missed(self)
             raise
         running[-1]._misses = None
@@ -77,12 +78,12 @@ def _can_answer(jobs: Any) -> bool:
     return bool(jobs.qsize() or getattr(jobs, "is_shutdown", False))
 
 
-def _watch_put(native: Callable[..., None]) -> Callable[..., None]:
+def _watch_put(native: Callable[..., None], full: type[Exception]) -> Callable[..., None]:
     @functools.wraps(native)
     def put(self: Any, item: Any, block: bool = True, timeout: float | None = None) -> None:
         try:
             native(self, item, block, timeout)
-        except queue.Full:
+        except full:
             _missed(self)
             raise
         running[-1]._misses = None
@@ -159,7 +160,16 @@ def _wrap_methods(owner: type, **wrappers: Callable[[Any], object]) -> None:
         setattr(owner, name, wrap(getattr(owner, name)))
 
 
+def adapt_queues(module: Any) -> None:
+    """Also for a `queue` module that the code loads again."""
+    # The one that is written in C waits on the interpreter's own lock.
+    module.SimpleQueue = module._PySimpleQueue
+    get, put = functools.partial(_watch_get, empty=module.Empty), functools.partial(_watch_put, full=module.Full)
+    _wrap_methods(module.Queue, get=get, put=put, empty=_watch_question, full=_watch_question)
+    _wrap_methods(module.SimpleQueue, get=get, put=put, empty=_watch_question)
+
+
 def install() -> None:
     _wrap_methods(threading.Event, set=_watch_set, is_set=_watch_event, wait=_watch_event)
-    _wrap_methods(queue.Queue, get=_watch_get, put=_watch_put, empty=_watch_question, full=_watch_question)
-    _wrap_methods(queue.SimpleQueue, get=_watch_get, put=_watch_put, empty=_watch_question)
+    adapt_queues(queue)
+    vars(sys.modules["_queue"])["SimpleQueue"] = queue.SimpleQueue

@@ -5,7 +5,6 @@ from __future__ import annotations
 import _thread
 import _threading_local
 import importlib
-import queue
 import sys
 import threading
 import time
@@ -88,7 +87,6 @@ def install() -> None:
     for module in (threading, _threading_local):
         vars(module)["current_thread"] = current_thread
     vars(threading)["local"] = vars(_thread)["_local"] = _threading_local.local
-    vars(queue)["SimpleQueue"] = vars(sys.modules["_queue"])["SimpleQueue"] = vars(queue)["_PySimpleQueue"]
     vars(time)["sleep"] = sleep
     replace_methods(threading.Thread, start=_start, join=_join, is_alive=_is_alive)
     polling.install()

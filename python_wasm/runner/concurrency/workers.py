@@ -13,7 +13,7 @@ from . import lifetime, scheduler
 
 
 class Workers:
-    """Each turn does one job. A second worker is needed only while the first is in the middle of a job that waits."""
+    """Each turn does one job. A second worker is used only while the first is in the middle of a job that waits."""
 
     def __init__(self, most: int, name: str, initialize: Callable[[], object], *, daemon: bool) -> None:
         self.daemon = daemon
@@ -27,6 +27,8 @@ class Workers:
 
     def add(self, job: Callable[[], None]) -> None:
         self.jobs.append(job)
+        if len(self.threads) < min(self._most, self._busy + len(self.jobs)):
+            self._idle.insert(0, self._new_thread())
         self._plan_turn()
 
     def take_all_jobs(self) -> list[Any]:
@@ -49,9 +51,7 @@ class Workers:
 
     def _plan_turn(self) -> None:
         if self.jobs and self._busy < self._most:
-            if not self.threads:
-                self._idle.append(self._new_thread())
-            if self._idle and self._idle[-1]._os_thread_handle.is_done():
+            if self._idle[-1]._os_thread_handle.is_done():
                 lifetime.begin(self._idle[-1])
             scheduler.ready[self] = self._take_turn
             return
@@ -70,7 +70,7 @@ class Workers:
         return thread
 
     def _take_turn(self) -> None:
-        thread = self._idle.pop() if self._idle else self._new_thread()
+        thread = self._idle.pop()
         self._busy += 1
         try:
             with scheduler.switched_to(thread):

@@ -1,4 +1,4 @@
-"""`signal.alarm` and `signal.setitimer`. WASI sends no signals, so while an alarm is set the guest watches the clock."""
+"""`signal.alarm` and `signal.setitimer`. WASI sends no signals, so the guest watches the clock for an alarm."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ ITIMER_REAL = 0
 _monitoring: Any = vars(sys)["monitoring"]
 # One of the two ids that are not meant for a debugger, coverage, a profiler or an optimizer.
 _TOOL = 4
-_EVENTS = (_monitoring.events.JUMP, _monitoring.events.PY_START)
+_JUMP, _CALL, _INSTRUCTION = _monitoring.events.JUMP, _monitoring.events.PY_START, _monitoring.events.INSTRUCTION
 # Reading the clock is a call to the host, so it is read about this often, and at least once in so many steps.
 _SECONDS_BETWEEN_LOOKS, _MAX_STEPS_BETWEEN_LOOKS = 0.001, 256
 
@@ -53,9 +53,9 @@ class _Alarm:
     def _watch(self, is_on: bool) -> None:
         if _monitoring.get_tool(_TOOL) is None:
             _monitoring.use_tool_id(_TOOL, "signal.alarm")
-            for event in _EVENTS:
-                _monitoring.register_callback(_TOOL, event, self._step)
-        _monitoring.set_events(_TOOL, sum(_EVENTS) if is_on else 0)
+            for event, callback in ((_JUMP, self._step), (_CALL, self._step), (_INSTRUCTION, self._ring_if_due)):
+                _monitoring.register_callback(_TOOL, event, callback)
+        _monitoring.set_events(_TOOL, _JUMP | _CALL if is_on else 0)
 
     def _step(self, code: CodeType, *_: object) -> object:
         self._steps_left -= 1
@@ -67,10 +67,15 @@ class _Alarm:
         is_early = now - self._last_look < _SECONDS_BETWEEN_LOOKS
         self._stride = self._steps_left = min(2 * self._stride, _MAX_STEPS_BETWEEN_LOOKS) if is_early else 1
         self._last_look = now
-        entry = scheduler.delayed.get(self)
-        if entry and now >= entry.due and _is_under_the_code(sys._getframe(1)):
-            self._ring(entry.due)
+        if (entry := scheduler.delayed.get(self)) and now >= entry.due and _is_the_codes_work(sys._getframe(1)):
+            # An exception that is raised at a jump would skip the frame's handlers, so ring one instruction later.
+            _monitoring.set_local_events(_TOOL, code, _INSTRUCTION)
         return None
+
+    def _ring_if_due(self, code: CodeType, offset: int) -> None:
+        _monitoring.set_local_events(_TOOL, code, 0)
+        if (entry := scheduler.delayed.get(self)) and time.monotonic() >= entry.due:
+            self._ring(entry.due)
 
     def _ring(self, due: float) -> None:
         scheduler.pause_until(due)
@@ -78,9 +83,11 @@ class _Alarm:
         scheduler.in_main_thread_soon(_handle)
 
 
-def _is_under_the_code(frame: FrameType | None) -> bool:
-    """False while the runner itself uses the library, as it does to write the result."""
+def _is_the_codes_work(frame: FrameType | None) -> bool:
+    """False while the runner itself uses the library, as it does to switch threads or to write the result."""
     while frame is not None and frame.f_code.co_filename.startswith(NOT_THE_CODES_OWN):
+        if frame.f_code.co_filename.startswith("/runner/"):
+            return False
         frame = frame.f_back
     return frame is not None
 

@@ -21,8 +21,7 @@ _INTEGERS |= {"int8": "b", "int16": "h", "int32": "i", "int64": "q"}
 _FORMATS = {
     **{f"c_{name}": code for name, code in _INTEGERS.items()},
     **{f"c_u{name}": code.upper() for name, code in _INTEGERS.items()},
-    **{"c_ssize_t": "n", "c_size_t": "N", "c_float": "f", "c_double": "d", "c_bool": "?"},
-}
+} | {"c_ssize_t": "n", "c_size_t": "N", "c_float": "f", "c_double": "d", "c_bool": "?"}
 
 
 class _Number:

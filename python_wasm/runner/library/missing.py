@@ -14,7 +14,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any, NoReturn
 
-from ..concurrency import multiprocessing_pool
+from ..concurrency import multiprocessing_pool, polling
 from ..tools import helpers
 from . import ctypes_numbers, scientific
 
@@ -72,6 +72,7 @@ def _patch_multiprocessing(module: Any) -> None:
 
 
 _AFTER_IMPORT: dict[str, Callable[[Any], object]] = {
+    "queue": polling.adapt_queues,
     "urllib.request": lambda module: setattr(module.UnknownHandler, "https_open", no_network),
     "http.client": lambda module: setattr(module, "__getattr__", _https_connection),
     "numpy.random": scientific.note_seeding,
