@@ -89,7 +89,15 @@ used = time.{clock}_ns() / 1e9 - used
 
 @pytest.mark.parametrize(
     "work",
-    ["while True: pass", "for n in range(10**9): str(n)", "[0 for n in range(10**9) if n < 0]", "fib(99)", "time.sleep(99)", "threading.Event().wait()", "asyncio.run(asyncio.sleep(99))"],
+    [
+        "while True: pass",
+        "for n in range(10**9): str(n)",
+        "[0 for n in range(10**9) if n < 0]",
+        "fib(99)",
+        "time.sleep(99)",
+        "threading.Event().wait()",
+        "asyncio.run(asyncio.sleep(99))",
+    ],
 )
 def test_an_alarm_interrupts(value, work):
     code = f"try:\n    signal.setitimer(signal.ITIMER_REAL, 0.05)\n    {work}\nexcept TimeoutError as e: return e.args"

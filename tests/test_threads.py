@@ -51,6 +51,7 @@ out + [repr(lock).split()[0]]"""
         "lock = _thread.RLock(); t = Thread(target=lock.acquire); t.start(); t.join(); lock.acquire()",
         "import importlib; importlib.reload(queue).SimpleQueue().get()",
         "_thread.start_new_thread(threading.Event().wait, ()); time.sleep(20)",
+        "go = False\ndef work():\n    print()\n    while not go: time.sleep(0.001)\nThread(target=work).start(); time.sleep(0.01); go = True",
         "import _queue; _queue.SimpleQueue().get()",
         "def work():\n    try: threading.Event().wait()\n    except: pass\nt = Thread(target=work); t.start(); t.join()",
         "with ThreadPoolExecutor(1) as pool: pool.submit(lambda: pool.submit(int).result()).result()",
@@ -121,6 +122,53 @@ def test_a_wait_that_cannot_end_raises(sandbox, code):
 )
 def test_threads(answer, code, expected):
     assert answer(code) == expected
+
+
+@pytest.mark.parametrize(
+    "loop",
+    [
+        "while going: out.append(1); time.sleep(0.002)",
+        "while going: time.sleep(0.002); out.append(1)",
+        "while not stop.wait(0.002): out.append(1)",
+        "while not stop.is_set(): out.append(1); stop.wait(0.002)",
+    ],
+)
+def test_a_ticking_thread_takes_turns_with_the_main_one(answer, loop):
+    code = f"""going, stop = True, threading.Event()
+def tick():
+    {loop}
+t = Thread(target=tick); t.start()
+for _ in range(3):
+    seen = len(out)
+    while len(out) == seen: time.sleep(0.005)
+was_alive, going = t.is_alive(), False
+stop.set(); t.join()
+[was_alive, t.is_alive()]"""
+    assert answer(code) == [True, False]
+
+
+def test_a_daemon_that_ticks_for_ever_does_not_hold_up_the_code(answer):
+    code = "def beat():\n    while True: out.append(1); time.sleep(99)\nThread(target=beat, daemon=True).start()"
+    assert answer(code + "; time.sleep(0.01); out") == [1]
+
+
+def test_a_thread_that_waits_for_a_variable_lets_another_set_it(answer):
+    code = """def first():
+    out.append('waiting')
+    while len(out) < 2: time.sleep(0.001)
+    out.append('done')
+Thread(target=first).start(); Thread(target=out.append, args=['set']).start(); out"""
+    assert answer(code) == ["waiting", "set", "done"]
+
+
+def test_a_thread_that_would_lose_a_variable_is_not_started_again(answer):
+    code = """def work():
+    while len(out) < 3:
+        if not out: first = 'kept'
+        out.append(first)
+        time.sleep(0.01)
+Thread(target=work).start(); time.sleep(0.001); out"""
+    assert answer(code) == ["kept"] * 3
 
 
 def test_a_raw_thread_that_fails_is_reported(sandbox):

@@ -25,11 +25,12 @@ _BasePolicy = _private.events._BaseDefaultEventLoopPolicy
 
 class _Selector:
     def select(self, timeout: float | None) -> list[object]:
-        if timeout != 0 and (scheduler.ready or scheduler.delayed):
-            now = time.monotonic()
-            with scheduler.giving_way(math.inf if timeout is None else now + timeout):
-                if scheduler.run_next(now):
-                    return []
+        if not (scheduler.ready or scheduler.delayed):
+            return self._wait(timeout)
+        with scheduler.giving_way(math.inf if timeout is None else time.monotonic() + timeout):
+            return [] if timeout != 0 and scheduler.run_next(time.monotonic()) else self._wait(timeout)
+
+    def _wait(self, timeout: float | None) -> list[object]:
         if (due := scheduler.next_due()) != math.inf:
             timeout = min(math.inf if timeout is None else timeout, max(0, due - time.monotonic()))
             if not timeout:

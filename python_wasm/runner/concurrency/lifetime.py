@@ -14,7 +14,7 @@ from typing import Any
 from . import scheduler
 from .late_binding import as_they_were
 from .locks import seconds_in
-from .worker_loops import can_start_again
+from .worker_loops import Place, place_in_loop
 
 _active: dict[int, Any] = vars(threading)["_active"]
 _idents = itertools.count(1 << 20)
@@ -115,17 +115,26 @@ def _release_locals(thread: Any) -> None:
             store.dicts.pop(id(thread), None)
 
 
-def step_aside(is_ready: Callable[[], object], timeout: float | None = None) -> None:
-    """If the running thread can be started again later, ends its turn. Otherwise returns."""
+def step_aside(call: str, is_ready: Callable[[], object], timeout: float | None = None) -> bool:
+    """Ends the running thread's turn, if it can be started again later. True if it has been, and its time ran out."""
     thread = scheduler.running[-1]
-    if can_start_again(thread):
-        due = math.inf if timeout is None else time.monotonic() + timeout
-        scheduler.delayed[thread] = scheduler.Delayed(functools.partial(_resume, thread, is_ready, due), due, is_ready)
-        raise scheduler.Stuck
+    if (place := place_in_loop(thread, call)) is None:
+        return False
+    if place == "top" and vars(thread).pop("_timed_out_in", None) == call:
+        return True
+    due = math.inf if timeout is None else time.monotonic() + timeout
+    turn = functools.partial(_resume, thread, call, place, is_ready, due)
+    scheduler.delayed[thread] = scheduler.Delayed(turn, due, is_ready)
+    raise scheduler.Stuck
 
 
-def _resume(thread: Any, is_ready: Callable[[], object], due: float) -> None:
-    if not is_ready():
+def has_timed_out_in(call: str) -> bool:
+    return vars(scheduler.running[-1]).get("_timed_out_in") == call
+
+
+def _resume(thread: Any, call: str, place: Place, is_ready: Callable[[], object], due: float) -> None:
+    has_timed_out = not is_ready()
+    if has_timed_out:
         scheduler.pause_until(due)
-        thread._timed_out = True
+    thread._timed_out_in = call if has_timed_out and place == "top" else None
     _run_thread(thread)

@@ -13,8 +13,10 @@ from typing import Any
 
 from . import lifetime, scheduler
 from .scheduler import DEADLOCK, Stuck, delayed, ready, running
+from .worker_loops import only_waits_for_a_variable
 
 _MAX_LATE_POLLS = 10
+_MAX_IDLE_LAPS = 3
 # Misses are polling when there are many in a row, or a few that span some time.
 _MANY_MISSES, _FEW_MISSES = 1000, 10
 _SECONDS_TO_GIVE_WAY, _SECONDS_TO_GIVE_UP = 0.1, 1.0
@@ -32,7 +34,24 @@ def polled(subject: Any, is_done: Callable[[], object]) -> None:
     subject._polled = True
 
 
-def _missed(jobs: Any) -> None:
+def sleep_in_thread(seconds: float) -> None:
+    """Others are let in only where this thread would block them, as they might wait for it in turn."""
+    is_blocking = scheduler.is_in_the_way(after=seconds)
+    if (is_blocking or lifetime.has_timed_out_in("sleep")) and lifetime.step_aside("sleep", lambda: False, seconds):
+        return
+    if not (is_blocking or ready or delayed) or not only_waits_for_a_variable():
+        scheduler.pause(seconds)
+        return
+    thread = running[-1]
+    # Count the laps in which no other thread was left to set the variable.
+    thread._idle_laps = 0 if ready or scheduler.next_due() < math.inf else getattr(thread, "_idle_laps", 0) + 1
+    if thread._idle_laps > _MAX_IDLE_LAPS and is_blocking:
+        raise scheduler.stuck()
+    # The margin lets workers that stepped aside go on.
+    scheduler.wait_for(lambda: False, max(seconds, 0.001))
+
+
+def _missed(jobs: Any, call: str) -> None:
     """The running thread found a queue empty or full."""
     thread = running[-1]
     if scheduler.in_main_thread() and not (ready or delayed):
@@ -43,7 +62,7 @@ def _missed(jobs: Any) -> None:
     if count < _FEW_MISSES or (count < _MANY_MISSES and now - since < _SECONDS_TO_GIVE_WAY):
         return
     if not scheduler.in_main_thread() and (ready or scheduler.is_in_the_way()):
-        lifetime.step_aside(lambda: True)
+        lifetime.step_aside(call, lambda: True)
     with scheduler.giving_way(now):
         # The margin lets workers that stepped aside go on.
         has_given_way = scheduler.run_next(now + 0.001)
@@ -56,17 +75,16 @@ def _watch_get(native: Callable[..., Any], empty: type[Exception]) -> Callable[.
     @functools.wraps(native)
     def get(self: Any, block: bool = True, timeout: float | None = None) -> Any:
         is_waiting_worker = block and len(running) > 1
-        if is_waiting_worker and not _can_answer(self) and (timeout is None or timeout >= 0):
-            if vars(running[-1]).pop("_timed_out", False):
-                raise empty
-            lifetime.step_aside(lambda: _can_answer(self), timeout)
+        must_wait = is_waiting_worker and not _can_answer(self) and (timeout is None or timeout >= 0)
+        if must_wait and lifetime.step_aside("get", lambda: _can_answer(self), timeout):
+            raise empty
         try:
-            item = native(self, block, timeout)
+            item = native(self, block, timeout if block else None)
         except (empty, Stuck) as error:
             if is_waiting_worker:
                 deserted.add(self)
             if isinstance(error, empty):
-                _missed(self)
+                _missed(self, "get")
             raise
         running[-1]._misses = None
         return item
@@ -84,7 +102,7 @@ def _watch_put(native: Callable[..., None], full: type[Exception]) -> Callable[.
         try:
             native(self, item, block, timeout)
         except full:
-            _missed(self)
+            _missed(self, "put")
             raise
         running[-1]._misses = None
 
@@ -95,7 +113,7 @@ def _watch_question(native: Callable[[Any], bool]) -> Callable[[Any], bool]:
     @functools.wraps(native)
     def ask(self: Any) -> bool:
         if answer := native(self):
-            _missed(self)
+            _missed(self, native.__name__)
         return answer
 
     return ask
@@ -113,16 +131,22 @@ def _watch_event(look: Callable[..., bool]) -> Callable[..., bool]:
 
     @functools.wraps(look)
     def watched(event: threading.Event, *args: Any, **kwargs: Any) -> bool:
+        if look.__name__ == "wait" and len(running) > 1 and _waits_aside(event, *args, **kwargs):
+            return False
         if look(event, *args, **kwargs):
             return True
         if not scheduler.in_main_thread():
             _saw_unset(event, has_waited=look.__name__ == "wait")
-        elif delayed:
-            # A timer may be what sets it.
-            scheduler.run_due(time.monotonic())
+        # A timer may be what sets it.
+        scheduler.run_overdue()
         return False
 
     return watched
+
+
+def _waits_aside(event: Any, timeout: float | None = None) -> bool:
+    must_wait = not event._flag and (timeout is None or timeout > 0)
+    return must_wait and lifetime.step_aside("wait", lambda: event._flag, timeout)
 
 
 def _saw_unset(event: threading.Event, has_waited: bool) -> None:
@@ -132,10 +156,8 @@ def _saw_unset(event: threading.Event, has_waited: bool) -> None:
     is_late = now > (main_wait.until if main_wait else math.inf)
     if has_waited:
         vars(event)["_missed_by"] = thread if is_late else None
-    elif scheduler.run_due(now):
-        return
     elif vars(thread).pop("_has_looked", False) and (is_late or ready or delayed):
-        lifetime.step_aside(lambda: True)
+        lifetime.step_aside("is_set", lambda: True)
     thread._has_looked = True
     if main_wait is not _late_for:
         _late_for, _late_polls = main_wait, 0

@@ -76,12 +76,21 @@ def run_next(until: float = math.inf) -> bool:
     elif woken := _first_woken(until):
         delayed.pop(woken).turn()
     else:
-        return run_due(until)
+        return _run_due(until)
     _deliver_signals()
     return True
 
 
-def run_due(until: float) -> bool:
+def run_overdue() -> bool:
+    """For a thread that is not waiting, and so wants to go on at once."""
+    if not delayed:
+        return False
+    now = time.monotonic()
+    with giving_way(now):
+        return _run_due(now)
+
+
+def _run_due(until: float) -> bool:
     if (due := next_due()) == math.inf or due > until:
         return False
     delayed.pop(next(owner for owner, entry in delayed.items() if entry.due == due)).turn()
@@ -121,10 +130,10 @@ def giving_way(until: float) -> Iterator[None]:
         waits.pop()
 
 
-def is_in_the_way() -> bool:
-    """Whether a thread underneath the running one could go on by now."""
-    now = time.monotonic()
-    return any(now > wait.until or wait.is_over() for wait in waits)
+def is_in_the_way(after: float = 0) -> bool:
+    """Whether a thread underneath the running one could go on, now or after so many seconds."""
+    moment = time.monotonic() + after
+    return any(moment > wait.until or wait.is_over() for wait in waits)
 
 
 def pause(seconds: float) -> None:

@@ -48,10 +48,13 @@ def current_thread() -> Any:
 
 
 def sleep(seconds: float, /) -> None:
-    if scheduler.in_main_thread() and (ready or delayed) and locks.seconds_in(seconds) >= 0:
+    is_alone = scheduler.in_main_thread() and not (ready or delayed)
+    if is_alone or locks.seconds_in(seconds) < 0:
+        scheduler.pause(seconds)
+    elif scheduler.in_main_thread():
         scheduler.wait_for(lambda: False, seconds)
     else:
-        scheduler.pause(seconds)
+        polling.sleep_in_thread(seconds)
 
 
 def finish() -> None:
@@ -69,7 +72,7 @@ def finish() -> None:
 
 def _run_all_but_daemons() -> None:
     def is_over() -> bool:
-        return all(owner.daemon for owners in (ready, delayed) for owner in owners)
+        return scheduler.in_main_thread() and all(owner.daemon for owners in (ready, delayed) for owner in owners)
 
     if not is_over():
         for daemon in [owner for owner in ready if owner.daemon]:
