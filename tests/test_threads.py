@@ -52,6 +52,7 @@ out + [repr(lock).split()[0]]"""
         "import importlib; importlib.reload(queue).SimpleQueue().get()",
         "_thread.start_new_thread(threading.Event().wait, ()); time.sleep(20)",
         "go = False\ndef work():\n    print()\n    while not go: time.sleep(0.001)\nThread(target=work).start(); time.sleep(0.01); go = True",
+        "never = threading.Event()\nThread(target=never.wait, daemon=True).start(); Thread(target=never.wait).start(); time.sleep(0.01)",
         "import _queue; _queue.SimpleQueue().get()",
         "def work():\n    try: threading.Event().wait()\n    except: pass\nt = Thread(target=work); t.start(); t.join()",
         "with ThreadPoolExecutor(1) as pool: pool.submit(lambda: pool.submit(int).result()).result()",

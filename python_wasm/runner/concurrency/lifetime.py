@@ -100,12 +100,14 @@ def _run_thread(thread: Any) -> None:
         return
     thread._variables = thread._context = None
     _release_locals(thread)
-    if not vars(thread).pop("_is_stuck", False):
-        end(thread)
-    elif not (thread.daemon and thread.ident in _active):
-        # A daemon that waits for more work has usually done all that it was there for, and is dropped. A raw thread,
-        # which is not listed, is a daemon whatever it is for.
-        raise scheduler.stuck()
+    is_stuck = vars(thread).pop("_is_stuck", False)
+    # A daemon that waits for more work has usually done all that it was there for. A raw thread, which is not listed,
+    # is a daemon whatever it is for.
+    if is_stuck and thread.daemon and thread.ident in _active and not vars(thread).get("_carries_failure"):
+        return
+    end(thread)
+    if is_stuck:
+        raise scheduler.failure_from_above()
 
 
 def _release_locals(thread: Any) -> None:

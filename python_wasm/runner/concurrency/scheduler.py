@@ -65,6 +65,12 @@ def stuck() -> BaseException:
     return Stuck()
 
 
+def failure_from_above() -> BaseException:
+    """What to raise when a thread was stuck during its turn. It has to reach the main thread, even through a daemon."""
+    running[-1]._carries_failure = True
+    return stuck()
+
+
 def next_due() -> float:
     return min((entry.due for entry in delayed.values()), default=math.inf)
 

@@ -82,7 +82,7 @@ class Workers:
             self._idle.append(thread)
             self._plan_turn()
         if vars(thread).pop("_is_stuck", False):
-            raise scheduler.stuck()
+            raise scheduler.failure_from_above()
 
     def _do_one_job(self, thread: Any) -> None:
         if vars(thread).pop("_is_new", False):
