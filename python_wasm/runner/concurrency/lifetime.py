@@ -131,7 +131,7 @@ def step_aside(call: str, is_ready: Callable[[], object], timeout: float | None 
 
 
 def has_timed_out_in(call: str) -> bool:
-    return vars(scheduler.running[-1]).get("_timed_out_in") == call
+    return bool(vars(scheduler.running[-1]).get("_timed_out_in") == call)
 
 
 def _resume(thread: Any, call: str, place: Place, is_ready: Callable[[], object], due: float) -> None:
