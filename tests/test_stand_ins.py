@@ -74,6 +74,13 @@ def test_scrypt_refuses_what_openssl_does(sandbox, options):
     assert "ValueError" in sandbox.run(f"import hashlib\nhashlib.scrypt(b'', salt=b'', {options})").error
 
 
+def test_scrypt_refuses_a_key_too_long_to_make(sandbox):
+    assert (
+        "OverflowError"
+        in sandbox.run("import hashlib\nhashlib.scrypt(b'', salt=b'', n=2, r=1, p=1, dklen=2**40)").error
+    )
+
+
 @pytest.mark.parametrize("clock", ["process_time", "thread_time"])
 def test_processor_time_leaves_out_sleeps_and_tools(value, clock):
     def slow():

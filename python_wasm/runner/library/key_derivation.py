@@ -6,6 +6,7 @@ import hashlib
 import hmac
 import operator
 import struct
+import sys
 
 _DEFAULT_MAX_MEMORY = 32 << 20
 # Salsa20 works on four words at a time. Here they are the low halves of the four 64-bit lanes of one integer.
@@ -42,6 +43,8 @@ def scrypt(password: bytes, *, salt: bytes, n: int, r: int, p: int, maxmem: int 
     n, r, p, maxmem, dklen = map(operator.index, (n, r, p, maxmem, dklen))
     if n < 2 or n & (n - 1):
         raise ValueError("n must be a power of 2.")
+    if max(maxmem, dklen) > sys.maxsize:
+        raise OverflowError("maxmem and dklen must fit in a C long")
     if min(r, p, dklen) < 1 or maxmem < 0 or n.bit_length() > 16 * r:
         raise ValueError("Invalid parameter combination for n, r, p, maxmem and dklen")
     size = 128 * r
