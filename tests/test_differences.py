@@ -31,8 +31,8 @@ THREADS = "import queue, threading, time\nfrom concurrent.futures import *\nout 
         ("import lzma", "Use zlib"),
         ("import tkinter", "no screen"),
         ("from ctypes import CDLL", "native code"),
-        ("import ctypes; assert not hasattr(ctypes, 'windll'); ctypes.CDLL", "native code"),
-        ("from multiprocessing.pool import ThreadPool; ThreadPool(2)", "ThreadPoolExecutor"),
+        ("import ctypes; ctypes.CDLL", "native code"),
+        ("from multiprocessing.pool import Pool; Pool(2)", "cannot start processes"),
         (
             THREADS
             + "q = queue.Queue()\ndef work():\n    n = 0\n    while True: n += q.get()\nthreading.Thread(target=work, daemon=True).start()\nfor n in (1, 2): q.put(n); time.sleep(0.01)",
@@ -141,7 +141,7 @@ def fails(name):
     try: __import__(name)
     except ImportError: return True
 [name for name in sorted(sys.stdlib_module_names) if name[0] != '_' and name != 'antigravity' and fails(name)]"""
-    lacking = """bz2 curses ensurepip fcntl grp idlelib lzma mmap msvcrt nt pty pwd readline resource ssl syslog termios tkinter tty
+    lacking = """bz2 ctypes curses ensurepip fcntl grp idlelib lzma mmap msvcrt nt pty pwd readline resource ssl syslog termios tkinter tty
     turtle turtledemo venv winreg winsound"""
     assert value(code) == lacking.split()
 
