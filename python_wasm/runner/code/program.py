@@ -16,7 +16,7 @@ from typing import Any
 from ..concurrency import event_loop
 from ..library import stand_ins
 from ..notebook import ipython, magics, translation
-from ..tools import helpers
+from ..tools import helpers, shadowing
 from .awaits import defer_awaited_calls
 from .returns import allow_return
 from .syntax import HOOKS, assign
@@ -26,7 +26,12 @@ RESULT_VARIABLE = "__codeact_result"
 _FLAGS = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
 
 _hooks = SimpleNamespace(
-    deferred=helpers.deferred, awaitable=event_loop.awaitable, magics=magics, returned=None, last=None
+    deferred=helpers.deferred,
+    awaitable=event_loop.awaitable,
+    callee=shadowing.callee,
+    magics=magics,
+    returned=None,
+    last=None,
 )
 namespace: dict[str, Any] = {}
 # Whether a later run will go on from this one.
@@ -61,7 +66,8 @@ def run(source: str) -> None:
     # Each run of a session has its own name, so that a traceback finds the lines of an earlier run's function.
     name = namespace["__file__"] = f"<code {_runs}>" if _runs > 1 else FILENAME
     linecache.cache[name] = (len(source), None, lines, name)
-    if pieces := _compile_plainly(source, name):
+    hides_tools = continues and shadowing.hidden_tools(source, namespace)
+    if not hides_tools and (pieces := _compile_plainly(source, name)):
         statements, last = pieces
         if statements:
             exec(statements, namespace)
@@ -114,6 +120,8 @@ def _compile_plainly(source: str, name: str) -> tuple[CodeType | None, CodeType]
 def _compile(source: str, name: str) -> CodeType:
     tree = compile(source, name, "exec", _FLAGS | ast.PyCF_ONLY_AST, dont_inherit=True)
     assert isinstance(tree, ast.Module)
+    if continues and (hidden := shadowing.hidden_tools(source, namespace)):
+        shadowing.keep_callable(tree, hidden)
     if helpers.available and ("await" in source or "async" in source):
         defer_awaited_calls(tree, namespace)
     if tree.body and isinstance(last := tree.body[-1], ast.Expr):
