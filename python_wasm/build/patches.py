@@ -2,6 +2,7 @@
 
 import struct
 
+from .libc_files import patch_files
 from .wasm import assemble, code
 from .wasm.binary import Unsupported, signed, unsigned
 from .wasm.module import I32, Function, Module, load_constant
@@ -30,13 +31,14 @@ def patch(module: Module) -> None:
     # WASI 0.2 has no code for too many open files, so the host sends "quota".
     old, new = (struct.pack("<7I", *_ERRNO_TABLE[:-1], last) for last in (_ERRNO_TABLE[-1], EMFILE))
     replace_data(module, old, new, expected=21)
-    # WASI has no permissions. Without these, an archive made in the guest would hold files that nobody can read.
+    # The usual modes. Without these, an archive made in the guest would hold files that nobody can read.
     old, new = (
         struct.pack("<6I", 0x6000, 0x2000, 0x4000 | folder, 0, 0xA000, 0x8000 | file)
         for folder, file in ((0, 0), (0o755, 0o644))
     )
     replace_data(module, old, new, expected=2)
     _correct_append_mode(module)
+    patch_files(module)
     _finish_each_run(module)
     _free_sent_messages(module)
     for name, size in _STACK_PADDING.items():

@@ -8,7 +8,9 @@ from dataclasses import dataclass
 from struct import Struct
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
-from ..system.nodes import failure
+from ..system import streams
+from ..system.files import Descriptor
+from ..system.nodes import File, failure
 from ..system.system import System
 from ..system.tree import MAX_PATH_BYTES
 
@@ -50,6 +52,11 @@ class Host:
         tree = self.system.state.tree
         effort, tree.effort = tree.effort, 0
         self.instance.charge(effort)
+
+    def write(self, descriptor: Descriptor, offset: int, data: memoryview) -> None:
+        if isinstance(descriptor.node, File) and descriptor.node.kind in ("stdout", "stderr"):
+            self.channel.drain(self)
+        streams.write(self.system, descriptor, offset, data)
 
     def path(self, address: int, size: int) -> str:
         if size > MAX_PATH_BYTES:

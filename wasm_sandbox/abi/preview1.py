@@ -88,6 +88,6 @@ def nothing_else_runs(host: Host) -> None:
     pass
 
 
-@add("sock_accept", "sock_recv", "sock_send", "sock_shutdown", "path_link", "path_symlink")
+@add("sock_accept", "sock_recv", "sock_send", "sock_shutdown")
 def not_supported(host: Host, *arguments: int) -> None:
     raise failure(errno.ENOTSUP)

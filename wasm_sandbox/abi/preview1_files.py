@@ -7,9 +7,12 @@ from collections.abc import Callable, Iterator
 from functools import wraps
 from struct import Struct
 
+from python_wasm.runner.process.reserved import MAX_DESCRIPTORS
+
 from ..engine.faults import GuestFault
+from ..system import requests, streams
 from ..system.files import Descriptor, file_of
-from ..system.handles import ROOT
+from ..system.handles import ROOT, max_handles
 from ..system.nodes import Directory, File, failure
 from .host import MAX_TRANSFER_BYTES, POINTER_AND_SIZE, Host, Table
 
@@ -19,9 +22,10 @@ U32, U64 = Struct("<I"), Struct("<Q")
 STDIN, STDOUT, STDERR, PREOPEN, CHANNEL = range(5)
 _NUMBERS = {"EACCES": 2, "EBADF": 8, "EBUSY": 10, "EEXIST": 20, "EILSEQ": 25, "EINVAL": 28, "EISDIR": 31, "ELOOP": 32}
 _NUMBERS |= {"EMFILE": 33, "ENAMETOOLONG": 37, "ENOENT": 44, "ENOMEM": 48, "ENOSPC": 51, "ENOTDIR": 54, "ENOTEMPTY": 55}
-_NUMBERS |= {"ENOTSUP": 58, "EPERM": 63, "EROFS": 69, "ESPIPE": 70, "EXDEV": 75}
+_NUMBERS |= {"ENOTSUP": 58, "EPERM": 63, "EPIPE": 64, "EROFS": 69, "ESPIPE": 70, "EXDEV": 75}
 _ERRORS, _IO_ERROR = {getattr(errno, name): number for name, number in _NUMBERS.items()}, 29
-_UNKNOWN, _DIRECTORY, _REGULAR_FILE = 0, 3, 4
+_UNKNOWN, _DEVICE, _DIRECTORY, _REGULAR_FILE, _LINK = 0, 2, 3, 4, 7
+_FOLLOW = 1
 _CREATE, _OPEN_DIRECTORY, _EXCLUSIVE, _TRUNCATE = 1, 2, 4, 8
 _MAY_READ, _MAY_WRITE, _ALL_RIGHTS = 1 << 1, 1 << 6, (1 << 28) - 1
 _APPEND, _SET_MODIFIED, _SET_MODIFIED_NOW = 1, 4, 8
@@ -57,10 +61,17 @@ FILES = Table()
 add = add_to(FILES)
 
 
+def _is_standard(host: Host, handle: int) -> bool:
+    """Whether it is 0, 1 or 2, and `dup2` has not replaced it. Asking must not load the files of a run."""
+    system = host.system
+    may_be_replaced = system.has_state or system.had_open_writers
+    return handle <= STDERR and not (may_be_replaced and handle in system.handles.resources)
+
+
 def _descriptor(host: Host, handle: int) -> Descriptor:
-    if handle <= STDERR:
+    if _is_standard(host, handle):
         raise failure(errno.ESPIPE)
-    return host.system.descriptor(ROOT if handle == PREOPEN else handle)
+    return host.system.descriptor(ROOT) if handle == PREOPEN else host.system.handles.get(handle, Descriptor)
 
 
 def _directory(host: Host, handle: int) -> Directory:
@@ -69,12 +80,15 @@ def _directory(host: Host, handle: int) -> Directory:
     return node
 
 
-def _find(host: Host, handle: int, address: int, size: int) -> File | Directory:
-    return host.system.files.tree.find(_directory(host, handle), host.path(address, size))
+def _find(host: Host, handle: int, flags: int, address: int, size: int) -> File | Directory:
+    directory, path = _directory(host, handle), host.path(address, size)
+    return host.system.files.tree.find(directory, path, follow=bool(flags & _FOLLOW))
 
 
 def _type(node: File | Directory) -> int:
-    return _DIRECTORY if isinstance(node, Directory) else _REGULAR_FILE
+    if isinstance(node, Directory):
+        return _DIRECTORY
+    return _UNKNOWN if node.is_sequential else {"file": _REGULAR_FILE, "link": _LINK}.get(node.kind, _DEVICE)
 
 
 def _vectors(host: Host, vectors: int, count: int) -> Iterator[tuple[int, int]]:
@@ -87,6 +101,7 @@ def _read_into(host: Host, vectors: int, count: int, out: int, read: Callable[[i
     """`read` is given how much was read so far, and how much is wanted."""
     total = 0
     for address, size in _vectors(host, vectors, count):
+        host.memory.borrow(address, size)  # so that no more is read than fits
         data = read(total, size)
         host.memory.write(address, data)
         total += len(data)
@@ -114,7 +129,7 @@ def _write_from(host: Host, vectors: int, count: int, out: int, write: Callable[
 
 @add("fd_read")
 def read(host: Host, handle: int, vectors: int, count: int, out: int) -> None:
-    if handle == STDIN:
+    if handle == STDIN and _is_standard(host, handle):
         _read_into(host, vectors, count, out, lambda _, size: host.system.read_stdin(size))
     elif handle == CHANNEL:
         reply, host.reply = host.reply, b""
@@ -125,14 +140,18 @@ def read(host: Host, handle: int, vectors: int, count: int, out: int) -> None:
 
 
 def _read_file(host: Host, descriptor: Descriptor, vectors: int, count: int, offset: int, out: int) -> int:
-    files = host.system.files
-    return _read_into(
-        host,
-        vectors,
-        count,
-        out,
-        lambda done, size: files.read(descriptor, offset + done, min(size, MAX_TRANSFER_BYTES)),
-    )
+    def read_pieces(done: int, size: int) -> bytes:
+        data = bytearray()
+        while True:
+            piece = streams.read(host.system, descriptor, offset + done + len(data), min(size, MAX_TRANSFER_BYTES))
+            data += piece
+            size -= len(piece)
+            if not size or len(piece) < MAX_TRANSFER_BYTES or not goes_on:
+                return bytes(data)
+
+    # Code expects one read of a file to give all that it asked for.
+    goes_on = host.system.is_extended and file_of(descriptor, descriptor.readable).kind != "pipe"
+    return _read_into(host, vectors, count, out, read_pieces)
 
 
 @add("fd_pread")
@@ -142,7 +161,7 @@ def read_at(host: Host, handle: int, vectors: int, count: int, offset: int, out:
 
 @add("fd_write")
 def write(host: Host, handle: int, vectors: int, count: int, out: int) -> None:
-    if handle in (STDOUT, STDERR):
+    if handle in (STDOUT, STDERR) and _is_standard(host, handle):
         host.channel.drain(host)
         stream = host.system.stdout if handle == STDOUT else host.system.stderr
         _write_from(host, vectors, count, out, lambda _, data: stream.write(data))
@@ -159,8 +178,7 @@ def write(host: Host, handle: int, vectors: int, count: int, out: int) -> None:
 
 
 def _write_file(host: Host, descriptor: Descriptor, vectors: int, count: int, offset: int, out: int) -> int:
-    files = host.system.files
-    return _write_from(host, vectors, count, out, lambda done, data: files.write(descriptor, offset + done, data))
+    return _write_from(host, vectors, count, out, lambda done, data: host.write(descriptor, offset + done, data))
 
 
 @add("fd_pwrite")
@@ -171,6 +189,8 @@ def write_at(host: Host, handle: int, vectors: int, count: int, offset: int, out
 @add("fd_seek")
 def seek(host: Host, handle: int, offset: int, whence: int, out: int) -> None:
     descriptor = _descriptor(host, handle)
+    if file_of(descriptor, True).is_sequential:
+        raise failure(errno.ESPIPE)
     start = {0: 0, 1: descriptor.position, 2: file_of(descriptor, True).size}.get(whence)
     if start is None or not 0 <= (position := start + offset - (offset >> 63 << 64)) <= _MAX_OFFSET:
         raise failure(errno.EINVAL)
@@ -197,7 +217,7 @@ def already_done(host: Host, handle: int, *advice: int) -> None:
 
 @add("fd_fdstat_get")
 def describe(host: Host, handle: int, out: int) -> None:
-    if handle <= STDERR:
+    if _is_standard(host, handle):
         return host.memory.pack(_FDSTAT, out, _UNKNOWN, 0, _MAY_READ if handle == STDIN else _MAY_WRITE, 0)
     descriptor = _descriptor(host, handle)
     lacking = (not descriptor.readable) * _MAY_READ | (not descriptor.writable) * _MAY_WRITE
@@ -211,20 +231,23 @@ def set_flags(host: Host, handle: int, flags: int) -> None:
 
 
 def _stat(host: Host, node: File | Directory, out: int) -> None:
-    links, size = (node.linked, node.size) if isinstance(node, File) else (1, 0)
+    links, size = (node.links, host.system.size_of(node)) if isinstance(node, File) else (1, 0)
     host.memory.pack(_FILESTAT, out, 1, node.inode, _type(node), links, size, *[max(node.modified_ns, 0) % 2**64] * 3)
 
 
 @add("fd_filestat_get")
 def stat(host: Host, handle: int, out: int) -> None:
-    if handle <= STDERR:
-        return host.memory.write(out, bytes(_FILESTAT.size))
-    _stat(host, _descriptor(host, handle).node, out)
+    if not _is_standard(host, handle):
+        _stat(host, _descriptor(host, handle).node, out)
+    elif host.system.is_extended:
+        _stat(host, host.system.standard_stream(handle).node, out)
+    else:
+        host.memory.write(out, bytes(_FILESTAT.size))
 
 
 @add("path_filestat_get")
 def stat_at(host: Host, handle: int, follow_links: int, address: int, size: int, out: int) -> None:
-    _stat(host, _find(host, handle, address, size), out)
+    _stat(host, _find(host, handle, follow_links, address, size), out)
 
 
 @add("fd_filestat_set_size")
@@ -244,7 +267,7 @@ def set_times(host: Host, handle: int, *times: int) -> None:
 
 @add("path_filestat_set_times")
 def set_times_at(host: Host, handle: int, follow_links: int, address: int, size: int, *times: int) -> None:
-    _set_times(host, _find(host, handle, address, size), *times)
+    _set_times(host, _find(host, handle, follow_links, address, size), *times)
 
 
 @add("fd_prestat_get")
@@ -273,8 +296,9 @@ def open_at(
     out: int,
 ) -> None:
     descriptor = host.system.files.open(
-        _directory(host, handle),
+        _descriptor(host, handle).node,
         host.path(address, size),
+        follow=bool(follow_links & _FOLLOW),
         read=bool(rights & _MAY_READ),
         write=bool(rights & _MAY_WRITE),
         create=bool(how & _CREATE),
@@ -322,6 +346,48 @@ def rename(host: Host, old: int, old_address: int, old_size: int, new: int, new_
 
 
 @add("path_readlink")
-def read_link(host: Host, handle: int, address: int, size: int, *buffer: int) -> None:
-    _find(host, handle, address, size)
-    raise failure(errno.EINVAL)
+def read_link(host: Host, handle: int, address: int, size: int, buffer_out: int, room: int, out: int) -> None:
+    system, path = host.system, host.path(address, size)
+    if (request := requests.parse(system, path)) is None:
+        target = system.files.read_link(_directory(host, handle), path)
+    elif request.verb == "dup":
+        target = b"%d" % _duplicate(host, request.number, request.path)
+    else:
+        target = requests.answer(system, _descriptor(host, handle).node, request).encode()
+    host.memory.write(buffer_out, target[:room])
+    host.memory.pack(U32, out, min(len(target), room))
+
+
+def _duplicate(host: Host, handle: int, replaced: str) -> int:
+    system, handles = host.system, host.system.handles
+    target = handles.last + 1
+    if replaced:
+        target = int(replaced) if replaced.isascii() and replaced.isdigit() and len(replaced) <= 10 else PREOPEN
+    if target in (PREOPEN, CHANNEL) or handle == PREOPEN or target > max(handles.last + 1, MAX_DESCRIPTORS):
+        raise failure(errno.EBADF)
+    if len(handles.resources) >= max_handles(handles.open_files) or target >= 2**31 - 1:
+        raise failure(errno.EMFILE)
+    if _is_standard(host, handle):
+        system.files.quota.require_descriptor()
+        descriptor = system.files.describe(system.standard_stream(handle).node, handle == STDIN, handle != STDIN)
+    else:
+        descriptor = _descriptor(host, handle)
+        descriptor.handles += 1
+    system.close(target)
+    handles.resources[target] = descriptor
+    handles.last = max(handles.last, target)
+    return target
+
+
+@add("path_symlink")
+def make_symbolic_link(host: Host, target_address: int, target_size: int, handle: int, address: int, size: int) -> None:
+    target, path = host.path(target_address, target_size), host.path(address, size)
+    host.system.files.make_symbolic_link(target, _directory(host, handle), path)
+
+
+@add("path_link")
+def make_hard_link(
+    host: Host, old: int, flags: int, old_address: int, old_size: int, new: int, new_address: int, new_size: int
+) -> None:
+    old_path, new_path = host.path(old_address, old_size), host.path(new_address, new_size)
+    host.system.files.make_hard_link(_directory(host, old), old_path, _directory(host, new), new_path)

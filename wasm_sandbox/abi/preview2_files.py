@@ -7,9 +7,10 @@ from collections.abc import Callable
 from functools import wraps
 from struct import Struct
 
+from ..system import requests, streams
 from ..system.files import file_of
-from ..system.handles import ROOT, Cursor
-from ..system.nodes import Directory, File, failure
+from ..system.handles import ROOT, STDERR, STDIN, Cursor
+from ..system.nodes import USUAL_FILE_MODE, USUAL_FOLDER_MODE, Directory, File, failure
 from .host import MAX_TRANSFER_BYTES, POINTER_AND_SIZE, Host, Table
 
 IMPORTS = Table()
@@ -34,11 +35,17 @@ _ERROR_CODES = {
     errno.ENOTEMPTY: 25,
     errno.ENOTSUP: 27,
     errno.EPERM: 31,
+    errno.EPIPE: 32,
     errno.EROFS: 33,
+    errno.ESPIPE: 34,
     errno.EXDEV: 36,
 }
 _IO_ERROR = 13
-_DIRECTORY, _REGULAR_FILE = 3, 6
+_DEVICE, _DIRECTORY, _FIFO, _LINK, _REGULAR_FILE = 2, 3, 4, 5, 6
+_USUAL_MODES = {_DIRECTORY: USUAL_FOLDER_MODE, _REGULAR_FILE: USUAL_FILE_MODE}
+# libc leaves out this type's bits when it makes a mode.
+_FIFO_BITS = 0o010000
+_FOLLOW = 1
 _READ, _WRITE, _MUTATE_DIRECTORY = 1, 2, 32
 _CREATE, _OPEN_DIRECTORY, _EXCLUSIVE, _TRUNCATE = 1, 2, 4, 8
 _NO_CHANGE, _NOW = 0, 1
@@ -76,17 +83,29 @@ def _directory(host: Host, handle: int) -> Directory:
     return node
 
 
-def _find(host: Host, handle: int, address: int, size: int) -> File | Directory:
-    return host.system.files.tree.find(_directory(host, handle), host.path(address, size))
+def _find(host: Host, handle: int, flags: int, address: int, size: int) -> File | Directory:
+    directory, path = _directory(host, handle), host.path(address, size)
+    return host.system.files.tree.find(directory, path, follow=bool(flags & _FOLLOW))
+
+
+def _opened(host: Host, handle: int) -> File | Directory:
+    """The build makes libc ask about a standard stream as it does about a file."""
+    system = host.system
+    return (system.standard_stream(handle - STDIN) if STDIN <= handle <= STDERR else system.descriptor(handle)).node
 
 
 def _type(node: File | Directory) -> int:
-    return _DIRECTORY if isinstance(node, Directory) else _REGULAR_FILE
+    if isinstance(node, Directory):
+        return _DIRECTORY
+    return _FIFO if node.is_sequential else {"file": _REGULAR_FILE, "link": _LINK}.get(node.kind, _DEVICE)
 
 
-def _stat(node: File | Directory) -> Values:
-    links, size = (node.linked, node.size) if isinstance(node, File) else (1, 0)
-    return _type(node), links, size, *(1, *divmod(max(node.modified_ns, 0), _SECOND_NS)) * 3
+def _stat(host: Host, node: File | Directory) -> Values:
+    kind = _type(node)
+    links, size = (node.links, host.system.size_of(node)) if isinstance(node, File) else (1, 0)
+    # WASI has no modes. The build makes libc take the bits that are unusual from above the link count.
+    unusual = (node.permissions ^ _USUAL_MODES.get(kind, 0)) | (_FIFO_BITS if kind == _FIFO else 0)
+    return kind, links | unusual << 32, size, *(1, *divmod(max(node.modified_ns, 0), _SECOND_NS)) * 3
 
 
 @IMPORTS.add("filesystem/preopens", "get-directories")
@@ -96,10 +115,11 @@ def preopens(host: Host, out: int) -> None:
 
 
 @_method("open-at", ok="I", alignment=4)
-def open_at(host: Host, handle: int, follow_links: int, address: int, size: int, how: int, access: int) -> Values:
+def open_at(host: Host, handle: int, flags: int, address: int, size: int, how: int, access: int) -> Values:
     descriptor = host.system.files.open(
-        _directory(host, handle),
+        host.system.descriptor(handle).node,
         host.path(address, size),
+        follow=bool(flags & _FOLLOW),
         read=bool(access & _READ),
         write=bool(access & _WRITE),
         create=bool(how & _CREATE),
@@ -113,7 +133,9 @@ def open_at(host: Host, handle: int, follow_links: int, address: int, size: int,
 @_method("read-via-stream", ok="I", alignment=4)
 def read_via_stream(host: Host, handle: int, offset: int) -> Values:
     descriptor = host.system.descriptor(handle)
-    file_of(descriptor, descriptor.readable)
+    # libc seeks without asking, so this is the first chance to refuse.
+    if file_of(descriptor, descriptor.readable).is_sequential and offset != descriptor.position:
+        raise failure(errno.ESPIPE)
     descriptor.position = offset
     return (host.system.handles.add(Cursor(handle)),)
 
@@ -129,14 +151,15 @@ def write_via_stream(host: Host, handle: int, offset: int | None = None) -> Valu
 @_method("read", ok="IIB", alignment=4)
 def read(host: Host, handle: int, size: int, offset: int) -> Values:
     size = min(size, MAX_TRANSFER_BYTES)
-    data = host.system.files.read(host.system.descriptor(handle), offset, size)
-    return *host.give(data), len(data) < size
+    data = streams.read(host.system, host.system.descriptor(handle), offset, size)
+    # libc frees even an empty answer, so that one must be a null pointer.
+    return *(host.give(data) if data else (0, 0)), len(data) < size
 
 
 @_method("write", ok="Q", alignment=8)
 def write(host: Host, handle: int, address: int, size: int, offset: int) -> Values:
     data = host.memory.borrow(address, size)
-    host.system.files.write(host.system.descriptor(handle), offset, data)
+    host.write(host.system.descriptor(handle), offset, data)
     return (len(data),)
 
 
@@ -161,22 +184,22 @@ def get_flags(host: Host, handle: int) -> Values:
 
 @_method("stat", ok=_STAT, alignment=8)
 def stat(host: Host, handle: int) -> Values:
-    return _stat(host.system.descriptor(handle).node)
+    return _stat(host, _opened(host, handle))
 
 
 @_method("stat-at", ok=_STAT, alignment=8)
-def stat_at(host: Host, handle: int, follow_links: int, address: int, size: int) -> Values:
-    return _stat(_find(host, handle, address, size))
+def stat_at(host: Host, handle: int, flags: int, address: int, size: int) -> Values:
+    return _stat(host, _find(host, handle, flags, address, size))
 
 
 @_method("metadata-hash", ok="QQ", alignment=8)
 def identity(host: Host, handle: int) -> Values:
-    return host.system.descriptor(handle).node.inode, 0
+    return _opened(host, handle).inode, 0
 
 
 @_method("metadata-hash-at", ok="QQ", alignment=8)
-def identity_at(host: Host, handle: int, follow_links: int, address: int, size: int) -> Values:
-    return _find(host, handle, address, size).inode, 0
+def identity_at(host: Host, handle: int, flags: int, address: int, size: int) -> Values:
+    return _find(host, handle, flags, address, size).inode, 0
 
 
 def _set_times(host: Host, node: File | Directory, times: tuple[int, ...]) -> None:
@@ -193,8 +216,8 @@ def set_times(host: Host, handle: int, *times: int) -> None:
 
 
 @_method("set-times-at")
-def set_times_at(host: Host, handle: int, follow_links: int, address: int, size: int, *times: int) -> None:
-    _set_times(host, _find(host, handle, address, size), times)
+def set_times_at(host: Host, handle: int, flags: int, address: int, size: int, *times: int) -> None:
+    _set_times(host, _find(host, handle, flags, address, size), times)
 
 
 @_method("read-directory", ok="I", alignment=4)
@@ -236,12 +259,23 @@ def rename(host: Host, old: int, old_address: int, old_size: int, new: int, new_
     host.system.files.rename(_directory(host, old), old_path, _directory(host, new), new_path)
 
 
-@_method("readlink-at", alignment=4)
-def read_link(host: Host, handle: int, address: int, size: int) -> None:
-    _find(host, handle, address, size)
-    raise failure(errno.EINVAL)
+@_method("readlink-at", ok="II", alignment=4)
+def read_link(host: Host, handle: int, address: int, size: int) -> Values:
+    system, path = host.system, host.path(address, size)
+    if request := requests.parse(system, path):
+        return host.give(requests.answer(system, system.descriptor(handle).node, request).encode())
+    return host.give(system.files.read_link(_directory(host, handle), path))
 
 
-@_method("link-at", "symlink-at")
-def no_links(host: Host, *arguments: int) -> None:
-    raise failure(errno.ENOTSUP)
+@_method("symlink-at")
+def make_symbolic_link(host: Host, handle: int, target_address: int, target_size: int, address: int, size: int) -> None:
+    target, path = host.path(target_address, target_size), host.path(address, size)
+    host.system.files.make_symbolic_link(target, _directory(host, handle), path)
+
+
+@_method("link-at")
+def make_hard_link(
+    host: Host, old: int, flags: int, old_address: int, old_size: int, new: int, new_address: int, new_size: int
+) -> None:
+    old_path, new_path = host.path(old_address, old_size), host.path(new_address, new_size)
+    host.system.files.make_hard_link(_directory(host, old), old_path, _directory(host, new), new_path)

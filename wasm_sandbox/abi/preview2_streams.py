@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import errno
 from struct import Struct
 
+from ..system import streams
 from ..system.files import file_of
 from ..system.handles import PLACEHOLDER, STDERR, STDIN, STDOUT, Cursor
 from .host import MAX_TRANSFER_BYTES, Host, Table
@@ -28,7 +30,7 @@ def read(host: Host, handle: int, size: int, out: int) -> None:
             data = system.read_stdin(size)
         else:
             descriptor = system.descriptor(system.handles.get(handle, Cursor).descriptor)
-            data = system.files.read(descriptor, descriptor.position, size)
+            data = streams.read(system, descriptor, descriptor.position, size)
             descriptor.position += len(data)
     except OSError:
         return host.memory.pack(_ERROR, out, 1, _FAILED, PLACEHOLDER)
@@ -54,11 +56,11 @@ def write(host: Host, handle: int, address: int, size: int, out: int) -> None:
             descriptor = system.descriptor(cursor.descriptor)
             if cursor.appends:
                 descriptor.position = file_of(descriptor, descriptor.writable).size
-            system.files.write(descriptor, descriptor.position, data)
+            host.write(descriptor, descriptor.position, data)
             descriptor.position += size
             host.charge_for_files()
-    except OSError:
-        return host.memory.pack(_ERROR, out, 1, _FAILED, PLACEHOLDER)
+    except OSError as error:
+        return host.memory.pack(_ERROR, out, 1, _CLOSED if error.errno == errno.EPIPE else _FAILED, PLACEHOLDER)
     host.memory.pack(_OK, out, 0)
 
 

@@ -15,7 +15,7 @@ from ..limits import Limits
 from ..system.frozen import NO_PARENT, FrozenNode, Layout
 from ..system.handles import FIRST_FREE, max_handles
 from ..system.quota import Quota
-from ..system.tree import MAX_DEPTH, MAX_NAME_BYTES
+from ..system.tree import MAX_DEPTH, MAX_NAME_BYTES, MAX_PATH_BYTES
 
 
 def require(condition: object) -> None:
@@ -32,12 +32,16 @@ def check_memory(size: int, globals_: dict[str, int], spans: Spans, guest: Guest
 
 def check_layout(layout: Layout, limits: Limits) -> None:
     nodes = layout.nodes
-    require(nodes and nodes[0].is_directory and 0 <= layout.last_inode < 2**62)
+    require(nodes and nodes[0].is_directory and 0 <= layout.last_inode < 2**62 and 0 <= layout.umask <= 0o777)
     depths: list[int] = []
     for index, node in enumerate(nodes):
         _check_node(node)
         require(node.parent == NO_PARENT or (0 <= node.parent < index and nodes[node.parent].is_directory))
         _check_path([] if node.parent == NO_PARENT else [node.name])
+        if node.same_as is not None:
+            require(0 <= node.same_as < index and not node.size)
+            require(_is_in_memory(node) and _is_in_memory(nodes[node.same_as]) and nodes[node.same_as].same_as is None)
+            require(node.counted and nodes[node.same_as].counted)
         depths.append(0 if node.parent == NO_PARENT else depths[node.parent] + 1)
     places = [(node.parent, node.name) for node in nodes if node.parent != NO_PARENT]
     require(max(depths) <= 2 * MAX_DEPTH and len(set(places)) == len(places))
@@ -46,20 +50,34 @@ def check_layout(layout: Layout, limits: Limits) -> None:
         _check_path(source.path)
     handles = [*layout.descriptors, *layout.cursors, *layout.timers]
     require(FIRST_FREE <= layout.last_handle < 2**31 and len(set(handles)) == len(handles))
-    require(all(FIRST_FREE < handle <= layout.last_handle for handle in handles))
+    require(all(0 <= handle <= layout.last_handle for handle in handles))
     require(all(0 <= instant < 2**65 for instant in layout.timers.values()))
-    for descriptor in layout.descriptors.values():
+    originals = set()
+    for handle, descriptor in layout.descriptors.items():
+        if descriptor.same_as is None:
+            originals.add(handle)
+        else:
+            require(descriptor.same_as in originals)
         require(0 <= descriptor.node < len(nodes) and 0 <= descriptor.position < 2**65)
         _check_path(descriptor.listing or (), any_length=True)
-    if len(layout.descriptors) > limits.open_files or len(handles) > max_handles(limits.open_files):
+    if len(originals) > limits.open_files or len(handles) > max_handles(limits.open_files):
         raise LoadError(f"The session has more open files than the limit of {limits.open_files}")
     if sum(node.counted and node.parent != NO_PARENT for node in nodes) > Quota(limits.file_bytes, 0).entries:
         raise LoadError("The session has more files than the file_bytes limit allows")
+    other_names = sum(nodes[node.same_as].size for node in nodes if node.same_as is not None)
+    if other_names > limits.file_bytes:
+        raise LoadError("The session's hard links hold more than the file_bytes limit allows")
+
+
+def _is_in_memory(node: FrozenNode) -> bool:
+    return not (node.is_directory or node.source or node.origin or node.mount or node.pinned)
 
 
 def _check_node(node: FrozenNode) -> None:
     require(0 <= node.inode < 2**63 and abs(node.modified_ns) < 2**64 and 0 <= node.size < 2**63)
-    require(not (node.is_directory and node.size))
+    require(not (node.is_directory and node.size) and 0 <= (node.mode or 0) <= 0o7777)
+    require(node.kind == "file" or _is_in_memory(node))
+    require(node.kind in ("file", "pipe") or node.size <= (MAX_PATH_BYTES if node.kind == "link" else 0))
     for source in filter(None, (node.source, node.origin)):
         _check_path(source.path)
 

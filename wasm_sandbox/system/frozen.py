@@ -9,7 +9,7 @@ from ..limits import Limits
 from .files import Descriptor
 from .handles import Cursor, Handles, Timer
 from .layers import Parts, Version
-from .nodes import Directory, File, Source
+from .nodes import USUAL_UMASK, Directory, File, FileKind, Source
 from .quota import Quota
 from .system import State
 from .tree import MountKind, Tree
@@ -36,6 +36,10 @@ class FrozenNode(NamedTuple):
     origin: Source | None = None
     copied: bool = False
     hidden: tuple[str, ...] = ()
+    mode: int | None = None
+    kind: FileKind = "file"
+    # The earlier node of which this is another name.
+    same_as: int | None = None
 
 
 class FrozenDescriptor(NamedTuple):
@@ -46,6 +50,8 @@ class FrozenDescriptor(NamedTuple):
     listing: tuple[str, ...] | None
     version: Version
     appends: bool
+    # The earlier handle of which this is a copy.
+    same_as: int | None = None
 
 
 class Layout(NamedTuple):
@@ -56,6 +62,7 @@ class Layout(NamedTuple):
     timers: dict[int, int]
     last_handle: int
     last_inode: int
+    umask: int = USUAL_UMASK
 
 
 class Frozen(NamedTuple):
@@ -74,13 +81,18 @@ def freeze(state: State) -> Frozen:
     nodes, contents = list[FrozenNode](), list[bytes]()
 
     def add(parent: int, name: str, node: File | Directory) -> None:
-        indexes[node] = len(nodes)
         common = (node.inode, node.modified_ns, node.read_only, node.counted, node.pinned, kinds.get(node), node.source)
+        if node in indexes:
+            nodes.append(FrozenNode(parent, name, False, *common, same_as=indexes[node]))
+            contents.append(b"")
+            return
+        indexes[node] = len(nodes)
         if isinstance(node, File):
-            nodes.append(FrozenNode(parent, name, False, *common, node.size, node.version, node.origin, node.copied))
+            content = (node.size, node.version, node.origin, node.copied)
+            nodes.append(FrozenNode(parent, name, False, *common, *content, mode=node.mode, kind=node.kind))
             contents.append(bytes(node.data))
             return
-        nodes.append(FrozenNode(parent, name, True, *common, hidden=tuple(sorted(node.hidden))))
+        nodes.append(FrozenNode(parent, name, True, *common, hidden=tuple(sorted(node.hidden)), mode=node.mode))
         contents.append(b"")
         for inner, child in node.entries.items():
             if child not in forgettable and (parent != NO_PARENT or node is tree.root):
@@ -90,12 +102,11 @@ def freeze(state: State) -> Frozen:
         if node not in indexes:
             add(NO_PARENT, "", node)
     forgotten = set(forgettable.values())
-    descriptors = {
-        handle: FrozenDescriptor(
-            indexes[item.node], item.readable, item.writable, item.position, item.listing, item.version, item.appends
-        )
-        for handle, item in opened.items()
-    }
+    descriptors, first_handles = dict[int, FrozenDescriptor](), dict[Descriptor, int]()
+    for handle, item in opened.items():
+        how = (item.readable, item.writable, item.position, item.listing, item.version, item.appends)
+        descriptors[handle] = FrozenDescriptor(indexes[item.node], *how, first_handles.get(item))
+        first_handles.setdefault(item, handle)
     layout = Layout(
         nodes,
         [entry for entry in tree.found.items() if entry[0] not in forgotten],
@@ -104,6 +115,7 @@ def freeze(state: State) -> Frozen:
         {handle: item.instant_ns for handle, item in resources.items() if isinstance(item, Timer)},
         state.handles.last,
         tree.last_inode,
+        tree.umask,
     )
     return Frozen(layout, contents)
 
@@ -121,7 +133,9 @@ def _untouched(folder: Directory, held: Mapping[File | Directory, None]) -> Iter
 
 
 def _belongs(node: FrozenNode, layer: str, mounts: Mapping[str, MountKind]) -> bool:
-    """Nothing in a mount comes from another, as a commit assumes."""
+    """Nothing in a mount comes from another, and none is a link or a device, as a commit assumes."""
+    if layer and (node.kind != "file" or node.same_as is not None):
+        return False
     if (source := node.source) is None:
         return True
     shown = layer in mounts and mounts[layer].top in ((), source.path)
@@ -133,6 +147,7 @@ def thaw(frozen: Frozen, limits: Limits, mounts: Mapping[str, MountKind]) -> Sta
     layout = frozen.layout
     tree, quota = Tree({}, layout.nodes[0].modified_ns), Quota(limits.file_bytes, limits.open_files)
     tree.last_inode = layout.last_inode
+    tree.umask = layout.umask
 
     def reachable(source: Source | None) -> Source | None:
         kind = source and mounts.get(source.layer)
@@ -148,21 +163,28 @@ def thaw(frozen: Frozen, limits: Limits, mounts: Mapping[str, MountKind]) -> Sta
         if item.mount and (mounts.get(layer) != item.mount or item.is_directory == bool(item.mount.top)):
             path = None
         layers.append(layer or layers[item.parent] if path else "")
-        if not _belongs(item, layers[-1], mounts):
+        if not _belongs(item, layers[-1], mounts) or (item.same_as is not None and layers[item.same_as]):
             path = None
         common = (item.inode, item.modified_ns, item.read_only)
         flags = (item.counted, bool(item.mount), item.pinned or bool(item.mount))
         node: File | Directory
-        if item.is_directory:
+        if item.same_as is not None:
+            node = nodes[item.same_as]
+        elif item.is_directory:
             node = Directory(*common, reachable(item.source) if path else None, *flags, hidden=set(item.hidden))
+            node.mode = item.mode
         else:
             origin = reachable(item.origin)
             node = File(*common, reachable(item.source), *flags, content, item.size, item.version, origin, item.copied)
-            node.linked = bool(path)
+            node.mode = item.mode
+            node.kind = item.kind
+            node.links = 0
         if path and isinstance(parent := nodes[item.parent], Directory):
             tree.attach(parent, item.name, node)
-            quota.used_entries += item.counted
-            quota.used_bytes += len(content)
+            quota.used_entries += node.counted
+            if isinstance(node, File):
+                node.links += 1
+                quota.used_bytes += len(node.data)
             if item.mount:
                 tree.mounts[layer], tree.kinds[layer] = node, item.mount
         nodes.append(node)
@@ -174,9 +196,14 @@ def thaw(frozen: Frozen, limits: Limits, mounts: Mapping[str, MountKind]) -> Sta
     handles.resources |= {handle: Cursor(*cursor) for handle, cursor in layout.cursors.items()}
     handles.resources |= {handle: Timer(instant) for handle, instant in layout.timers.items()}
     for handle, descriptor in layout.descriptors.items():
-        handles.resources[handle] = Descriptor(node := nodes[descriptor.node], *descriptor[1:])
+        if descriptor.same_as is not None:
+            original = handles.get(descriptor.same_as, Descriptor)
+            original.handles += 1
+            handles.resources[handle] = original
+            continue
+        handles.resources[handle] = Descriptor(node := nodes[descriptor.node], *descriptor[1:7])
         quota.used_descriptors += 1
         if isinstance(node, File):
-            quota.used_bytes += 0 if node.linked or node.opens else len(node.data)
+            quota.used_bytes += 0 if node.links or node.opens else len(node.data)
             node.opens += 1
     return State(tree, quota, handles)

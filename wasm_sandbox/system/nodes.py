@@ -4,9 +4,13 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from .layers import Parts, Version
+
+# A link's data is its target, and a pipe's is what waits to be read.
+FileKind = Literal["file", "link", "pipe", "null", "zero", "random", "stdin", "stdout", "stderr"]
+USUAL_FILE_MODE, USUAL_FOLDER_MODE, USUAL_UMASK = 0o644, 0o755, 0o022
 
 
 class Source(NamedTuple):
@@ -28,6 +32,13 @@ class Node:
     is_mount: bool = False
     # A mount, or on the way to one: it cannot be moved or removed.
     pinned: bool = False
+    # Only shown, never enforced or written to the host: the guest's user is root.
+    mode: int | None = field(default=None, kw_only=True)
+
+    @property
+    def permissions(self) -> int:
+        usual = USUAL_FOLDER_MODE if isinstance(self, Directory) else USUAL_FILE_MODE
+        return usual if self.mode is None else self.mode
 
 
 @dataclass(eq=False, slots=True)
@@ -42,7 +53,13 @@ class File(Node):
     # Whether `data` began as a copy of that version of the origin.
     copied: bool = False
     opens: int = 0
-    linked: bool = True
+    # How many names it has.
+    links: int = 1
+    kind: FileKind = "file"
+
+    @property
+    def is_sequential(self) -> bool:
+        return self.kind in ("pipe", "stdin", "stdout", "stderr")
 
     @property
     def size(self) -> int:
@@ -54,6 +71,8 @@ class Directory(Node):
     entries: dict[str, File | Directory] = field(default_factory=dict)
     # Names in the source that the guest removed.
     hidden: set[str] = field(default_factory=set)
+    # Where `..` leads once it is removed.
+    former_parent: Directory | None = None
 
 
 def failure(code: int) -> OSError:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from ..limits import Limits
 from . import tree
 from .clock import Clock
+from .devices import device
 from .entropy import Entropy
 from .files import Descriptor, Files
 from .handles import ROOT, Handles
@@ -24,6 +25,9 @@ from .tree import MountKind, Tree, walk
 # Later than any reading taken while an image was prepared.
 _UPTIME_NS = 3600 * 10**9
 READ_ONLY = MountKind()
+# Only the first release's runner has this file. Its paused runs replay only if they find no devices or links, as then.
+_FIRST_RUNNER_FILE = ("_sandbox", "stdio.py")
+STANDARD_STREAMS = ("stdin", "stdout", "stderr")
 
 
 @dataclass
@@ -71,11 +75,14 @@ class System:
         self._started_ns = max(origin.wall_ns, last_wall_ns)
         self.layers = _Layers(layers)
         self.has_state = self.had_open_writers = False
+        # Whether the guest may have put a buffered file of its own around descriptor 1 or 2.
+        self._has_wrapped_output = False
         self.is_listened_to = on_output is not None
         idle_ns = self._started_ns - (last_wall_ns or self._started_ns)
         self.clock = Clock(outside, start_ns=monotonic_ns + idle_ns, wall_ns=self._started_ns)
         self.entropy = Entropy(origin.entropy_seed)
         self.stdin = memoryview(stdin)
+        self._stdin_size = len(stdin)
         self.stdout = Output(limits.output_bytes, on_output and partial(on_output, "stdout"), shown[0])
         self.stderr = Output(limits.output_bytes, on_output and partial(on_output, "stderr"), shown[1])
 
@@ -83,12 +90,17 @@ class System:
     def state(self) -> State:
         state = self._make_state() if self._make_state else new_state(self._limits, self._started_ns)
         self.has_state, state.tree.layers = True, self.layers
+        state.tree.is_extended = self.is_extended
         for name in ("work", "tmp"):
             state.tree.add_scratch(name)
         for layer in self.layers:
             state.tree.mount(layer, READ_ONLY)
         self._files_before = _files_under_work(state)
         return state
+
+    @cached_property
+    def is_extended(self) -> bool:
+        return "/runner" not in self.layers or self.layers["/runner"].info(_FIRST_RUNNER_FILE) is None
 
     @cached_property
     def files(self) -> Files:
@@ -105,9 +117,20 @@ class System:
     def descriptor(self, handle: int) -> Descriptor:
         return Descriptor(self.state.tree.root, True, False) if handle == ROOT else self.handles.get(handle, Descriptor)
 
+    def standard_stream(self, number: int) -> Descriptor:
+        """For a guest that asks about it or copies it, which is how opening it as a file begins."""
+        self._has_wrapped_output |= number > 0
+        return Descriptor(device(STANDARD_STREAMS[number], self._started_ns), number == 0, number > 0)
+
+    def size_of(self, file: File) -> int:
+        """Standard input is a pipe that is full from the start, so its size is known."""
+        return self._stdin_size if file.kind == "stdin" else file.size
+
     def close(self, handle: int) -> None:
         if isinstance(resource := self.handles.resources.pop(handle, None), Descriptor):
-            self.files.close(resource)
+            resource.handles -= 1
+            if not resource.handles:
+                self.files.close(resource)
 
     def start_listing(self, descriptor: Descriptor, directory: Directory) -> None:
         descriptor.listing, descriptor.position = None, 0
@@ -123,6 +146,8 @@ class System:
 
     @property
     def has_open_writers(self) -> bool:
+        if self._has_wrapped_output:
+            return True
         if not (self.has_state or self.had_open_writers):
             return False
         return any(isinstance(item, Descriptor) and item.writable for item in self.handles.resources.values())
@@ -147,7 +172,7 @@ def _work(state: State) -> Directory:
 def _files_under_work(state: State) -> dict[str, bytes]:
     found = {}
     for path, node in walk(_work(state)):
-        if isinstance(node, File) and node.source is None:
+        if isinstance(node, File) and node.source is None and node.kind == "file":
             found["/".join(path)] = node.data = bytes(node.data)
     return found
 

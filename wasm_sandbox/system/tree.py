@@ -6,12 +6,16 @@ import errno
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from python_wasm.runner.process.reserved import REMOVED
+
+from .devices import device_folder
 from .layers import Layer, Parts
-from .nodes import Directory, File, Source, failure
+from .nodes import USUAL_UMASK, Directory, File, Source, failure
 
 MAX_NAME_BYTES = 255
 MAX_PATH_BYTES = 4096
 MAX_DEPTH = 64
+MAX_LINKS_FOLLOWED = 40
 # How much of its mounts one run may make the host remember: entries looked at, and names in open listings.
 MAX_KNOWN_ENTRIES = 300_000
 _ENTRY_EFFORT = 5000
@@ -47,41 +51,85 @@ class Tree:
         self.kinds: dict[str, MountKind] = {}
         # Each entry of a writable layer that the guest came across, and whether it is a directory.
         self.found: dict[Source, bool] = {}
+        # Whether there are devices, links and requests.
+        self.is_extended = True
+        self.umask = USUAL_UMASK
+        # The guest's working folder, while it moves or removes something.
+        self.watched = self.root
 
     def new_inode(self) -> int:
         self.last_inode += 1
         return self.last_inode
 
-    def locate(self, base: Directory, path: str) -> Place:
-        if not path or "\0" in path:
-            raise failure(errno.EINVAL if path else errno.ENOENT)
-        if len(path.encode()) > MAX_PATH_BYTES:
-            raise failure(errno.ENAMETOOLONG)
-        *folders, name = [part for part in path.split("/") if part] or ["."]
-        self.effort += _ENTRY_EFFORT * len(folders)
-        parent = self.root if path.startswith("/") else base
-        for folder in folders:
-            child = self.child(parent, folder)
-            if not isinstance(child, Directory):
-                raise failure(errno.ENOENT if child is None else errno.ENOTDIR)
-            parent = child
-        return Place(parent, name, self.child(parent, name), path.endswith("/"))
+    def charge_for_entries(self, count: int) -> None:
+        self.effort += _ENTRY_EFFORT * count
 
-    def find(self, base: Directory, path: str) -> File | Directory:
-        place = self.locate(base, path)
+    def locate(self, base: Directory, path: str, *, follow: bool = False) -> Place:
+        """`follow` is for a link at the end of the path. A link leads through this tree, never the host's."""
+        waiting = self._steps(path)
+        parent = self.root if path.startswith("/") else base
+        must_be_directory, followed = path.endswith("/"), 0
+        while True:
+            name = waiting.pop()
+            if name == REMOVED and self.is_extended:
+                parent, name = Directory(0, parent.modified_ns, former_parent=parent), "."
+            node = self.child(parent, name)
+            if isinstance(node, File) and node.kind == "link" and (follow or waiting):
+                followed += 1
+                if followed > MAX_LINKS_FOLLOWED:
+                    raise failure(errno.ELOOP)
+                target = node.data.decode(errors="replace")
+                must_be_directory |= target.endswith("/") and not waiting
+                waiting += self._steps(target)
+                parent = self.root if target.startswith("/") else parent
+            elif not waiting:
+                return Place(parent, name, node, must_be_directory)
+            elif isinstance(node, Directory):
+                parent = node
+            else:
+                raise failure(errno.ENOENT if node is None else errno.ENOTDIR)
+
+    def _steps(self, path: str) -> list[str]:
+        """The names in a path, last first."""
+        check_path(path)
+        names = [part for part in path.split("/") if part] or ["."]
+        self.charge_for_entries(len(names) - 1)
+        return names[::-1]
+
+    def find(self, base: Directory, path: str, *, follow: bool = True) -> File | Directory:
+        place = self.locate(base, path, follow=follow or path.endswith("/"))
         if place.node is None:
             raise failure(errno.ENOENT)
         if place.must_be_directory and isinstance(place.node, File):
             raise failure(errno.ENOTDIR)
         return place.node
 
+    def path_of(self, directory: Directory) -> str:
+        names = []
+        while directory.former_parent is not None:
+            names.append(REMOVED)
+            directory = directory.former_parent
+        if directory not in self.parents and directory is not self.root:
+            raise failure(errno.ENOENT)
+        names += [name for _, name in self.ancestry(directory)]
+        return "/" + "/".join(reversed(names))
+
+    def _add_devices(self) -> None:
+        """Put off until the guest looks, which few runs do."""
+        if self.is_extended and "dev" not in self.root.entries:
+            self.attach(self.root, "dev", device_folder(self.root.modified_ns))
+
     def child(self, directory: Directory, name: str) -> File | Directory | None:
+        if name == "dev" and directory is self.root:
+            self._add_devices()
         if isinstance(known := directory.entries.get(name), File):
             self._refresh(directory, name, known)
         if name in directory.entries:
             return directory.entries[name]
         if name in (".", ".."):
-            return self.parents.get(directory, (directory,))[0] if name == ".." else directory
+            return (
+                self.parents.get(directory, (directory.former_parent or directory,))[0] if name == ".." else directory
+            )
         if len(name.encode()) > MAX_NAME_BYTES:
             raise failure(errno.ENAMETOOLONG)
         if directory.source is None or name in directory.hidden:
@@ -105,7 +153,7 @@ class Tree:
             del directory.entries[name]
             directory.hidden.discard(name)
             self.found.pop(source, None)
-            file.linked = False
+            file.links = 0
 
     def _from_layer(self, source: Source, read_only: bool) -> File | Directory | None:
         if (info := self.layers[source.layer].info(source.path)) is None:
@@ -121,21 +169,25 @@ class Tree:
         return File(*common, source_size=info.size, version=info.version, origin=source)
 
     def names(self, directory: Directory) -> list[str]:
+        if directory is self.root:
+            self._add_devices()
         names = set(directory.entries)
         if (source := directory.source) is not None:
             names |= set(self.layers[source.layer].names(source.path)) - directory.hidden
-        self.effort += _ENTRY_EFFORT * len(names)
+        self.charge_for_entries(len(names))
         return sorted(names)
 
     def attach(self, parent: Directory, name: str, node: File | Directory) -> None:
         parent.entries[name] = node
         if isinstance(node, Directory):
             self.parents[node] = parent, name
+            node.former_parent = None
 
     def detach(self, parent: Directory, name: str) -> None:
         node = parent.entries.pop(name)
         if isinstance(node, Directory):
             del self.parents[node]
+            node.former_parent = parent
         if (source := parent.source) is not None and Source(source.layer, (*source.path, name)) in self.found:
             parent.hidden.add(name)
 
@@ -152,7 +204,7 @@ class Tree:
             raise failure(errno.ENOENT)
         prefix = (*(folder for _, folder in self.ancestry(parent)), name)
         below = [path for path, _ in walk(node)] if isinstance(node, Directory) else []
-        self.effort += _ENTRY_EFFORT * len(below)
+        self.charge_for_entries(len(below))
         for path in ((), *below):
             if len(prefix + path) > MAX_DEPTH or len("/".join(prefix + path).encode()) >= MAX_PATH_BYTES:
                 raise failure(errno.ENAMETOOLONG)
@@ -203,6 +255,13 @@ class Tree:
         node.is_mount = node.pinned = True
         self.attach(parent, last, node)
         self.mounts[layer], self.kinds[layer] = node, kind
+
+
+def check_path(path: str) -> None:
+    if not path or "\0" in path:
+        raise failure(errno.EINVAL if path else errno.ENOENT)
+    if len(path.encode()) > MAX_PATH_BYTES:
+        raise failure(errno.ENAMETOOLONG)
 
 
 def walk(top: Directory) -> Iterator[tuple[Parts, File | Directory]]:

@@ -13,10 +13,15 @@ from typing import Any
 _lost_writes: list[OSError] = []
 
 
+def note_if_lost(error: BaseException | None) -> bool:
+    if isinstance(error, OSError) and error.errno == errno.ENOSPC:
+        _lost_writes.append(OSError(*error.args))
+        return True
+    return False
+
+
 def _unraisable(report: Any) -> None:
-    if isinstance(report.exc_value, OSError) and report.exc_value.errno == errno.ENOSPC:
-        _lost_writes.append(OSError(*report.exc_value.args))
-    else:
+    if not note_if_lost(report.exc_value):
         sys.__unraisablehook__(report)
 
 

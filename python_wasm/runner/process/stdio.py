@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import codecs
 import io
+import os
 import sys
 from array import array
 from contextlib import suppress
@@ -10,10 +12,16 @@ from typing import Any
 
 from .. import channel
 from ..protocol import LINE_BUFFER_BYTES, SIZE, WRITE
+from . import shutdown
 
 _PIECE_BYTES = 1 << 20
+_OUTPUTS = {1: "stdout", 2: "stderr"}
 by_line = True
 _input: _Input
+_writers: dict[int, LineWriter] = {}
+_streams: dict[int, io.TextIOWrapper] = {}
+# Whether the code may have put a buffered stream of its own around a writer.
+_is_wrapped = False
 
 
 class LineWriter(io.BufferedIOBase):
@@ -37,6 +45,21 @@ class LineWriter(io.BufferedIOBase):
                 channel.send(WRITE, self._descriptor, body=data[offset : offset + _PIECE_BYTES])
         return len(data)
 
+    def write_to_descriptor(self, data: Any, /) -> int:
+        """Takes the place of `write` while the descriptor leads elsewhere."""
+        rest = memoryview(data := bytes(memoryview(data)))
+        while rest:
+            rest = rest[os.write(self._descriptor, rest) :]
+        return len(data)
+
+    def close(self) -> None:
+        """It stays open: a wrapper closes it when collected, though other wrappers and later runs still need it."""
+        self.flush()
+
+    @property
+    def raw(self) -> LineWriter:
+        return self
+
     def flush(self) -> None:
         if by_line and self._size[0]:
             channel.send(WRITE, self._descriptor)
@@ -45,6 +68,9 @@ class LineWriter(io.BufferedIOBase):
         return self._descriptor
 
     def writable(self) -> bool:
+        """A wrapper asks this when it is made."""
+        global _is_wrapped
+        _is_wrapped = True
         return True
 
 
@@ -57,9 +83,29 @@ ADDRESSES = [memory.buffer_info()[0] for memory in _MEMORY.values()]
 
 
 def install() -> None:
-    for descriptor, name, errors in ((1, "stdout", "strict"), (2, "stderr", "backslashreplace")):
-        writer: Any = LineWriter(descriptor, f"<{name}>")
-        _replace(name, io.TextIOWrapper(writer, "utf-8", errors, write_through=True))
+    for descriptor, name in _OUTPUTS.items():
+        _writers[descriptor] = LineWriter(descriptor, f"<{name}>")
+        _replace(name, _open_output(descriptor))
+
+
+def _open_output(descriptor: int) -> io.TextIOWrapper:
+    global _is_wrapped
+    was_wrapped = _is_wrapped
+    writer: Any = _writers[descriptor]
+    errors = "strict" if descriptor == 1 else "backslashreplace"
+    stream = _streams[descriptor] = io.TextIOWrapper(writer, "utf-8", errors, write_through=True)
+    vars(stream)["mode"] = "w"
+    _is_wrapped = was_wrapped
+    return stream
+
+
+def follow_descriptor(descriptor: int) -> None:
+    """After `dup2`, so that `print` goes where the descriptor now leads."""
+    writer = _writers[descriptor]
+    if os.path.samestat(os.fstat(descriptor), os.stat(f"/dev/{_OUTPUTS[descriptor]}")):
+        vars(writer).pop("write", None)
+    else:
+        vars(writer)["write"] = writer.write_to_descriptor
 
 
 class _Input(io.FileIO):
@@ -81,9 +127,28 @@ def open_stdin() -> None:
 
 
 def renew_stdin() -> None:
-    """Drops what an earlier run left unread."""
-    if sys.stdin is not sys.__stdin__ or _input.closed or _input.was_read:
+    """Drops what an earlier run left unread, and replaces each standard stream that it closed or rewrapped."""
+    if _input.was_read or getattr(sys, "stdin", None) is not sys.__stdin__ or _is_closed(sys.__stdin__):
         open_stdin()
+    for descriptor, name in _OUTPUTS.items():
+        if _is_closed(_streams[descriptor]):
+            setattr(sys, f"__{name}__", _open_output(descriptor))
+        stream = getattr(sys, name, None)
+        if stream is not _streams[descriptor] and (_is_closed(stream) or _is_rewrapped(stream, descriptor)):
+            _replace(name, _streams[descriptor])
+
+
+def _is_closed(stream: object) -> bool:
+    try:
+        return stream is None or getattr(stream, "closed", False) is True
+    except Exception:  # it is detached
+        return True
+
+
+def _is_rewrapped(stream: object, descriptor: int) -> bool:
+    with suppress(Exception):
+        return isinstance(stream, io.TextIOWrapper | codecs.StreamWriter) and stream.fileno() == descriptor
+    return False
 
 
 def _replace(name: str, stream: io.TextIOBase) -> None:
@@ -92,8 +157,19 @@ def _replace(name: str, stream: io.TextIOBase) -> None:
 
 
 def flush() -> None:
-    """For streams that the code put in place of ours."""
-    for stream in (sys.stdout, sys.stderr):
-        if stream is not sys.__stdout__ and stream is not sys.__stderr__:
-            with suppress(Exception):
-                stream.flush()
+    """For streams that the code put in place of ours or around them, and for ours if it made them buffer."""
+    for descriptor, name in _OUTPUTS.items():
+        ours = _streams.get(descriptor)
+        if (stream := getattr(sys, name, None)) is not ours:
+            _flush_quietly(stream)
+        if ours is not None and not ours.write_through:
+            _flush_quietly(ours)
+    if _is_wrapped:
+        shutdown.flush_open_files()
+
+
+def _flush_quietly(stream: Any) -> None:
+    try:
+        stream.flush()
+    except Exception as error:
+        shutdown.note_if_lost(error)

@@ -1,0 +1,83 @@
+"""The one user, the one group and the one disk that a program can ask about."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import sys
+import time
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any, NamedTuple
+
+from .host_calls import ask, provide
+
+USER, HOME = "sandbox", "/work"
+_BLOCK_BYTES = 4096
+
+
+class User(NamedTuple):
+    pw_name: str
+    pw_passwd: str
+    pw_uid: int
+    pw_gid: int
+    pw_gecos: str
+    pw_dir: str
+    pw_shell: str
+
+
+class Group(NamedTuple):
+    gr_name: str
+    gr_passwd: str
+    gr_gid: int
+    gr_mem: list[str]
+
+
+class Usage(NamedTuple):
+    total: int
+    used: int
+    free: int
+
+
+def disk_usage(path: Any) -> Usage:
+    """Every folder that can be written to shares the one quota."""
+    os.stat(path)
+    total, used = map(int, ask("usage").split())
+    return Usage(total, used, max(total - used, 0))
+
+
+def statvfs(path: Any) -> os.statvfs_result:
+    total, _, free = (size // _BLOCK_BYTES for size in disk_usage(path))
+    return os.statvfs_result((_BLOCK_BYTES, _BLOCK_BYTES, total, free, free, 0, 0, 0, 0, 255))
+
+
+def _finder(entry: object, own_key: object) -> Callable[[object], object]:
+    def find(key: object, /) -> object:
+        if key != own_key:
+            raise KeyError(f"not found: {key!r}")
+        return entry
+
+    return find
+
+
+def _add_module(name: str, **members: object) -> None:
+    module = sys.modules[name] = ModuleType(name)
+    vars(module).update(members, __spec__=type(sys.__spec__)(name, None))
+
+
+def install() -> None:
+    os.environ.update(HOME=HOME, TMPDIR="/tmp", USER=USER)
+    # Files show user and group 0 as their owner, and programs check that what they made is theirs.
+    provide(getuid=lambda: 0, geteuid=lambda: 0, getgid=lambda: 0, getegid=lambda: 0, getgroups=lambda: [0])
+    provide(getppid=lambda: 1, getlogin=lambda: USER, statvfs=statvfs, fstatvfs=lambda fd: statvfs(fd))
+    # libc gives these in the wrong unit.
+    provide(times=lambda: os.times_result((time.process_time(), 0.0, 0.0, 0.0, time.monotonic())))
+    vars(shutil)["disk_usage"] = disk_usage
+    shutil.__all__.append("disk_usage")
+    user, group = User(USER, "x", 0, 0, "", HOME, ""), Group(USER, "x", 0, [])
+    _add_module(
+        "pwd", struct_passwd=User, getpwuid=_finder(user, 0), getpwnam=_finder(user, USER), getpwall=lambda: [user]
+    )
+    _add_module(
+        "grp", struct_group=Group, getgrgid=_finder(group, 0), getgrnam=_finder(group, USER), getgrall=lambda: [group]
+    )
