@@ -90,7 +90,9 @@ class Player:
                 seen.append("outside")
                 continue
             try:
-                seen.append(eval(expression, MODULES | globals() | locals()))
+                seen.append(
+                    eval(expression, MODULES | globals() | {"self": self, "p": p, "q": q, "s": s, "t": t, "n": n})
+                )
             except OSError as error:
                 # Where both paths are bad, either may be reported.
                 has_two_faults = not q and "q)" in expression

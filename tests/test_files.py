@@ -74,7 +74,7 @@ def test_open_files_is_exact(value):
         ("os.rename('/python/os.py', 'mine')", "EROFS"),
         ("os.mkdir('/new')", "EROFS"),
         ("os.rename('/work', '/tmp/work')", "EBUSY"),
-        ("os.symlink('/', 'link')", "ENOTSUP"),
+        ("os.symlink('/', '/python/link')", "EROFS"),
         ("open('x' * 256, 'w')", "ENAMETOOLONG"),
         ("os.makedirs('d/' * 70)", "ENAMETOOLONG"),
         ("(os.makedirs('a/' * 40), os.makedirs('b/' * 40), os.rename('a', 'b/' * 40 + 'a'))", "ENAMETOOLONG"),

@@ -11,9 +11,12 @@ _EBADF, _EINVAL, _ENOTSUP, _ESPIPE = 8, 28, 58, 70
 _PERMANENT_DESCRIPTORS = 4
 # An open file starts with the host's handle, and a standard stream with its number. Only the root's handle is as low.
 _LAST_PERMANENT_HANDLE = 2
-_STDIN_HANDLE = 2
+_STDIN_HANDLE, _STDERR_HANDLE = 2, 4
 # Padding at the end of an open file. It counts the descriptors that share the file, less one.
 _COPIES = 36
+# Padding after the handle. It marks a pipe.
+_IS_PIPE = 4
+_TYPE_BITS, _FIFO = 0o170000, 0o010000
 # In `struct stat`: the upper half of the link count, and the mode.
 _MODE_CHANGES, _MODE = 20, 24
 _HOST_READ_BYTES = 1 << 20
@@ -24,9 +27,11 @@ def patch_files(module: Module) -> None:
     _wrap(module, "__wasilibc_find_relpath_alloc", "get:0 load8:0 eqz if -1 return end {original}")
     # A file that took the number of a closed stream would get the input or output of every later run.
     _wrap(module, "close", f"get:0 {_PERMANENT_DESCRIPTORS} lt_u if 0 return end {{original}}")
-    _replace(module.function_named("__lseek"), f"{_EINVAL} store:0", f"{_ESPIPE} store:0")
     _add_dup(module)
     _complete_stat(module)
+    _refuse_seeks_in_pipes(module)
+    # After a failed read it copies and frees an answer that was never set. Its size is at 20 in the frame.
+    _replace(module.function_named("pread"), "get:4 load:28 get:2", "get:4 0 store:20 get:4 load:28 get:2")
     _read_in_full(module, "read", "")
     _read_in_full(module, "pread", "get:3 get:{total} extend add64")
 
@@ -85,6 +90,23 @@ def _complete_stat(module: Module) -> None:
     )
 
 
+def _refuse_seeks_in_pipes(module: Module) -> None:
+    """libc seeks without asking the host. It learns of a pipe at `fstat`, which Python calls for each file it opens."""
+    _wrap(
+        module,
+        "file_fstat",
+        f"""{{original}} if -1 return end
+            {_STDERR_HANDLE} get:0 load:0 lt_u if
+              get:0 get:1 load:{_MODE} {_TYPE_BITS} and {_FIFO} eq store:{_IS_PIPE}
+            end
+            0""",
+    )
+    # Something that has no function for seeking is refused already, though with the wrong error.
+    seek, function = module.function_named("__lseek"), "get:0 load:4 load:24"
+    _replace(seek, function, f"0 {function} get:0 load:0 load:{_IS_PIPE} select")
+    _replace(seek, f"{_EINVAL} store:0", f"{_ESPIPE} store:0")
+
+
 def _read_in_full(module: Module, name: str, offset: str) -> None:
     """The host answers in pieces, but code expects one read of a file to give all that it asked for."""
     total = len(module.function_named(name).signature.parameters)
@@ -102,7 +124,7 @@ def _read_in_full(module: Module, name: str, offset: str) -> None:
 
 
 def _wrap(module: Module, name: str, text: str) -> None:
-    """Gives a function a new body with two locals. `{call}` calls the old one; `{original}` passes the arguments too."""
+    """Gives a function a new body with two locals. `{call}` calls the old one; `{original}` also passes arguments."""
     function = module.function_named(name)
     call = f"call:{len(module.imports) + len(module.functions)}"
     module.functions.append(Function(function.signature, function.body, f"{name} unwrapped"))

@@ -37,7 +37,6 @@ _ERROR_CODES = {
     errno.EPERM: 31,
     errno.EPIPE: 32,
     errno.EROFS: 33,
-    errno.ESPIPE: 34,
     errno.EXDEV: 36,
 }
 _IO_ERROR = 13
@@ -133,9 +132,7 @@ def open_at(host: Host, handle: int, flags: int, address: int, size: int, how: i
 @_method("read-via-stream", ok="I", alignment=4)
 def read_via_stream(host: Host, handle: int, offset: int) -> Values:
     descriptor = host.system.descriptor(handle)
-    # libc seeks without asking, so this is the first chance to refuse.
-    if file_of(descriptor, descriptor.readable).is_sequential and offset != descriptor.position:
-        raise failure(errno.ESPIPE)
+    file_of(descriptor, descriptor.readable)
     descriptor.position = offset
     return (host.system.handles.add(Cursor(handle)),)
 
@@ -152,8 +149,7 @@ def write_via_stream(host: Host, handle: int, offset: int | None = None) -> Valu
 def read(host: Host, handle: int, size: int, offset: int) -> Values:
     size = min(size, MAX_TRANSFER_BYTES)
     data = streams.read(host.system, host.system.descriptor(handle), offset, size)
-    # libc frees even an empty answer, so that one must be a null pointer.
-    return *(host.give(data) if data else (0, 0)), len(data) < size
+    return *host.give(data), len(data) < size
 
 
 @_method("write", ok="Q", alignment=8)

@@ -7,7 +7,16 @@ from .binary import signed, unsigned, vector
 from .module import I32
 
 _PLAIN = {"return": 0x0F, "end": 0x0B, "else": 0x05, "drop": 0x1A, "eqz": 0x45, "eq": 0x46, "lt_u": 0x49, "add": 0x6A}
-_PLAIN |= {"sub": 0x6B, "and": 0x71, "shr_u": 0x76, "wrap": 0xA7, "xor": 0x73, "extend": 0xAD, "add64": 0x7C}
+_PLAIN |= {
+    "sub": 0x6B,
+    "and": 0x71,
+    "shr_u": 0x76,
+    "wrap": 0xA7,
+    "xor": 0x73,
+    "extend": 0xAD,
+    "select": 0x1B,
+    "add64": 0x7C,
+}
 _WITH_AN_INDEX = {"get": code.LOCAL_GET, "set": code.LOCAL_SET, "tee": code.LOCAL_TEE, "call": code.CALL}
 _WITH_AN_INDEX |= {"br": code.BR, "br_if": 0x0D}
 _WITH_AN_OFFSET = {"load": 0x28, "store": 0x36, "load64": 0x29, "store64": 0x37}

@@ -70,10 +70,13 @@ def _require_open(fd: int) -> None:
 def pipe() -> tuple[int, int]:
     reader = os.open(f"/{PIPE}", os.O_RDONLY)
     try:
-        return reader, os.open(PIPE, os.O_WRONLY, dir_fd=reader)
+        writer = os.open(PIPE, os.O_WRONLY, dir_fd=reader)
     except OSError:
         os.close(reader)
         raise
+    for end in (reader, writer):
+        os.fstat(end)  # from which libc learns that it cannot seek
+    return reader, writer
 
 
 class _Entry:
@@ -118,4 +121,6 @@ def _taking_descriptors(native: Callable[[Any], Any], adapt: Callable[[Any], Any
 def install() -> None:
     provide(dup=dup, dup2=dup2, pipe=pipe)
     provide(listdir=_taking_descriptors(os.listdir, list), scandir=_taking_descriptors(os.scandir, _Listing))
+    # CPython gives this number a second name here, which wins.
+    vars(errno)["errorcode"][errno.EPIPE] = "EPIPE"
     os.supports_fd.update((os.listdir, os.scandir))

@@ -48,7 +48,7 @@ def disk_usage(path: Any) -> Usage:
 
 def statvfs(path: Any) -> os.statvfs_result:
     total, _, free = (size // _BLOCK_BYTES for size in disk_usage(path))
-    return os.statvfs_result((_BLOCK_BYTES, _BLOCK_BYTES, total, free, free, 0, 0, 0, 0, 255))
+    return os.statvfs_result((_BLOCK_BYTES, _BLOCK_BYTES, total, free, free, 0, 0, 0, 0, 255), {"f_fsid": 1})
 
 
 def _finder(entry: object, own_key: object) -> Callable[[object], object]:

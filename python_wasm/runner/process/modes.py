@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import errno
 import operator
 import os
 import stat
 from collections.abc import Callable
 from typing import Any
 
-from .host_calls import ask, ask_about, failure, provide
+from .host_calls import ask, ask_about, provide
 
 _mask = 0o022
 
@@ -39,10 +38,8 @@ def access(
 
 
 def chown(path: Any, uid: int, gid: int, *, dir_fd: int | None = None, follow_symlinks: bool = True) -> None:
-    """There is nobody else to give a file to."""
+    """No owner is kept. It cannot refuse: root's `tarfile` would then leave out the modes and times too."""
     os.stat(path, dir_fd=dir_fd, follow_symlinks=follow_symlinks)
-    if not {operator.index(uid), operator.index(gid)} <= {0, -1}:
-        raise failure(errno.EPERM, path)
 
 
 def _open_with_mode(native: Callable[..., int]) -> Callable[..., int]:
