@@ -1,13 +1,16 @@
 """Links live in the scratch folders only. `test_file_calls.py` compares their everyday use with native CPython."""
 
 import os
+from types import SimpleNamespace
 
 import pytest
 
 from wasm_sandbox import Limits, LoadError, Mount
 from wasm_sandbox.sessions.checks import check_layout
 from wasm_sandbox.system.frozen import freeze, thaw
-from wasm_sandbox.system.system import new_state
+from wasm_sandbox.system.layers import Bundle
+from wasm_sandbox.system.outside import Origin
+from wasm_sandbox.system.system import System, new_state
 from wasm_sandbox.system.tree import MountKind
 
 PRELUDE = """
@@ -118,3 +121,12 @@ def test_saved_hard_links_are_bounded():
 def test_a_saved_link_inside_a_mount_is_dropped():
     frozen = layout_with({"parent": 1, "kind": "link"}, {"parent": 1, "same_as": 2, "size": 0}, {"parent": 1})
     assert list(thaw(frozen, Limits(), {"/data": MountKind("rw")}).tree.mounts["/data"].entries) == ["n2"]
+
+
+def test_the_first_release_finds_no_devices_or_links():
+    """Its paused runs must meet the same system when they are replayed."""
+    outside = SimpleNamespace(origin=lambda: Origin(b"", 1), elapsed_ns=lambda: 0)
+    files = System(outside, Limits(), {"/runner": Bundle({"_sandbox/stdio.py": b""})}).files
+    assert files.tree.names(files.tree.root) == ["runner", "tmp", "work"]
+    with pytest.raises(OSError, match="not supported"):
+        files.make_symbolic_link("a", files.tree.root, "work/b")

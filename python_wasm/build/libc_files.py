@@ -102,9 +102,10 @@ def _refuse_seeks_in_pipes(module: Module) -> None:
             0""",
     )
     # Something that has no function for seeking is refused already, though with the wrong error.
-    seek, function = module.function_named("__lseek"), "get:0 load:4 load:24"
-    _replace(seek, function, f"0 {function} get:0 load:0 load:{_IS_PIPE} select")
-    _replace(seek, f"{_EINVAL} store:0", f"{_ESPIPE} store:0")
+    seeker = "get:0 load:4 load:24"
+    for function in map(module.function_named, ("__lseek", "__wasilibc_tell")):
+        _replace(function, seeker, f"0 {seeker} get:0 load:0 load:{_IS_PIPE} select")
+        _replace(function, f"{_EINVAL} store:0", f"{_ESPIPE} store:0")
 
 
 def _read_in_full(module: Module, name: str, offset: str) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import operator
 import os
+import shutil
 from collections.abc import Callable, Iterator
 from typing import Any, Self
 
@@ -124,3 +125,6 @@ def install() -> None:
     # CPython gives this number a second name here, which wins.
     vars(errno)["errorcode"][errno.EPIPE] = "EPIPE"
     os.supports_fd.update((os.listdir, os.scandir))
+    # shutil chose its way of removing a tree before that. The way by paths stops early on one such as `a/..`.
+    vars(shutil).update(_use_fd_functions=True, _rmtree_impl=vars(shutil)["_rmtree_safe_fd"])
+    vars(shutil.rmtree)["avoids_symlink_attacks"] = True

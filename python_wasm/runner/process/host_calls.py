@@ -46,6 +46,9 @@ def ask_about(path: Any, verb: str, number: int = 0, *, dir_fd: int | None = Non
 class Builtin(staticmethod):  # type: ignore[type-arg]
     """Like a function written in C, it does not become a method when a class holds it."""
 
+    def __repr__(self) -> str:
+        return f"<built-in function {self.__name__}>"
+
     def __reduce__(self) -> str:
         return self.__name__
 

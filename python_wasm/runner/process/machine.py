@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import pathlib
 import shutil
 import sys
 import time
@@ -60,6 +61,11 @@ def _finder(entry: object, own_key: object) -> Callable[[object], object]:
     return find
 
 
+def _owner(path: pathlib.Path, *, follow_symlinks: bool = True) -> str:
+    path.stat(follow_symlinks=follow_symlinks)
+    return USER
+
+
 def _add_module(name: str, **members: object) -> None:
     module = sys.modules[name] = ModuleType(name)
     vars(module).update(members, __spec__=type(sys.__spec__)(name, None))
@@ -74,6 +80,9 @@ def install() -> None:
     provide(times=lambda: os.times_result((time.process_time(), 0.0, 0.0, 0.0, time.monotonic())))
     vars(shutil)["disk_usage"] = disk_usage
     shutil.__all__.append("disk_usage")
+    # pathlib looked for `pwd` and `grp` when it was imported.
+    for name in ("owner", "group"):
+        setattr(pathlib.Path, name, _owner)
     user, group = User(USER, "x", 0, 0, "", HOME, ""), Group(USER, "x", 0, [])
     _add_module(
         "pwd", struct_passwd=User, getpwuid=_finder(user, 0), getpwnam=_finder(user, USER), getpwall=lambda: [user]
