@@ -101,7 +101,6 @@ def _read_into(host: Host, vectors: int, count: int, out: int, read: Callable[[i
     """`read` is given how much was read so far, and how much is wanted."""
     total = 0
     for address, size in _vectors(host, vectors, count):
-        host.memory.borrow(address, size)  # so that no more is read than fits
         data = read(total, size)
         host.memory.write(address, data)
         total += len(data)
@@ -140,18 +139,23 @@ def read(host: Host, handle: int, vectors: int, count: int, out: int) -> None:
 
 
 def _read_file(host: Host, descriptor: Descriptor, vectors: int, count: int, offset: int, out: int) -> int:
-    def read_pieces(done: int, size: int) -> bytes:
-        data = bytearray()
-        while True:
-            piece = streams.read(host.system, descriptor, offset + done + len(data), min(size, MAX_TRANSFER_BYTES))
-            data += piece
-            size -= len(piece)
-            if not size or len(piece) < MAX_TRANSFER_BYTES or not goes_on:
-                return bytes(data)
-
-    # Code expects one read of a file to give all that it asked for.
-    goes_on = host.system.is_extended and file_of(descriptor, descriptor.readable).kind != "pipe"
-    return _read_into(host, vectors, count, out, read_pieces)
+    system = host.system
+    # Code expects one read of a file to give all that it asked for. The first release's guest got one piece.
+    is_whole = system.is_extended and file_of(descriptor, descriptor.readable).kind in ("file", "stdin")
+    total = 0
+    for address, size in _vectors(host, vectors, count):
+        done = 0
+        while done < size:
+            piece = streams.read(system, descriptor, offset + total + done, min(size - done, MAX_TRANSFER_BYTES))
+            host.memory.write(address + done, piece)
+            done += len(piece)
+            if len(piece) < MAX_TRANSFER_BYTES or not is_whole:
+                break
+        total += done
+        if done < size or total >= MAX_TRANSFER_BYTES:
+            break
+    host.memory.pack(U32, out, total)
+    return total
 
 
 @add("fd_pread")

@@ -55,9 +55,8 @@ class Files:
             return self.describe(self._pipe(base), not write, write)
         if not isinstance(base, Directory):
             raise failure(errno.ENOTDIR)
-        ends_in_slash = path.endswith("/")
-        follow = (follow and not exclusive and not ends_in_slash) if create else (follow or ends_in_slash)
-        place = self.tree.locate(base, path, follow=follow)
+        follow = (follow and not exclusive) if create else (follow or path.endswith("/"))
+        place = self.tree.locate(base, path, follow=follow, creates=create)
         node = place.node
         if create and place.must_be_directory and place.name not in _DOTS:
             raise failure(errno.EISDIR)
@@ -268,7 +267,7 @@ class Files:
         node = old.node
         if old.name in _DOTS or new.name in _DOTS or (node is not None and node.pinned):
             raise failure(errno.EBUSY)
-        if node is None:
+        if node is None or new.parent.former_parent is not None:
             raise failure(errno.ENOENT)
         if any(above is node for above, _ in self.tree.ancestry(new.parent)):
             raise failure(errno.EINVAL)

@@ -64,7 +64,7 @@ class Tree:
     def charge_for_entries(self, count: int) -> None:
         self.effort += _ENTRY_EFFORT * count
 
-    def locate(self, base: Directory, path: str, *, follow: bool = False) -> Place:
+    def locate(self, base: Directory, path: str, *, follow: bool = False, creates: bool = False) -> Place:
         """`follow` is for a link at the end of the path. A link leads through this tree, never the host's."""
         waiting = self._steps(path)
         parent = self.root if path.startswith("/") else base
@@ -74,7 +74,9 @@ class Tree:
             if name == REMOVED and self.is_extended:
                 parent, name = Directory(0, parent.modified_ns, former_parent=parent), "."
             node = self.child(parent, name)
-            if isinstance(node, File) and node.kind == "link" and (follow or waiting):
+            # Creating a file fails as soon as its name is known to end in a slash.
+            goes_on = waiting or (follow and not (creates and must_be_directory))
+            if goes_on and isinstance(node, File) and node.kind == "link":
                 followed += 1
                 if followed > MAX_LINKS_FOLLOWED:
                     raise failure(errno.ELOOP)

@@ -39,6 +39,8 @@ def access(
 
 def chown(path: Any, uid: int, gid: int, *, dir_fd: int | None = None, follow_symlinks: bool = True) -> None:
     """No owner is kept. It cannot refuse: root's `tarfile` would then leave out the modes and times too."""
+    for number in (uid, gid):
+        operator.index(number)
     os.stat(path, dir_fd=dir_fd, follow_symlinks=follow_symlinks)
 
 

@@ -16,6 +16,7 @@ from . import shutdown
 
 _PIECE_BYTES = 1 << 20
 _OUTPUTS = {1: "stdout", 2: "stderr"}
+_sys_names = vars(sys)
 by_line = True
 _input: _Input
 _writers: dict[int, LineWriter] = {}
@@ -158,11 +159,9 @@ def _replace(name: str, stream: io.TextIOBase) -> None:
 
 def flush() -> None:
     """For streams that the code put in place of ours or around them, and for ours if it made them buffer."""
-    for descriptor, name in _OUTPUTS.items():
-        ours = _streams.get(descriptor)
-        if (stream := getattr(sys, name, None)) is not ours:
-            _flush_quietly(stream)
-        if ours is not None and not ours.write_through:
+    for ours, current in ((_streams[1], _sys_names.get("stdout")), (_streams[2], _sys_names.get("stderr"))):
+        if current is not ours or not ours.write_through:
+            _flush_quietly(current)
             _flush_quietly(ours)
     if _is_wrapped:
         shutdown.flush_open_files()
