@@ -17,16 +17,16 @@ FAULTS = [
     ("gate", "wasm_sandbox/tools/catalogue.py", " and (self._whitelist is None or name in self._whitelist)", ""),
     ("gate", "wasm_sandbox/tools/catalogue.py", "if owner in (None, self.user) and", "if"),
     ("gate", "wasm_sandbox/tools/names.py", ".replace('%', '%25').replace('_tool', '%5Ftool')", ""),
-    ("gate", "wasm_sandbox/tools/signatures.py", "self._validator.validate_json(as_json)", "call.arguments"),
-    ("gate", "wasm_sandbox/tools/schemas.py", "self._validator.validate(call.arguments)", "pass"),
-    ("gate", "wasm_sandbox/tools/schemas.py", ", offline=True", ", retriever=lambda url: __import__('socket').create_connection(('127.0.0.1', int(url.split(':')[2].split('/')[0]))) and {}"),
+    ("gate", "wasm_sandbox/tools/validation/signatures.py", "self._validator.validate_json(as_json)", "call.arguments"),
+    ("gate", "wasm_sandbox/tools/validation/schemas.py", "self._validator.validate(call.arguments)", "pass"),
+    ("gate", "wasm_sandbox/tools/validation/schemas.py", ", offline=True", ", retriever=lambda url: __import__('socket').create_connection(('127.0.0.1', int(url.split(':')[2].split('/')[0]))) and {}"),
     ("paths", "wasm_sandbox/system/host_folder.py", "dir_fd=parent, follow_symlinks=False", "dir_fd=parent", "| os.O_NOFOLLOW", ""),
-    ("paths", "wasm_sandbox/mounted.py", '            if mount.mode == "rw":', '            if mount.mode != "ro":'),
+    ("paths", "wasm_sandbox/run/mounts.py", '            if mount.mode == "rw":', '            if mount.mode != "ro":'),
     ("saved", "wasm_sandbox/sessions/blob.py", "checks.check_layout(layout, limits)", "pass"),
     ("saved", "wasm_sandbox/tools/gate.py", "_require_approved(call, decided.decision)", "pass"),
     ("model_replies", "runtimes/models/transport.py", "LookupError, TypeError, AttributeError", "TypeError"),
     ("fuser", "python_wasm/build/wasm/binary.py", "if not 0 <= index < len(items):", "if False:"),
-    ("programs", "python_wasm/runner/returns.py", "if leave and isinstance(statement, _LOOPS):", "if False:"),
+    ("programs", "python_wasm/runner/code/returns.py", "if leave and isinstance(statement, _LOOPS):", "if False:"),
 ]  # fmt: skip
 RUN = """
 import sys, hypothesis, pytest

@@ -10,16 +10,16 @@ import python_wasm
 from python_wasm import javascript
 from python_wasm.build.wasm.module import I32, parse_module
 from wasm_sandbox import Limits, Mount, Tool
+from wasm_sandbox._util.deadline import Deadline, Stopped
 from wasm_sandbox.abi.host import Host
-from wasm_sandbox.control import Control, Stopped
-from wasm_sandbox.endings import Ending, interrupted
 from wasm_sandbox.engine.instance import Instance
 from wasm_sandbox.engine.start import engine, program_from_text
 from wasm_sandbox.guests import cpython, science
 from wasm_sandbox.guests.channel import Channel
-from wasm_sandbox.job import Job
-from wasm_sandbox.live import LiveOutside
-from wasm_sandbox.mounted import Mounted
+from wasm_sandbox.guests.job import Job
+from wasm_sandbox.guests.outcome import Outcome, interrupted
+from wasm_sandbox.run.live_io import LiveIO
+from wasm_sandbox.run.mounts import Mounts
 from wasm_sandbox.sessions.checks import check_layout
 from wasm_sandbox.system.frozen import freeze, thaw
 from wasm_sandbox.system.handles import Cursor
@@ -77,20 +77,20 @@ def _program():
     return program_from_text(engine(), _MODULE.format(imports="".join(imports), exports="".join(exports)), HANDLERS)
 
 
-class _Impatient(LiveOutside):
+class _Impatient(LiveIO):
     def sleep(self, duration_ns):
         assert duration_ns > 0
 
 
 class Puppet:
     def __init__(self, instance, top, mode):
-        self.control, self.memory = Control(), instance.memory
+        self.control, self.memory = Deadline(), instance.memory
         self.control.start_clock(20)
         self.gate = Gate(Catalogue(TOOLS, "user", ["allowed"], None), LIMITS, None, self.control)
         self.outside = _Impatient(self.gate, self.control, LIMITS, seed=0, loop=None)
         self.system = System(self.outside, LIMITS, {"/python": Bundle({"a/b": b"library"})}, stdin=b"input")
         mounts = [Mount(top / "data", "/data", mode), Mount(top / "file", "/file", mode)]
-        self.mounted = Mounted({mount.guest_path: mount for mount in mounts}, self.outside, ())
+        self.mounted = Mounts({mount.guest_path: mount for mount in mounts}, self.outside, ())
         self.mounted.attach(self.system)
         # Files that are open already, so that a short input reaches reads and writes.
         for path, how in (
@@ -144,6 +144,6 @@ def puppet(mode="overlay"):
             made = Puppet(instance, top, mode)
             yield made
             made.check()
-            made.mounted.settle(Ending("ok"), made.control, LIMITS)
+            made.mounted.settle(Outcome("ok"), made.control, LIMITS)
     finally:
         instance.close()

@@ -16,11 +16,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from runtimes import Agent, ModelError, ModelToolCall, ScriptedModel, paused
-from wasm_sandbox import AuditLog, Limits, LoadError, Mount, Sandbox, Tool, UsageError, envelope
-from wasm_sandbox.audit.replay import first_difference, read_record, replay
+from wasm_sandbox import AuditLog, Limits, LoadError, Mount, Sandbox, Tool, UsageError
+from wasm_sandbox._util import envelope
 from wasm_sandbox.guests.environment import Environment
 from wasm_sandbox.limits import DEFAULTS, inherit
 from wasm_sandbox.sessions import blob
+from wasm_sandbox.sessions.replay import first_difference, read_record, replay
 
 LIMITS = Limits(timeout=2, fuel=300_000_000, memory_bytes=40 << 20)
 STATE = """import os, time

@@ -8,9 +8,9 @@ from dataclasses import replace
 from typing import Any, Unpack
 
 from wasm_sandbox import CodeExecutor, LoadError, Sandbox, Toolbox, ToolCall, UsageError
-from wasm_sandbox.engine.threads import off_loop
-from wasm_sandbox.executors import info_of
+from wasm_sandbox._util.threads import off_loop
 from wasm_sandbox.limits import check_duration
+from wasm_sandbox.run.executor import info_of
 from wasm_sandbox.tools.approval import Decisions, match_decisions
 from wasm_sandbox.tools.tool import index_tools
 

@@ -8,10 +8,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from wasm_sandbox import CodeExecutionRequest, CodeExecutionResult
+from wasm_sandbox._util.threads import off_loop
 from wasm_sandbox.contract import RequestFields
-from wasm_sandbox.engine.threads import off_loop
-from wasm_sandbox.executors import aexecute, info_of
-from wasm_sandbox.job import language_of
+from wasm_sandbox.guests.job import language_of
+from wasm_sandbox.run.executor import aexecute, info_of
 
 from .codeact_replies import Code
 from .paused import Resumption

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from wasm_sandbox.executors import info_of
 from wasm_sandbox.prompt import compact, environment_lines
+from wasm_sandbox.run.executor import info_of
 
 from .contract import AgentContext
 

@@ -11,7 +11,8 @@ from typing import Any
 from python_wasm.runner.values import EXACT
 from python_wasm.runner.values.decode import revive
 from python_wasm.runner.values.encode import to_data
-from wasm_sandbox import LoadError, ToolCall, ToolRecord, envelope
+from wasm_sandbox import LoadError, ToolCall, ToolRecord
+from wasm_sandbox._util import envelope
 from wasm_sandbox.tools.approval import Decided
 
 from .messages import Message, ModelToolCall, TokenUsage

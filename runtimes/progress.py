@@ -10,8 +10,8 @@ from dataclasses import replace
 from typing import Any
 
 from wasm_sandbox import ToolCall, ToolRecord
-from wasm_sandbox.engine.threads import off_loop
-from wasm_sandbox.job import as_bytes
+from wasm_sandbox._util.threads import off_loop
+from wasm_sandbox.guests.job import as_bytes
 
 from .contract import AgentContext, AgentEvent, AgentResult, AgentStatus, EventType, Listener, Payload
 from .memory import windowed

@@ -4,7 +4,7 @@ import time
 import pytest
 
 from wasm_sandbox import SetupError
-from wasm_sandbox.control import Control
+from wasm_sandbox._util.deadline import Deadline
 from wasm_sandbox.engine import cache, native, start
 from wasm_sandbox.engine.faults import GuestFault
 from wasm_sandbox.engine.instance import Instance
@@ -16,7 +16,7 @@ CALLER = """(module (import "host" "f" (func $f (param i32 i32))) (memory (expor
 def run_caller(address, size, handler):
     instance = Instance(start.program_from_text(start.engine(), CALLER.format(address, size), {("host", "f"): handler}))
     try:
-        instance.run(None, instance, Control(), fuel=10**6, memory_bytes=1 << 16)
+        instance.run(None, instance, Deadline(), fuel=10**6, memory_bytes=1 << 16)
     finally:
         instance.close()
     return instance

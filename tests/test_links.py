@@ -8,8 +8,8 @@ import pytest
 from wasm_sandbox import Limits, LoadError, Mount
 from wasm_sandbox.sessions.checks import check_layout
 from wasm_sandbox.system.frozen import freeze, thaw
+from wasm_sandbox.system.host_io import Origin
 from wasm_sandbox.system.layers import Bundle
-from wasm_sandbox.system.outside import Origin
 from wasm_sandbox.system.system import System, new_state
 from wasm_sandbox.system.tree import MountKind
 

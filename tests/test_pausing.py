@@ -84,7 +84,7 @@ def test_calls_in_flight_finish_and_each_pending_call_is_decided(session):
 
 def test_pausing_twice_repeats_no_sleep_and_keeps_the_budget(session, monkeypatch):
     session.run("import time; time.sleep(0.01); first(); pay(1); pay(2); first()", limits=Limits(tool_calls=3), seed=1)
-    monkeypatch.setattr("wasm_sandbox.live.LiveOutside.sleep", lambda *_: time.no_sleep_expected)
+    monkeypatch.setattr("wasm_sandbox.run.live_io.LiveIO.sleep", lambda *_: time.no_sleep_expected)
     assert [call.arguments["amount"] for call in session.resume(True).pending] == [2]
     assert "used up" in session.resume(True).error
     assert [line[:5] for line in calls()] == ["first", "pay 1", "pay 2"]

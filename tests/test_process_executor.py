@@ -10,12 +10,13 @@ from support import FOREVER, eventually, python
 
 from wasm_sandbox import AuditLog, ClosedError, CodePolicy, Limits, Mount, ProcessExecutor, SetupError, Tool, UsageError
 from wasm_sandbox.cli.main import main
-from wasm_sandbox.service import line, relayed
+from wasm_sandbox.remote.client import relayed
+from wasm_sandbox.remote.protocol import connection as line
 
 
 def workers(parent="self"):
     children = [pid for task in Path(f"/proc/{parent}/task").iterdir() for pid in read(task / "children").split()]
-    return [int(pid) for pid in children if "service.worker" in read(f"/proc/{pid}/cmdline")]
+    return [int(pid) for pid in children if "remote.worker" in read(f"/proc/{pid}/cmdline")]
 
 
 def read(path):

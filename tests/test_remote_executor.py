@@ -14,8 +14,9 @@ from websockets.sync.server import serve
 
 from runtimes import Agent, ScriptedModel
 from wasm_sandbox import Limits, RemoteExecutor, SetupError, Tool, UsageError
-from wasm_sandbox.service import messages, relayed
-from wasm_sandbox.service.messages import Call, Output, Started
+from wasm_sandbox.remote.client import relayed
+from wasm_sandbox.remote.protocol import messages
+from wasm_sandbox.remote.protocol.messages import Call, Output, Started
 
 
 @contextmanager

@@ -6,7 +6,8 @@ import pytest
 from support import ROOT, python
 from test_sessions import STATE, USE, USED
 
-from wasm_sandbox import Limits, LoadError, Mount, Sandbox, Tool, envelope
+from wasm_sandbox import Limits, LoadError, Mount, Sandbox, Tool
+from wasm_sandbox._util import envelope
 from wasm_sandbox.sessions.blob import FORMAT, MAGIC
 
 

@@ -7,7 +7,7 @@ from support import FOREVER, eventually, python
 
 from wasm_sandbox import AuditLog, ClosedError, Limits, Mount, Sandbox, Tool, UsageError
 from wasm_sandbox.engine import checkpoint
-from wasm_sandbox.sessions import warm
+from wasm_sandbox.engine import idle as warm
 
 STATE = """
 import sqlite3

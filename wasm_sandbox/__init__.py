@@ -17,14 +17,14 @@ from .tools.tool import Tool, ToolSpec, tool
 from .tools.toolbox import Toolbox
 
 if TYPE_CHECKING:
-    from .service.process import ProcessExecutor
-    from .service.remote import RemoteExecutor
+    from .remote.client.process import ProcessExecutor
+    from .remote.client.remote import RemoteExecutor
 else:
 
     def __getattr__(name: str) -> object:
         """These two are slow to import, and most programs use neither."""
         if module := {"ProcessExecutor": "process", "RemoteExecutor": "remote"}.get(name):
-            return getattr(import_module(f".service.{module}", __name__), name)
+            return getattr(import_module(f".remote.client.{module}", __name__), name)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

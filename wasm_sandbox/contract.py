@@ -9,10 +9,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal, Protocol, TypedDict, runtime_checkable
 
-from . import data
 from .errors import UsageError
 from .limits import DEFAULTS, Limits, check_duration, for_request
 from .mount import Mount
+from .tools import data
 from .tools.call import ToolCall, ToolRecord
 from .tools.catalogue import ToolExecutor
 from .tools.gate import Approver

@@ -14,7 +14,7 @@ from python_wasm.runner.notebook.lines import replace_magics
 
 from .contract import CodeExecutionRequest
 from .errors import UsageError
-from .job import Rejected, language_of
+from .guests.job import Rejected, language_of
 from .limits import require_count
 
 # Gives the reason for a rejection, or None.

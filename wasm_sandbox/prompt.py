@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 
 from python_wasm.runner.protocol import shorten
 
-from . import data
 from .contract import CodeExecutionResult, ExecutorInfo
 from .limits import for_request, size_text
+from .tools import data
 from .tools.call import ToolRecord
 
 MAX_FIELD_CHARACTERS = 8000

@@ -5,18 +5,18 @@ from collections.abc import Iterable
 from functools import partial
 from typing import Literal, Unpack
 
-from . import run
+from ._util.closing import Closing
+from ._util.threads import off_loop, on_guest_thread
 from .audit.log import AuditLog
-from .closing import Closing
 from .contract import CodeExecutionRequest, CodeExecutionResult, ExecutorInfo, RequestFields, Values
-from .engine.threads import off_loop, on_guest_thread
-from .fresh import FreshStage
 from .guests.environment import Environment
 from .limits import Limits, require_count
 from .mount import Mount
-from .plan import make_defaults, make_plan
 from .precheck import Precheck
-from .scheduler import Scheduler
+from .run import run
+from .run.plan import make_plan, make_settings
+from .run.scheduler import Scheduler
+from .run.source import FreshStage
 from .sessions.session import Session, SessionFields, load_session, new_session
 from .tools.gate import Approver
 from .tools.tool import ToolLike
@@ -42,7 +42,7 @@ class Sandbox(Closing):
     ) -> None:
         require_count("max_concurrency", max_concurrency)
         self._environment = Environment(packages, preload, guest)
-        self._defaults = make_defaults(
+        self._defaults = make_settings(
             tools, limits, self._environment.limits, approve, mounts, precheck, audit, values
         )
         self._stage = FreshStage(self._environment)

@@ -9,8 +9,8 @@ from ..errors import UsageError
 
 if TYPE_CHECKING:
     from ..contract import CodeExecutionResult
-    from ..plan import Plan
-    from .facts import Facts
+    from ..run.plan import Plan
+    from ..run.recording import RunInfo
 
 Record = dict[str, Any]
 _log = logging.getLogger("wasm_sandbox")
@@ -39,7 +39,7 @@ class AuditLog:
         """For each record, so that the file can be rotated."""
         return os.open(self.path, os.O_WRONLY | os.O_APPEND | os.O_CREAT | getattr(os, "O_BINARY", 0), 0o600)
 
-    def _add(self, plan: Plan, outcome: CodeExecutionResult | BaseException, facts: Callable[[], Facts]) -> None:
+    def _add(self, plan: Plan, outcome: CodeExecutionResult | BaseException, facts: Callable[[], RunInfo]) -> None:
         from .record import as_line, make_record
 
         try:

@@ -10,11 +10,11 @@ from datetime import UTC, datetime
 
 from python_wasm.runner.protocol import shorten
 
-from .. import data
 from ..contract import CodeExecutionResult
-from ..plan import Plan
+from ..run.plan import Plan
+from ..run.recording import RunInfo
+from ..tools import data
 from ..tools.call import ToolCall, ToolRecord
-from .facts import Facts
 from .log import Record
 
 FORMAT = 1
@@ -26,7 +26,7 @@ def as_line(record: Record) -> bytes:
     return json.dumps(record, separators=(",", ":")).encode() + b"\n"
 
 
-def make_record(plan: Plan, outcome: CodeExecutionResult | BaseException, facts: Facts, *, full: bool) -> Record:
+def make_record(plan: Plan, outcome: CodeExecutionResult | BaseException, facts: RunInfo, *, full: bool) -> Record:
     raised = isinstance(outcome, BaseException)
     result = (
         CodeExecutionResult(error=f"{type(outcome).__name__}: {outcome}")

@@ -18,8 +18,8 @@ from ..errors import UsageError
 from ..limits import DEFAULTS, Limits, size_text
 from ..mount import Mount
 from ..sandbox import Sandbox
-from ..tools.functions import layers
 from ..tools.tool import Tool, ToolLike
+from ..tools.validation.functions import layers
 
 _SIZE = re.compile(r"(\d+(?:\.\d+)?)\s*(?:([kmg])i?)?b?", re.IGNORECASE)
 _SIZE_FLAGS = {

@@ -24,7 +24,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def main(options: argparse.Namespace) -> int:
-    from ..audit.replay import first_difference, read_record, replay
+    from ..sessions.replay import first_difference, read_record, replay
 
     recorded = read_record(_find(options.log, (options.id or "").strip().lower()))
     environment = Environment(

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import argparse
 
+from .._util.extras import needing
 from ..errors import UsageError
-from ..extras import needing
 from ..limits import MIB, require_count
 from .options import add_sandbox_options, count, sandbox_from, seconds, size
 
@@ -23,13 +23,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def main(options: argparse.Namespace) -> int:
-    from ..service.token import clean_token
+    from ..remote.protocol.token import clean_token
 
     with needing("serve"):
         import websockets  # noqa: F401
 
-        from ..service.admission import Admission
-        from ..service.server import serve
+        from ..remote.server.admission import Admission
+        from ..remote.server.server import serve
     if not 0 <= options.port < 65536:
         raise UsageError(f"--port is from 0 to 65535, not {options.port}")
     if any(mount.mode == "rw" for mount in options.mount):

@@ -10,10 +10,10 @@ from itertools import takewhile
 
 import wasmtime
 
-from .. import forking
+from .._util import forking
+from .._util.threads import WASM_STACK_BYTES
 from . import native
 from .signals import TrapHandlers
-from .threads import WASM_STACK_BYTES
 
 _WHOLE_ADDRESS_SPACE = 1 << 32
 _SMALL_RESERVATION = 512 << 20

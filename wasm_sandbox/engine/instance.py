@@ -7,7 +7,7 @@ import threading
 from ctypes import byref
 from typing import Any
 
-from ..control import Control, Stopped, watchdog
+from .._util.deadline import Deadline, Stopped, watchdog
 from . import native
 from .faults import GuestFault, GuestOutOfMemory, Trapped
 from .image import Image, discard, encode_image
@@ -26,7 +26,7 @@ class Instance:
         self._program = program
         self._exports: dict[str, native.Extern] = {}
         self._host: object = None
-        self._control = Control()
+        self._control = Deadline()
         self._failure: BaseException | None = None
         self.trapped = False
         self._depth = self._fuel = self._unsettled = 0
@@ -86,7 +86,7 @@ class Instance:
     def snapshot(self, channel: int = 1) -> bytes:
         return encode_image(self.memory.read(0, self.memory.size), self.get_globals(), channel)
 
-    def run(self, entry: Entry | None, host: object, control: Control, *, fuel: int, memory_bytes: int) -> None:
+    def run(self, entry: Entry | None, host: object, control: Deadline, *, fuel: int, memory_bytes: int) -> None:
         """Calls the guest, by default its program's entry, under these limits. Each import's handler gets `host`."""
         self._host, self._control, self._fuel = host, control, fuel
         self._unsettled = self.memory.moved_bytes = 0

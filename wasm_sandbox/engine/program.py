@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import wasmtime
 
+from .._util.progress import progress
 from . import cache, native
 from .engine import Engine
 from .faults import GuestFault
-from .progress import progress
 
 if TYPE_CHECKING:
     from .instance import Instance

@@ -8,8 +8,8 @@ from importlib import metadata
 
 import wasmtime
 
-from .. import forking
-from ..control import Control
+from .._util import forking
+from .._util.deadline import Deadline
 from ..errors import SetupError
 from .engine import Engine
 from .faults import Trapped
@@ -56,7 +56,7 @@ def self_test(started: Engine) -> None:
     try:
         instance.set_globals({"count": 41})
         try:
-            instance.run(None, 3, Control(), fuel=1000, memory_bytes=1 << 16)
+            instance.run(None, 3, Deadline(), fuel=1000, memory_bytes=1 << 16)
         except Trapped as trap:
             ending = trap.kind
         seen = ending, int.from_bytes(instance.memory.read(8, 8), "little"), instance.get_globals(), instance.fuel_used

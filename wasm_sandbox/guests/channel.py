@@ -8,31 +8,31 @@ from python_wasm.runner import protocol
 from python_wasm.runner.protocol import ABANDON, CALL, EXCEPTION, FINISH, JOB, LIMITS, SIZE, WAIT, WRITE
 from python_wasm.runner.values import EXACT, MODES, PLAIN
 
-from .. import data
 from ..abi.host import MAX_TRANSFER_BYTES, Host
 from ..contract import ExceptionInfo
-from ..endings import Ending, out_of_memory, previewed
 from ..engine.faults import GuestFault
-from ..job import Job
 from ..limits import Limits, size_text
+from ..system.host_io import HostIO
 from ..system.output import Output
-from ..system.outside import Outside
+from ..tools import data
 from .exceptions import read_exception
+from .job import Job
+from .outcome import Outcome, out_of_memory, previewed
 
 _LONGEST_HEADER = max(header.size for header in protocol.HEADERS.values())
 _MAX_ERROR_BYTES = 4 * protocol.MAX_ERROR_CHARACTERS
 _TOOL_CALL_FUEL = 500_000
-_NO_RESULT = Ending("ok", None, 0), Ending("ok", None, 0, explicit=True)
+_NO_RESULT = Outcome("ok", None, 0), Outcome("ok", None, 0, explicit=True)
 
 
 class Channel:
-    def __init__(self, job: Job, outside: Outside, limits: Limits) -> None:
-        self.ending: Ending | None = None
+    def __init__(self, job: Job, outside: HostIO, limits: Limits) -> None:
+        self.ending: Outcome | None = None
         self.largest_reply_bytes = 0
         self._job: Job | None = job
         self._keep = EXACT if job.values == "exact" else PLAIN
         self._exception: ExceptionInfo | None = None
-        self._outside = outside
+        self._io = outside
         self._limits = limits
         self._line_buffers: dict[int, int] = {}
 
@@ -90,17 +90,17 @@ class Channel:
         host.instance.charge(_TOOL_CALL_FUEL)
         name = host.memory.read(address, name_size).decode(errors="replace")
         size -= name_size
-        self._outside.submit(
+        self._io.submit(
             number, name, size if size > self._limits.payload_bytes else host.memory.read(address + name_size, size)
         )
         return self._wait(host, 0, 0, wait_ns)
 
     def _wait(self, host: Host, address: int, size: int, wait_ns: int) -> bytes:
-        answer = self._outside.next_answer(None if wait_ns < 0 else wait_ns)
+        answer = self._io.next_answer(None if wait_ns < 0 else wait_ns)
         return b"" if answer is None else protocol.ANSWER.pack(answer.number, answer.ok) + answer.body
 
     def _abandon(self, host: Host, address: int, size: int, number: int) -> bytes:
-        self._outside.abandon(number)
+        self._io.abandon(number)
         return b""
 
     def _note_exception(self, host: Host, address: int, size: int) -> bytes:
@@ -118,7 +118,7 @@ class Channel:
             self.ending = previewed(self._text(host, address, size))
         elif not succeeded:
             text = self._text(host, address, size) or "The code failed"
-            failed = Ending("error", text, exit_code % 256 or 1)
+            failed = Outcome("error", text, exit_code % 256 or 1)
             ending = out_of_memory(self._limits, text) if how == protocol.OUT_OF_MEMORY else failed
             self.ending = ending._replace(exception=self._exception)
         else:
@@ -128,10 +128,10 @@ class Channel:
     def _text(self, host: Host, address: int, size: int) -> str:
         return host.memory.read(address, min(size, _MAX_ERROR_BYTES)).decode(errors="replace")
 
-    def _result(self, host: Host, address: int, size: int, explicit: bool) -> Ending:
-        def too_large(error: str) -> Ending:
+    def _result(self, host: Host, address: int, size: int, explicit: bool) -> Outcome:
+        def too_large(error: str) -> Outcome:
             if explicit:
-                return Ending("error", error, 1)
+                return Outcome("error", error, 1)
             return previewed(self._text(host, address, size)[: protocol.MAX_PREVIEW_CHARACTERS - 3] + "...")
 
         if size > self._limits.payload_bytes:
@@ -143,7 +143,7 @@ class Channel:
         if data.count_values(text, most) > most:
             return too_large(f"The result holds more than {most:,} values. Return less, or write a file")
         try:
-            return Ending("ok", None, 0, *data.read_result(text, self._keep), explicit)
+            return Outcome("ok", None, 0, *data.read_result(text, self._keep), explicit)
         except ValueError as error:
             raise GuestFault(f"its result is not valid JSON: {error}") from None
 

@@ -15,12 +15,12 @@ from ..engine import cache
 from ..engine.image import Image
 from ..engine.program import Entry, Program
 from ..errors import SetupError
-from ..job import Job
 from ..system.layers import Archive, Bundle, Layer
 from .driver import Driver
 from .guest import Guest
+from .image_builder import workshop
+from .job import Job
 from .parts import IMAGE, MODULE, Part, part_of, zipped
-from .workshop import workshop
 
 _SAMPLE_HELPER = {"name": "f", "helper": "f", "doc": "", "parameters": [], "first_takes_dict": False}
 # CPython rewrites bytecode as it warms up. Doing that now spares each run the time, and the pages that it would dirty.

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from .. import forking
+from .._util import forking
 from ..engine.program import Entry, Imports, Program
 from ..engine.start import load_program
 from ..limits import DEFAULTS, Limits

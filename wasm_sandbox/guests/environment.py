@@ -10,22 +10,22 @@ from functools import lru_cache
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
+from .._util.progress import progress
 from ..contract import ExecutorInfo
 from ..engine import cache
-from ..engine.progress import progress
 from ..errors import SetupError, UsageError
-from ..job import Job, Rejected, language_of
 from ..limits import Limits
 from ..mount import Mount
 from ..system.layers import Bundle
 from . import cpython
 from .driver import Driver
 from .guest import Guest
+from .image_builder import workshop
+from .job import Job, Rejected, language_of
 from .parts import zipped
-from .workshop import workshop
 
 if TYPE_CHECKING:
-    from ..packages import Packages
+    from .packages import Packages
 
 
 class Environment:
@@ -42,7 +42,7 @@ class Environment:
                 raise UsageError(f"preload takes the names that modules are imported by, not {name!r}")
         self._packages: Packages | None = None
         if listed := list(packages):
-            from ..packages import resolve
+            from .packages import resolve
 
             self._packages = resolve(listed)
         self._guest: Guest | None = None

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from python_wasm.runner.protocol import MAX_ERROR_CHARACTERS, MAX_FRAMES, MAX_SOURCE_CHARACTERS, shorten
 
-from .. import data
 from ..contract import ExceptionInfo, Frame
 from ..engine.memory import Memory
+from ..tools import data
 
 _MAX_BYTES = 256 << 10
 

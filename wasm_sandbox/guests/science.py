@@ -14,11 +14,11 @@ from struct import Struct
 
 from python_wasm import science
 
+from .._util.progress import progress
 from ..abi import preview1
 from ..abi.host import Host
 from ..engine import cache
 from ..engine.instance import Instance
-from ..engine.progress import progress
 from ..errors import SetupError
 from ..limits import MIB, Limits
 from ..system.layers import Archive

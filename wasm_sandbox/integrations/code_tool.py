@@ -9,12 +9,12 @@ from pydantic import ValidationError
 
 from ..contract import CodeExecutionRequest, CodeExecutionResult, CodeExecutor
 from ..errors import ToolError, UsageError
-from ..executors import aexecute, info_of
 from ..prompt import environment_lines, outcome_json
+from ..run.executor import aexecute, info_of
 from ..sandbox import Sandbox
-from ..tools.arguments import MAX_PROBLEMS, InvalidArguments, Schema
 from ..tools.catalogue import Catalogue
 from ..tools.tool import Tool, ToolIndex, ToolLike, index_tools
+from ..tools.validation.arguments import MAX_PROBLEMS, InvalidArguments, Schema
 
 NAME = "run_code"
 _PURPOSE = """\
@@ -52,8 +52,8 @@ class CodeTool:
 
     def _request(self, arguments: dict[str, Any], fields: dict[str, Any]) -> CodeExecutionRequest | None:
         code, language = arguments.get("code"), arguments.get("language") or info_of(self._executor).languages[0]
-        is_sound = isinstance(code, str) and isinstance(language, str)
-        return CodeExecutionRequest(str(code), language=language, **fields) if is_sound else None
+        can_continue = isinstance(code, str) and isinstance(language, str)
+        return CodeExecutionRequest(str(code), language=language, **fields) if can_continue else None
 
 
 _MALFORMED = CodeExecutionResult(error="code, and language if it is given, must be text", status="rejected")

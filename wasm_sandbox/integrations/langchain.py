@@ -8,9 +8,9 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from .._util.extras import needing
 from ..contract import CodeExecutionResult, CodeExecutor
 from ..errors import ToolError, UsageError
-from ..extras import needing
 from ..tools.gate import Approver
 from ..tools.tool import Tool, ToolLike, index_tools
 from .code_tool import NAME, CodeTool, guarded, invalid_arguments, report

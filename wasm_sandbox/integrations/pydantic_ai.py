@@ -10,11 +10,11 @@ from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
+from .._util.extras import needing
 from ..contract import CodeExecutor
 from ..errors import ToolError, UsageError
-from ..executors import info_of
-from ..extras import needing
 from ..limits import Limits
+from ..run.executor import info_of
 from ..sandbox import Sandbox
 from ..tools.tool import Tool
 from .code_tool import NAME, CodeTool, foreign_tool, invalid_arguments, report

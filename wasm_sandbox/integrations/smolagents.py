@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from .._util.extras import needing
 from ..errors import SandboxError, ToolError, UsageError
-from ..extras import needing
 from ..sandbox import Sandbox
 from ..sessions.session import Session
 from ..tools.tool import Tool

@@ -13,17 +13,17 @@ from pydantic import TypeAdapter
 
 from python_wasm.runner.values import MODES, for_arguments
 
-from .. import data as guest_data
-from .. import envelope
+from .._util import envelope
 from ..engine.checkpoint import Checkpoint, new_buffer
 from ..errors import LoadError
-from ..execution import Paused, max_journal_bytes
 from ..guests.foreign import foreign_guest
 from ..guests.guest import Guest
-from ..job import Job
+from ..guests.job import Job
 from ..limits import MIB, Limits, size_text
+from ..run.execution import Paused, max_journal_bytes
 from ..system.frozen import Frozen, Layout
 from ..system.system import Times
+from ..tools import data as guest_data
 from ..tools.call import ToolCall
 from ..tools.names import name_problem, qualify
 from . import checks

@@ -6,23 +6,23 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, TypedDict, Unpack
 
-from .. import run
-from ..closing import Closing
+from .._util.closing import Closing
+from .._util.threads import off_loop, on_guest_thread
 from ..contract import CodeExecutionRequest, CodeExecutionResult, ExecutorInfo, RequestFields
-from ..engine.threads import off_loop, on_guest_thread
 from ..errors import ClosedError, LoadError, UsageError
 from ..guests.environment import Environment
-from ..job import Rejected
+from ..guests.job import Rejected
 from ..limits import Limits, inherit, tighter
 from ..mount import Mount, check_writes, index_mounts
-from ..plan import Defaults, Plan, make_plan, require_request
-from ..scheduler import Scheduler
+from ..run import run
+from ..run.plan import Plan, Settings, make_plan, require_request
+from ..run.scheduler import Scheduler
 from ..tools.approval import Decisions, match_decisions
 from ..tools.call import ToolCall
 from ..tools.catalogue import Catalogue
 from ..tools.tool import ToolLike, index_tools
 from .snapshot import Snapshot
-from .stage import Holder, SessionStage
+from .state import Holder, SessionStage
 
 
 class SessionFields(TypedDict, total=False):
@@ -40,7 +40,7 @@ _FIXED_BY_THE_PAUSED_RUN = ("language", "inputs", "stdin", "files", "seed")
 class Session(Closing):
     """An interpreter whose state lasts, from `Sandbox.session` or `Sandbox.load`. Its runs take turns."""
 
-    def __init__(self, holder: Holder, defaults: Defaults, scheduler: Scheduler):
+    def __init__(self, holder: Holder, defaults: Settings, scheduler: Scheduler):
         holder.id = os.urandom(12).hex()
         self._holder = holder
         self._defaults = defaults
@@ -140,7 +140,7 @@ class Session(Closing):
         self._scheduler.drain(self._holder.key)
 
 
-def new_session(environment: Environment, defaults: Defaults, scheduler: Scheduler, fields: SessionFields) -> Session:
+def new_session(environment: Environment, defaults: Settings, scheduler: Scheduler, fields: SessionFields) -> Session:
     if unknown := sorted(fields.keys() - SessionFields.__annotations__.keys()):
         raise UsageError(f"A session has no option {unknown[0]!r}")
     try:
@@ -162,7 +162,7 @@ def new_session(environment: Environment, defaults: Defaults, scheduler: Schedul
 
 def load_session(
     environment: Environment,
-    defaults: Defaults,
+    defaults: Settings,
     scheduler: Scheduler,
     fields: SessionFields,
     data: bytes,

@@ -3,8 +3,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ..engine.checkpoint import Checkpoint
-from ..execution import Paused
 from ..guests.guest import Guest
+from ..run.execution import Paused
 from ..system.frozen import Frozen
 from ..system.system import Times
 

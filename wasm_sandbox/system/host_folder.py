@@ -21,9 +21,9 @@ _INVISIBLE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 
 
 class HostFolder:
-    def __init__(self, path: str, witness: Callable[[object], object], *, writable: bool = False) -> None:
-        """`witness` is shown everything that the guest learns from the host."""
-        self._witness = witness
+    def __init__(self, path: str, record_read: Callable[[object], object], *, writable: bool = False) -> None:
+        """`record_read` is shown everything that the guest learns from the host."""
+        self._record_read = record_read
         self._writable = writable
         self._root = os.path.realpath(path)
         # The place in the layer that is mounted: the whole folder, or one file in it.
@@ -82,13 +82,13 @@ class HostFolder:
         elif status is not None and stat.S_ISREG(status.st_mode):
             info = Info(False, status.st_size, status.st_mtime_ns, version_of(status))
         # The guest never learns the version, and a folder's time changes with each file beside those that it reads.
-        self._witness(info and (info.is_directory or info._replace(version=())))
+        self._record_read(info and (info.is_directory or info._replace(version=())))
         return info
 
     def hides(self, path: Parts) -> bool:
         status = self.status(path) if self._writable else None
         hidden = status is not None and not (stat.S_ISDIR(status.st_mode) or stat.S_ISREG(status.st_mode))
-        self._witness(hidden)
+        self._record_read(hidden)
         return hidden
 
     def names(self, path: Parts) -> Iterable[str]:
@@ -96,7 +96,7 @@ class HostFolder:
             names = sorted(entry.name for entry in islice(entries, tree.MAX_KNOWN_ENTRIES + 1) if _is_visible(entry))
             if next(entries, None) is not None:
                 raise failure(errno.ENOMEM)
-        self._witness(names)
+        self._record_read(names)
         return names
 
     def read(self, path: Parts, offset: int, size: int, version: Version = ()) -> bytes:
@@ -105,7 +105,7 @@ class HostFolder:
             # Afterwards, so that a write during the read shows too.
             if version_of(os.fstat(descriptor)) != version:
                 raise failure(errno.EIO)
-        self._witness(data)
+        self._record_read(data)
         return data
 
 

@@ -15,10 +15,10 @@ from .devices import device
 from .entropy import Entropy
 from .files import Descriptor, Files
 from .handles import ROOT, Handles
+from .host_io import HostIO
 from .layers import Bundle, Layer
 from .nodes import Directory, File, failure
 from .output import Output
-from .outside import Outside
 from .quota import Quota
 from .tree import MountKind, Tree, walk
 
@@ -59,7 +59,7 @@ class System:
 
     def __init__(
         self,
-        outside: Outside,
+        outside: HostIO,
         limits: Limits,
         layers: Mapping[str, Layer],
         *,

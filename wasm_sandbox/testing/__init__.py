@@ -1,6 +1,6 @@
 """The executor contract, as pytest classes. Subclass one in a `Test...` class that has an `executor` fixture."""
 
-from ..extras import needing
+from .._util.extras import needing
 
 with needing("testing"):
     import pytest

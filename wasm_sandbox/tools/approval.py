@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 from python_wasm.runner.values import for_arguments
 
-from .. import data
 from ..errors import UsageError
-from .arguments import Bound, InvalidArguments
+from . import data
 from .call import ToolCall
 from .tool import Tool
+from .validation.arguments import Bound, InvalidArguments
 
 Decisions = bool | Mapping[str, bool | str]
 

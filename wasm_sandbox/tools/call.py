@@ -3,7 +3,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Literal
 
-Outcome = Literal["ok", "failed", "refused", "abandoned"]
+CallOutcome = Literal["ok", "failed", "refused", "abandoned"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,6 +22,6 @@ class ToolRecord:
     """What became of a call. An `abandoned` one was no longer waited for, and may still have taken effect."""
 
     call: ToolCall
-    outcome: Outcome
+    outcome: CallOutcome
     error: str | None = None
     seconds: float = 0.0

@@ -21,13 +21,12 @@ from python_wasm.runner.values import EXACT, MODES, NotData, for_arguments
 from python_wasm.runner.values.decode import revive
 from python_wasm.runner.values.encode import to_json
 
-from .. import data
-from ..control import Control
-from ..engine.threads import tool_threads
+from .._util.deadline import Deadline
+from .._util.threads import tool_threads
 from ..errors import ToolError
 from ..limits import Limits, size_text
+from . import data
 from .approval import Decided
-from .arguments import InvalidArguments, narrow, shown
 from .call import ToolCall, ToolRecord
 from .catalogue import Catalogue
 from .invocation import Abandoned, Invocation
@@ -35,6 +34,7 @@ from .names import qualify
 from .observer import CallEnded, announce
 from .stragglers import stragglers
 from .tool import Tool
+from .validation.arguments import InvalidArguments, narrow, shown
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
@@ -54,7 +54,7 @@ class _Held(Exception):
 
 class Gate:
     def __init__(
-        self, catalogue: Catalogue, limits: Limits, approve: Approver | None, control: Control, values: str = "plain"
+        self, catalogue: Catalogue, limits: Limits, approve: Approver | None, control: Deadline, values: str = "plain"
     ) -> None:
         self.catalogue = catalogue
         self._keep = MODES[values]

@@ -8,9 +8,9 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
-from ..control import watchdog
-from .call import Outcome, ToolCall
-from .loop import shared_loop
+from .._util.deadline import watchdog
+from .._util.loop import shared_loop
+from .call import CallOutcome, ToolCall
 from .stragglers import stragglers
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ class Invocation:
     ) -> None:
         self.call = call
         self.weight = weight
-        self.outcome: Outcome | None = None
+        self.outcome: CallOutcome | None = None
         self.is_held = False
         self.answer = b""
         self.error: str | None = None
@@ -52,7 +52,7 @@ class Invocation:
         if (on_change := self._on_end) is not None:
             on_change(self)
 
-    def end(self, outcome: Outcome, *, answer: bytes = b"", error: str | None = None) -> None:
+    def end(self, outcome: CallOutcome, *, answer: bytes = b"", error: str | None = None) -> None:
         """Only the first outcome counts. A call that never reached its tool was refused, however it ends."""
         with self._lock:
             on_end, self._on_end = self._on_end, None

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 from urllib.parse import unquote
 
-from .arguments import Schema
+from .validation.arguments import Schema
 
 
 def follow(root: Schema, reference: str) -> Any:

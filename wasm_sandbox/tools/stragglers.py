@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections import Counter
 
-from .. import forking
+from .._util import forking
 from .call import ToolCall
 
 # One hung tool must leave a user its other tools, and one user must leave the others theirs.

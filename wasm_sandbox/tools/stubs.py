@@ -9,8 +9,8 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from . import shapes
-from .arguments import PYTHON_TYPE, Schema
 from .names import identifier, unused
+from .validation.arguments import PYTHON_TYPE, Schema
 
 if TYPE_CHECKING:
     from .tool import ToolSpec

@@ -10,9 +10,9 @@ from weakref import WeakKeyDictionary
 
 from ..errors import UsageError
 from ..limits import check_duration
-from .arguments import Arguments, Schema
 from .names import name_problem
 from .stubs import helper_description
+from .validation.arguments import Arguments, Schema
 
 # Reading a signature takes about a millisecond, and a sandbox must be cheap to make.
 _functions: WeakKeyDictionary[object, Arguments] = WeakKeyDictionary()
@@ -109,10 +109,10 @@ class Tool:
 def _arguments_of(function: Callable[..., Any], schema: Schema | None) -> Arguments:
     # Both libraries are slow to import, and many programs have no tools.
     if schema is not None:
-        from .schemas import SchemaArguments
+        from .validation.schemas import SchemaArguments
 
         return SchemaArguments(function, schema)
-    from .signatures import SignatureArguments
+    from .validation.signatures import SignatureArguments
 
     key, known = (function.__func__, _methods) if inspect.ismethod(function) else (function, _functions)
     if not isinstance(key, FunctionType):

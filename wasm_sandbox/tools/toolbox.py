@@ -10,16 +10,16 @@ from typing import TYPE_CHECKING, Any, Literal
 from python_wasm.runner.values import NotData
 from python_wasm.runner.values.encode import to_json
 
-from .. import data
-from ..control import Control, watchdog
+from .._util.deadline import Deadline, watchdog
+from .._util.loop import refuse_to_block_shared_loop
 from ..errors import ToolError, UsageError
 from ..limits import DEFAULTS, Limits, inherit
+from . import data
 from .approval import Decided
 from .call import ToolRecord
 from .catalogue import Catalogue, ToolExecutor
 from .gate import Approver, Gate
 from .invocation import Invocation
-from .loop import refuse_to_block_shared_loop
 from .tool import ToolLike, ToolSpec, index_tools
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ class Toolbox:
         limits: Limits | None = None,
     ) -> None:
         catalogue = Catalogue(index_tools(tools), user, tool_names, tool_executor)
-        self._control = Control()
+        self._control = Deadline()
         self._gate = Gate(catalogue, inherit(limits, DEFAULTS), approve, self._control)
 
     def _stop_with(self, timeout: float | None, cancel: threading.Event | None) -> None:

@@ -1,6 +1,6 @@
 """MCP, both ways: a server that offers a code tool, and any server's tools for the code to call."""
 
-from ...extras import needing
+from ..._util.extras import needing
 
 with needing("mcp"):
     from .client import MCPTools

@@ -10,10 +10,10 @@ from typing import Any
 import anyio
 from mcp import Client, MCPError, types
 
-from ...data import as_plain
+from ..._util.loop import BackgroundLoop
 from ...errors import SetupError, ToolError, UsageError
 from ...limits import check_duration
-from ...tools.loop import BackgroundLoop
+from ...tools.data import as_plain
 from ...tools.tool import Tool
 from ..code_tool import foreign_tool, guarded
 

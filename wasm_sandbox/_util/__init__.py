@@ -1,0 +1,1 @@
+"""What knows nothing of sandboxes: threads, deadlines, forking and other plumbing."""

@@ -1,0 +1,106 @@
+"""How a run ended, in words that let a model repair its code."""
+
+from __future__ import annotations
+
+import logging
+import re
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from python_wasm.runner.protocol import MAX_PREVIEW_CHARACTERS, shorten
+
+from .._util.deadline import Stopped
+from ..contract import ExceptionInfo, Status
+from ..engine.faults import GuestExit, GuestFault, GuestOutOfMemory, Trapped
+from ..limits import Limits, size_text
+from ..run.journal import Diverged
+from ..system.handles import TooManyHandles
+from ..system.host_io import Pause
+from ..system.quota import Quota
+from ..tools.call import ToolRecord
+
+_QUOTA_ERRORS = re.compile(r"No space left on device|No file descriptors|Too many open files")
+_log = logging.getLogger("wasm_sandbox")
+
+
+class Outcome(NamedTuple):
+    status: Status
+    error: str | None = None
+    exit_code: int | None = None
+    value: Any = None
+    text: str | None = None
+    explicit: bool = False
+    # False if a session cannot go on from here, although the status says so.
+    can_continue: bool = True
+    exception: ExceptionInfo | None = None
+    # Whether the value is only a preview.
+    is_cut: bool = False
+
+
+CANCELLED = Outcome("cancelled", "The run was cancelled")
+
+
+def out_of_memory(limits: Limits, traceback: str = "MemoryError") -> Outcome:
+    advice = "Work on smaller pieces at a time, and keep less in variables"
+    return Outcome("out_of_memory", f"{traceback}\nThe memory limit is {size_text(limits.memory_bytes)}. {advice}")
+
+
+def previewed(text: str) -> Outcome:
+    shown = f"{shorten(text, MAX_PREVIEW_CHARACTERS)}\n[This is a preview, cut because the value is too large to send]"
+    return Outcome("ok", None, 0, shown, shown, is_cut=True)
+
+
+def interrupted(cause: Exception, limits: Limits, *, memory_is_full: bool) -> Outcome:
+    match cause:
+        case Stopped(reason="cancelled"):
+            return CANCELLED
+        case Stopped():
+            advice = "Look for an endless loop or a long wait, or do less in one run"
+            return Outcome("timeout", f"The run was stopped at its time limit of {limits.timeout:g} s. {advice}")
+        case Pause():
+            return Outcome("paused", "The run is paused, because tool calls need approval")
+        case Diverged():
+            advice = "Its mounts, limits, packages and preload must be as they were"
+            return Outcome("crashed", f"The run cannot be replayed: {cause}. {advice}")
+        case Trapped(kind="out_of_fuel"):
+            advice = "Look for an endless loop, or use a faster algorithm"
+            return Outcome("out_of_fuel", f"The run used up its fuel limit of {limits.fuel:,} instructions. {advice}")
+        case GuestOutOfMemory():
+            return out_of_memory(limits)
+        case Trapped(kind="unreachable") | GuestFault(args=("it ended without a result",)) if memory_is_full:
+            # Some of the guest's C and Rust code aborts when an allocation fails.
+            return out_of_memory(limits)
+        case GuestExit(code=0):
+            return Outcome("ok", exit_code=0, can_continue=False)
+        case GuestExit():
+            return Outcome("error", "The code exited with a status other than 0", cause.code, can_continue=False)
+        case Trapped(kind="stack_overflow"):
+            return Outcome("crashed", "The interpreter ran out of stack. Use loops, and nest data less deeply")
+        case Trapped():
+            return Outcome("crashed", f"The interpreter crashed ({cause.kind}). Try another way")
+        case GuestFault():
+            return Outcome("crashed", f"The interpreter was stopped, because {cause}")
+        case TooManyHandles():
+            return Outcome("crashed", "The interpreter was stopped, because it held too many handles")
+    _log.error("The host failed while serving a guest", exc_info=cause)
+    return Outcome("crashed", f"The sandbox failed with {type(cause).__name__}")
+
+
+def with_quota_note(ending: Outcome, quota: Quota) -> Outcome:
+    """An OSError names no limit."""
+    if ending.status != "error" or quota.reached is None or not _QUOTA_ERRORS.search(ending.error or ""):
+        return ending
+    note = {
+        "file_bytes": f"Files are limited to {size_text(quota.file_bytes)} in all. Write less, or remove some first",
+        "entries": f"The limit is {quota.entries:,} files and folders. Make fewer, or remove some first",
+        "open_files": f"The limit is {quota.open_files} open files. Close each one when you are done with it",
+    }[quota.reached]
+    return ending._replace(error=f"{ending.error}\n{note}")
+
+
+def calls_note(records: Iterable[ToolRecord], earlier: Iterable[str] = ()) -> str:
+    """For a run whose work is lost, so that a second try does not repeat what has had its effect."""
+    calls = Counter([*earlier, *(record.call.name for record in records if record.outcome != "refused")])
+    listed = ", ".join(name if count == 1 else f"{name} ({count} times)" for name, count in calls.most_common(50))
+    return f"These tool calls did happen: {listed}" if calls else "It made no tool calls"

@@ -1,0 +1,132 @@
+"""What ProcessExecutor and RemoteExecutor share: all but how they reach the process that hosts a run."""
+
+from __future__ import annotations
+
+import asyncio
+from concurrent.futures import Future, wait
+from functools import partial
+from typing import Unpack
+
+from ..._util.closing import Closing
+from ..._util.deadline import Stopped, watchdog
+from ..._util.forking import Lock
+from ..._util.loop import BackgroundLoop, refuse_to_block_shared_loop
+from ..._util.threads import off_loop
+from ...contract import CodeExecutionRequest, CodeExecutionResult, RequestFields
+from ...errors import ClosedError
+from ...guests.job import Rejected, require_sizes
+from ...guests.outcome import interrupted
+from ...limits import Limits
+from ...precheck import require_no_reason
+from ...run.mailbox import Mailbox
+from ...run.plan import Settings, make_plan
+from ..protocol.connection import Lost
+from . import relayed
+from .relayed import RelayedRun
+
+# Not the tools' loop, where an async tool that blocks would hold up every deadline.
+relay_loop = BackgroundLoop("wasm-sandbox-relay")
+_lock = Lock()
+
+
+class Relay(Closing):
+    # What an error text calls the other process.
+    _host = ""
+
+    def __init__(self, defaults: Settings) -> None:
+        self._defaults = defaults
+        self._is_closed = False
+        self._runs: dict[RelayedRun, Future[None]] = {}
+
+    async def _carry_out(self, run: RelayedRun, start: bytes) -> CodeExecutionResult:
+        """Finds a line, and has the run follow it."""
+        raise NotImplementedError
+
+    def run(self, code: str, **fields: Unpack[RequestFields]) -> CodeExecutionResult:
+        """Shorthand for `execute(CodeExecutionRequest(code, **fields))`."""
+        return self.execute(CodeExecutionRequest(code, **fields))
+
+    async def arun(self, code: str, **fields: Unpack[RequestFields]) -> CodeExecutionResult:
+        return await self.aexecute(CodeExecutionRequest(code, **fields))
+
+    def execute(self, request: CodeExecutionRequest) -> CodeExecutionResult:
+        refuse_to_block_shared_loop()
+        run = self._submit(request, Mailbox())
+        try:
+            return run.mailbox.wait(request.on_output)
+        except BaseException:
+            run.control.stop("cancelled")
+            raise
+
+    async def aexecute(self, request: CodeExecutionRequest) -> CodeExecutionResult:
+        run = self._submit(request, Mailbox(asyncio.get_running_loop()))
+        try:
+            return await run.mailbox.await_end(request.on_output)
+        except BaseException:
+            run.control.stop("cancelled")
+            raise
+
+    def _submit(self, request: CodeExecutionRequest, mailbox: Mailbox[CodeExecutionResult]) -> RelayedRun:
+        run = RelayedRun(make_plan(request, self._defaults), mailbox, relay_loop.get())
+        with _lock:
+            if self._is_closed:
+                raise ClosedError("The executor is closed")
+            self._runs[run] = relay_loop.submit(self._perform(run))
+        return run
+
+    async def _perform(self, run: RelayedRun) -> None:
+        outcome: CodeExecutionResult | BaseException
+        try:
+            watchdog.watch(run.control.poll)
+            outcome = await self._until_stopped(run)
+        except Rejected as rejection:
+            outcome = CodeExecutionResult(error=str(rejection), status="rejected")
+        except Lost as loss:
+            outcome = run.without_result("crashed", f"The run was lost with {self._host}: {loss}")
+        except Stopped as stop:
+            ending = interrupted(stop, Limits(timeout=run.timeout), memory_is_full=False)
+            outcome = run.without_result(ending.status, ending.error or "")
+        except BaseException as error:
+            outcome = error
+        watchdog.forget(run.control.poll)
+        run.control.release()
+        try:
+            if (audit := run.plan.audit) is not None:
+                await off_loop(audit._add, run.plan, outcome, lambda: run.facts)
+        finally:
+            with _lock:
+                del self._runs[run]
+            run.mailbox.end(outcome)
+
+    async def _until_stopped(self, run: RelayedRun) -> CodeExecutionResult:
+        loop, plan, is_over = asyncio.get_running_loop(), run.plan, False
+
+        def stop() -> None:
+            if not is_over:
+                may_answer = run.control.reason == "cancelled" and run.ask_to_stop()
+                patience.reschedule(loop.time() + relayed.GRACE_SECONDS * may_answer)
+
+        run.control.check()
+        require_sizes(plan.job, plan.limits)
+        try:
+            async with asyncio.timeout(None) as patience:
+                run.control.on_stop(partial(loop.call_soon_threadsafe, stop))
+                if plan.precheck is not None:
+                    require_no_reason(await off_loop(plan.precheck, plan.request))
+                return await self._carry_out(run, run.start_message())
+        except TimeoutError:
+            if not patience.expired():
+                raise
+            raise Stopped(run.control.reason or "cancelled") from None
+        finally:
+            is_over = True
+
+    def close(self) -> None:
+        """Cancels the runs that are under way or queued, and waits for them to stop."""
+        with _lock:
+            self._is_closed = True
+            # After a fork, the parent's runs are not this process's to wait for.
+            runs = {run: future for run, future in self._runs.items() if run.is_on(relay_loop.current)}
+        for run in runs:
+            run.control.stop("cancelled")
+        wait(runs.values(), 2 * relayed.GRACE_SECONDS)

@@ -1,0 +1,224 @@
+"""The caller's end of a run that another process hosts. That process is as hostile as a guest."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from python_wasm.runner.protocol import MAX_CALLS_IN_FLIGHT
+from python_wasm.runner.values import EXACT, PLAIN, TAG_IN_JSON
+
+from ..._util.deadline import TICK_SECONDS, Deadline
+from ...contract import CodeExecutionResult
+from ...errors import SetupError, UsageError
+from ...guests.outcome import calls_note
+from ...limits import Limits, chosen
+from ...run.mailbox import Mailbox
+from ...run.plan import Plan
+from ...run.recording import RunInfo
+from ...tools import data
+from ...tools.gate import Gate
+from ...tools.invocation import HeldArguments, Invocation
+from ..protocol.connection import Connection, Lost
+from ..protocol.messages import (
+    FROM_HOST,
+    TRANSFER_SECONDS,
+    Abandon,
+    Answer,
+    Asking,
+    Call,
+    Cancel,
+    Ended,
+    Output,
+    Raised,
+    Result,
+    Start,
+    Started,
+    encode,
+)
+
+# How long past its deadline, or past a cancel, the other process has to hand in a result.
+GRACE_SECONDS = 3.0
+_ALWAYS_THE_CALLERS = ("tool_calls", "payload_bytes", "file_bytes", "output_bytes")
+
+
+def asked_for(limits: Limits) -> dict[str, Any]:
+    """What is not set is the other end's to choose, but for the limits that bound this end's own work."""
+    return chosen(limits) | {name: getattr(limits, name) + 0 for name in _ALWAYS_THE_CALLERS}
+
+
+class _ReportingControl(Deadline):
+    on_asking: Callable[[], object]
+
+    def set_asking(self, question: object, asking: bool) -> None:
+        super().set_asking(question, asking)
+        self.on_asking()
+
+
+class RelayedRun:
+    """But for its making, it lives on the relay's event loop."""
+
+    def __init__(self, plan: Plan, mailbox: Mailbox[CodeExecutionResult], loop: asyncio.AbstractEventLoop) -> None:
+        self.plan, self.mailbox = plan, mailbox
+        self.control = _ReportingControl(plan.request.cancel)
+        self.control.on_asking = partial(loop.call_soon_threadsafe, self._report_asking)
+        self.control.set_blocked(True)
+        self.facts = RunInfo(id=os.urandom(12).hex())
+        # Of the attempt that is under way, or the last one.
+        self.has_started = False
+        self.timeout = plan.limits.timeout
+        self._loop = loop
+        self._line: Connection | None = None
+        self._gate: Gate | None = None
+        self._in_flight: dict[int, Invocation] = {}
+        self._arguments = HeldArguments()
+        self._is_asking = False
+        self._shown: dict[str, list[str]] = {"stdout": [], "stderr": []}
+
+    @property
+    def has_called_tools(self) -> bool:
+        return bool(self._gate and self._gate.calls_made)
+
+    def is_on(self, loop: asyncio.AbstractEventLoop | None) -> bool:
+        return self._loop is loop
+
+    def start_message(self) -> bytes:
+        plan, request, job = self.plan, self.plan.request, self.plan.job
+        try:
+            start = Start(
+                id=self.facts.id,
+                code=job.code,
+                language=request.language,
+                user=plan.catalogue.user and plan.catalogue.user.encode(errors="backslashreplace").decode(),
+                inputs=job.inputs,
+                helpers=job.helpers,
+                has_tools=job.has_tools,
+                stdin=job.stdin,
+                files=dict(job.files),
+                limits=asked_for(plan.limits),
+                timeout_ms=request.timeout_ms,
+                seed=request.seed,
+                mounts=list(plan.own_mounts),
+                wants_output=request.on_output is not None,
+                wants_recording=plan.is_recorded,
+                values=job.values,  # type: ignore[arg-type]
+            )
+            return encode(start)
+        except ValueError:
+            raise UsageError("The request cannot be sent: a name or path in it is not valid Unicode") from None
+
+    def ask_to_stop(self) -> bool:
+        """False if there is nobody to ask."""
+        if self._line is not None:
+            self._line.post(Cancel())
+        return self._line is not None
+
+    async def follow(self, line: Connection, start: bytes) -> CodeExecutionResult:
+        """One attempt. After anything but a result or a UsageError, the line is of no more use."""
+        self._line, self.has_started, self._is_ending, self._is_asking = line, False, False, False
+        self._heard = dict.fromkeys(self._shown, 0)
+        self._skip = {stream: sum(map(len, pieces)) for stream, pieces in self._shown.items()}
+        line.post(start)
+        try:
+            while True:
+                match message := await line.receive(FROM_HOST):
+                    case Result():
+                        break
+                    case Raised():
+                        raise (UsageError if message.is_callers_fault else SetupError)(message.message)
+                    case Started() if not self.has_started:
+                        self._begin(message)
+                    case Call() if self.has_started:
+                        await self._call(line, message)
+                    case Abandon() if invocation := self._in_flight.pop(message.number, None):
+                        invocation.end("abandoned", error=message.error)
+                    case Output():
+                        self._show(message)
+                    case Ended() if not self._is_ending:
+                        self._is_ending = True
+                        self.control.start_clock(TRANSFER_SECONDS)
+                # A flood of messages must not keep the loop from other runs, or from this one's deadline.
+                await asyncio.sleep(0)
+        finally:
+            self._line = None
+            self.control.start_clock(None)
+            while self._in_flight:
+                self._in_flight.popitem()[1].end("abandoned", error="The run ended before the answer came")
+        return self._result(message)
+
+    def _begin(self, started: Started) -> None:
+        """The other end may lower a limit. It sets the timeout only if the caller left that out."""
+        plan, own = self.plan, self.plan.limits
+        timeouts = (started.timeout, chosen(own).get("timeout"), (plan.request.timeout_ms or 0) / 1000)
+        self.timeout = min(filter(None, timeouts), default=None)
+        calls, payload = min(own.tool_calls, started.tool_calls), min(own.payload_bytes, started.payload_bytes)
+        self._limits = replace(own, tool_calls=calls, payload_bytes=payload)
+        if not started.knows_tags and (plan.job.values == "exact" or TAG_IN_JSON in plan.job.inputs):
+            raise SetupError("The server is too old for exact values, or for an input that is NaN or infinite")
+        values = plan.job.values if started.knows_tags else "plain"
+        self._gate = Gate(plan.catalogue, self._limits, plan.approve, self.control, values)
+        self._gate.id, self.has_started, self.facts = self.facts.id, True, self.facts._replace(was_run=True)
+        self.control.start_clock(self.timeout and self.timeout + GRACE_SECONDS)
+
+    async def _call(self, line: Connection, call: Call) -> None:
+        assert self._gate is not None
+        too_many = len(self._in_flight) >= MAX_CALLS_IN_FLIGHT or self._gate.calls_made > self._limits.tool_calls
+        if too_many or call.number in self._in_flight or self._is_ending:
+            raise Lost("it made more tool calls than it may")
+        arguments = call.arguments if call.size is None else call.size
+        weight = self._gate.weigh(arguments)
+        while line.is_congested or not self._arguments.has_room_for(weight):
+            await asyncio.sleep(TICK_SECONDS)
+        self.control.poll()
+        if self.control.reason is None:
+
+            def on_end(ended: Invocation) -> None:
+                self._loop.call_soon_threadsafe(self._answer, call.number, ended)
+
+            invocation = self._gate.start(call.name, arguments, on_end, self.mailbox.loop, 0, weight)
+            self._in_flight[call.number] = invocation
+            self._arguments.add(invocation)
+
+    def _answer(self, number: int, ended: Invocation) -> None:
+        if self._line is not None and self._in_flight.get(number) is ended and ended.outcome:
+            del self._in_flight[number]
+            error = ended.error and ended.error.encode(errors="replace").decode()
+            self._line.post(Answer(number=number, outcome=ended.outcome, answer=ended.answer, error=error))
+
+    def _report_asking(self) -> None:
+        if self._line is not None and self._is_asking != self.control.is_asking:
+            self._is_asking = not self._is_asking
+            self._line.post(Asking(is_asking=self._is_asking))
+
+    def _show(self, output: Output) -> None:
+        """A second attempt shows only what goes past the first."""
+        stream, before = output.stream, self._heard[output.stream]
+        self._heard[stream] += len(output.text)
+        if self._heard[stream] > self.plan.limits.output_bytes + 1000:
+            raise Lost("it sent more output than it may")
+        if text := output.text[max(0, self._skip[stream] - before) :]:
+            self._shown[stream].append(text)
+            self.mailbox.put_output(stream, text)
+
+    def _result(self, message: Result) -> CodeExecutionResult:
+        most = data.max_result_values(self.plan.limits)
+        fields: dict[str, Any] = {name: value for name, value in message if name not in ("kind", "recording")}
+        paths_are_sound = all({"", ".", ".."}.isdisjoint(path.split("/")) for path in message.files)
+        if paths_are_sound and message.status != "paused" and data.count_values(message.value, most) <= most:
+            with suppress(ValueError):
+                value, text = data.read_result(message.value, EXACT if self.plan.job.values == "exact" else PLAIN)
+                fields |= {"value": value, "result": text}
+                self.facts = self.facts._replace(recording=message.recording)
+                return CodeExecutionResult(**fields, tool_calls=self._gate.records if self._gate else ())
+        raise Lost("it sent a result that no run can have")
+
+    def without_result(self, status: Any, error: str) -> CodeExecutionResult:
+        records = self._gate.records if self._gate else ()
+        stdout, stderr = ("".join(pieces) for pieces in self._shown.values())
+        error = f"{error}. {calls_note(records)}" if records else error
+        return CodeExecutionResult(stdout, error=error, status=status, stderr=stderr, tool_calls=records)

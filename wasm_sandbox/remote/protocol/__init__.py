@@ -1,0 +1,1 @@
+"""The messages between a caller and the process that runs its code."""

@@ -1,0 +1,171 @@
+"""What a caller and the process that hosts its run say to each other. Neither trusts the other."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
+
+from ...contract import ExceptionInfo, Status, Usage
+from ...errors import UsageError
+from ...limits import MIB, Limits
+from ...mount import Mount
+from ...tools import data
+from ...tools.call import CallOutcome
+from ...tools.validation.arguments import MAX_PROBLEMS, InvalidArguments
+
+T = TypeVar("T")
+HEARTBEAT_SECONDS = 2.0
+# How long a request or a result may take to cross.
+TRANSFER_SECONDS = 120.0
+MAX_VALUES = 1_000_000
+# The server's answer to the handshake says how large a Start may be.
+MAX_REQUEST_HEADER = "wasm-sandbox-max-request"
+
+
+class Message(BaseModel):
+    # Fields that it does not know are ignored, so that a later release can add some.
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
+
+class Setup(Message):
+    """A parent's first message to its worker, which answers Ended or Raised."""
+
+    packages: list[str]
+    preload: list[str]
+    guest: str
+    mounts: list[Mount]
+    cache: str
+    room_bytes: int
+
+
+class Start(Message):
+    kind: Literal["start"] = "start"
+    id: str = Field(pattern="^[0-9a-f]{24}$")
+    code: bytes
+    language: str | None
+    user: str | None
+    inputs: bytes
+    helpers: bytes
+    has_tools: bool
+    stdin: bytes
+    files: dict[str, bytes]
+    limits: dict[str, int | float | None]
+    timeout_ms: float | None
+    seed: int | None
+    mounts: list[Mount]
+    wants_output: bool
+    wants_recording: bool
+    values: Literal["plain", "json", "exact"] = "plain"
+
+
+class Answer(Message):
+    kind: Literal["answer"] = "answer"
+    number: int
+    outcome: CallOutcome
+    answer: bytes
+    error: str | None
+
+
+class Asking(Message):
+    """Whether somebody is being asked for approval, which stops the clock."""
+
+    kind: Literal["asking"] = "asking"
+    is_asking: bool
+
+
+class Cancel(Message):
+    kind: Literal["cancel"] = "cancel"
+
+
+class Alive(Message):
+    kind: Literal["alive"] = "alive"
+
+
+class Started(Message):
+    kind: Literal["started"] = "started"
+    timeout: float | None = Field(gt=0, lt=1e12)
+    tool_calls: int = Field(ge=0)
+    payload_bytes: int = Field(ge=1)
+    # An older server does not say this, and would take tags for dicts.
+    knows_tags: bool = False
+
+
+class Output(Message):
+    kind: Literal["output"] = "output"
+    stream: Literal["stdout", "stderr"]
+    text: str
+
+
+class Call(Message):
+    kind: Literal["call"] = "call"
+    number: int
+    name: str
+    arguments: bytes
+    # In place of arguments that are over the limit.
+    size: int | None
+
+
+class Abandon(Message):
+    kind: Literal["abandon"] = "abandon"
+    number: int
+    error: str = Field(max_length=200)
+
+
+class Ended(Message):
+    """Goes ahead of a large result, whose transfer is not the run's time."""
+
+    kind: Literal["ended"] = "ended"
+
+
+class Result(Message):
+    kind: Literal["result"] = "result"
+    status: Status
+    error: str | None
+    # As JSON.
+    value: bytes
+    explicit: bool
+    stdout: str
+    stderr: str
+    exit_code: int | None
+    truncated: bool
+    files: dict[str, bytes]
+    usage: Usage
+    recording: dict[str, Any] | None
+    exception: ExceptionInfo | None = None
+
+
+class Raised(Message):
+    kind: Literal["raised"] = "raised"
+    is_callers_fault: bool
+    message: str
+
+
+FromCaller = Start | Answer | Asking | Cancel
+FromHost = Alive | Started | Output | Call | Abandon | Ended | Result | Raised
+FROM_CALLER: TypeAdapter[FromCaller] = TypeAdapter(Annotated[FromCaller, Field(discriminator="kind")])
+FROM_HOST: TypeAdapter[FromHost] = TypeAdapter(Annotated[FromHost, Field(discriminator="kind")])
+
+
+def encode(message: Message) -> bytes:
+    return message.__pydantic_serializer__.to_json(message)
+
+
+def decode(content: bytes, kind: TypeAdapter[T]) -> T:
+    if data.count_values(content, MAX_VALUES) > MAX_VALUES:
+        raise UsageError(f"The JSON holds more than {MAX_VALUES:,} values")
+    try:
+        return kind.validate_json(content)
+    except ValidationError as error:
+        found = error.errors(include_url=False, include_context=False, include_input=False)[:MAX_PROBLEMS]
+        raise UsageError(str(InvalidArguments((item["loc"] or ["body"], item["msg"]) for item in found))) from None
+
+
+def max_answer_bytes(limits: Limits) -> int:
+    return 2 * limits.payload_bytes + MIB
+
+
+def max_result_bytes(limits: Limits, *, recorded: bool) -> int:
+    """JSON can take six bytes for a character of output, and a file's path can be as long as its share of room."""
+    recording = 64 * MIB + 16 * limits.payload_bytes + 2 * limits.file_bytes if recorded else 0
+    return 64 * MIB + 2 * limits.payload_bytes + 3 * limits.file_bytes + 12 * limits.output_bytes + recording

@@ -1,0 +1,67 @@
+"""Who gets a place on the server, and the count of what came of it."""
+
+from __future__ import annotations
+
+import hmac
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+
+from ...contract import CodeExecutionResult
+
+_BUCKETS = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100)
+
+
+class Refusal(Exception):
+    def __init__(self, status: int, detail: str) -> None:
+        self.status, self.detail = status, detail
+        self.headers = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "1"}}.get(
+            status, {}
+        )
+
+
+class Admission:
+    """It lives on the server's event loop."""
+
+    def __init__(self, token: str, places: int) -> None:
+        self.is_draining = False
+        self.taken = 0
+        self._token = token.encode()
+        self._places = places
+        self.registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+        Gauge("wasm_sandbox_runs_in_flight", "Places taken", registry=registry).set_function(lambda: self.taken)
+        Gauge("wasm_sandbox_max_concurrency", "Places in all", registry=registry).set(places)
+        self.refusals = Counter("wasm_sandbox_refusals", "Requests refused", ["code"], registry=registry)
+        self._runs = Counter("wasm_sandbox_runs", "Runs ended", ["status"], registry=registry)
+        self._calls = Counter("wasm_sandbox_tool_calls", "Tool calls", ["outcome"], registry=registry)
+        self._seconds = Histogram("wasm_sandbox_run_seconds", "Run time", buckets=_BUCKETS, registry=registry)
+
+    def require_token(self, authorization: str | None) -> None:
+        scheme, _, token = (authorization or "").partition(" ")
+        if scheme.lower() != "bearer":
+            raise Refusal(401, "A token is needed. Send the header Authorization: Bearer TOKEN")
+        if not hmac.compare_digest(token.strip().encode(errors="replace"), self._token):
+            raise Refusal(401, "The token is wrong")
+
+    def require_service(self) -> None:
+        if self.is_draining:
+            raise Refusal(503, "The server is shutting down")
+
+    @contextmanager
+    def place(self) -> Iterator[None]:
+        self.require_service()
+        if self.taken >= self._places:
+            raise Refusal(429, f"The server is busy with {self._places} runs")
+        self.taken += 1
+        try:
+            yield
+        finally:
+            self.taken -= 1
+
+    def count(self, result: CodeExecutionResult) -> None:
+        self._runs.labels(result.status).inc()
+        self._seconds.observe(result.usage.seconds)
+        for record in result.tool_calls:
+            self._calls.labels(record.outcome).inc()

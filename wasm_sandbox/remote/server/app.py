@@ -1,0 +1,169 @@
+"""The server's routes."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Coroutine
+from contextlib import suppress
+from typing import Annotated, Any, TypeVar
+
+from fastapi import Depends, FastAPI, Request, Response, WebSocket, WebSocketDisconnect
+from fastapi.responses import JSONResponse
+from fastapi.security import HTTPBearer
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from starlette.requests import ClientDisconnect
+
+from ...contract import ExecutorInfo, as_json
+from ...errors import UsageError
+from ...limits import size_text
+from ...sandbox import Sandbox
+from ..hosting import HostedRun, as_raised
+from ..protocol.connection import Connection, Lost
+from ..protocol.messages import FROM_CALLER, MAX_REQUEST_HEADER, TRANSFER_SECONDS, Start
+from .admission import Admission, Refusal
+from .bodies import Problem, read_request, request_schema
+
+T = TypeVar("T")
+
+
+def make_app(sandbox: Sandbox, admission: Admission, max_request_bytes: int) -> FastAPI:
+    app = FastAPI(title="wasm-sandbox", version="1", docs_url=None, redoc_url=None)
+    too_large = f"The request is over the server's limit of {size_text(max_request_bytes)}"
+
+    async def authorized(request: Request, _: Annotated[object, Depends(_BEARER)]) -> None:
+        admission.require_token(request.headers.get("authorization"))
+
+    def refuse(refusal: Refusal) -> Response:
+        admission.refusals.labels(refusal.status).inc()
+        return JSONResponse({"detail": refusal.detail}, refusal.status, refusal.headers)
+
+    @app.exception_handler(Refusal)
+    async def refused(request: Request, refusal: Refusal) -> Response:
+        return refuse(refusal)
+
+    @app.get("/health", responses=_problems(503))
+    async def health() -> dict[str, str]:
+        admission.require_service()
+        return {"status": "ok"}
+
+    @app.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
+    async def metrics() -> Response:
+        return Response(generate_latest(admission.registry), media_type=CONTENT_TYPE_LATEST)
+
+    @app.get("/v1/info", dependencies=[Depends(authorized)], responses=_problems(401))
+    async def info() -> ExecutorInfo:
+        return sandbox.describe()
+
+    @app.post(
+        "/v1/run",
+        dependencies=[Depends(authorized)],
+        responses=_problems(400, 401, 408, 413, 429, 503),
+        openapi_extra={
+            "requestBody": {"required": True, "content": {"application/json": {"schema": request_schema()}}}
+        },
+    )
+    async def run(request: Request) -> Response:
+        """Runs code that calls no tool."""
+        if int(request.headers.get("content-length", 0)) > max_request_bytes:
+            raise Refusal(413, too_large)
+        try:
+            with admission.place():
+                body = bytearray()
+                async with asyncio.timeout(TRANSFER_SECONDS):
+                    async for chunk in request.stream():
+                        body += chunk
+                        if len(body) > max_request_bytes:
+                            raise Refusal(413, too_large)
+                asked = read_request(bytes(body), sandbox._defaults.limits)
+                result = await _unless(request.receive(), sandbox.aexecute(asked))
+        except UsageError as error:
+            raise Refusal(400, str(error)) from None
+        except (TimeoutError, ClientDisconnect, Lost):
+            raise Refusal(408, "The request did not arrive in time, or its client left") from None
+        except asyncio.CancelledError:
+            # As uvicorn does to requests that outlast the drain.
+            admission.require_service()
+            raise
+        admission.count(result)
+        return Response(as_json(result), media_type="application/json")
+
+    @app.get("/v1/connect", include_in_schema=False)
+    async def not_upgraded() -> None:
+        raise Refusal(426, "This is a WebSocket. A proxy must pass the Upgrade and Connection headers on")
+
+    @app.websocket("/v1/connect")
+    async def connect(socket: WebSocket) -> None:
+        line = Connection(_ServerLink(socket))
+        try:
+            admission.require_token(socket.headers.get("authorization"))
+            with admission.place():
+                await socket.accept(headers=[(MAX_REQUEST_HEADER.encode(), b"%d" % max_request_bytes)])
+                await _host_one_run(sandbox, admission, line, max_request_bytes)
+                async with asyncio.timeout(TRANSFER_SECONDS):
+                    await line.flush()
+        except Refusal as refusal:
+            await socket.send_denial_response(refuse(refusal))
+        except (Lost, TimeoutError, WebSocketDisconnect, OSError):
+            pass
+        finally:
+            await line.stop_writing()
+
+    return app
+
+
+_BEARER = HTTPBearer(auto_error=False)
+
+
+def _problems(*statuses: int) -> dict[int | str, dict[str, Any]]:
+    return {status: {"model": Problem} for status in statuses}
+
+
+async def _host_one_run(sandbox: Sandbox, admission: Admission, line: Connection, max_request_bytes: int) -> None:
+    async def listen() -> None:
+        while not isinstance(message := await line.receive(FROM_CALLER), Start):
+            run.hear(message)
+            await asyncio.sleep(0)
+
+    try:
+        async with asyncio.timeout(TRANSFER_SECONDS):
+            with line.beating():
+                start = await line.receive(FROM_CALLER, max_request_bytes)
+        if not isinstance(start, Start):
+            raise Lost("it did not begin with a start")
+    except Lost as loss:
+        return line.post(as_raised(UsageError(f"The client was refused, since {loss}")))
+    run = HostedRun(sandbox, line, start, serves_strangers=True)
+    if result := await _unless(listen(), run.perform()):
+        admission.count(result)
+
+
+async def _unless(gone: Awaitable[object], work: Coroutine[Any, Any, T]) -> T:
+    """Cancels the work and raises Lost, if `gone` ends first."""
+    watching, working = asyncio.ensure_future(gone), asyncio.create_task(work)
+    try:
+        await asyncio.wait([watching, working], return_when=asyncio.FIRST_COMPLETED)
+        if not working.done():
+            raise Lost("it left")
+        return working.result()
+    finally:
+        working.cancel()
+        if not watching.cancel():
+            with suppress(Lost):
+                watching.result()
+
+
+class _ServerLink:
+    def __init__(self, socket: WebSocket) -> None:
+        self._socket = socket
+
+    async def send(self, content: bytes) -> None:
+        try:
+            await self._socket.send_bytes(content)
+        except (WebSocketDisconnect, RuntimeError):
+            raise Lost("it left") from None
+
+    async def receive(self) -> bytes:
+        message = await self._socket.receive()
+        if message["type"] != "websocket.receive":
+            raise Lost("it left")
+        return message.get("bytes") or (message.get("text") or "").encode()

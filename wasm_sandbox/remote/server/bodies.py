@@ -1,0 +1,58 @@
+"""The JSON of `POST /v1/run`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, TypeAdapter
+
+from ...contract import CodeExecutionRequest
+from ...limits import Limits, capped
+from ..protocol.messages import decode
+
+
+class _Body(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, val_json_bytes="base64", ser_json_bytes="base64")
+
+
+class RunLimits(_Body):
+    timeout: float | None = None
+    fuel: int | None = None
+    memory_bytes: int | None = None
+    output_bytes: int | None = None
+    file_bytes: int | None = None
+    open_files: int | None = None
+    payload_bytes: int | None = None
+
+
+class RunRequest(_Body):
+    code: str
+    language: str | None = None
+    user: str | None = None
+    inputs: dict[str, Any] | None = None
+    stdin: str | None = None
+    files: dict[str, bytes] | None = None
+    limits: RunLimits | None = None
+    timeout_ms: float | None = None
+    seed: int | None = None
+
+
+class Problem(BaseModel):
+    detail: str
+
+
+_REQUEST = TypeAdapter(RunRequest)
+
+
+def request_schema() -> dict[str, Any]:
+    schema = RunRequest.model_json_schema()
+    schema["properties"]["limits"]["anyOf"][0] = schema.pop("$defs")["RunLimits"]
+    return schema
+
+
+def read_request(content: bytes, caps: Limits) -> CodeExecutionRequest:
+    """Raises UsageError."""
+    body = decode(content.removeprefix(b"\xef\xbb\xbf"), _REQUEST)
+    asked = Limits(**body.limits.model_dump(exclude_none=True)) if body.limits else None
+    fields: dict[str, Any] = dict(body, limits=capped(asked, caps))
+    return CodeExecutionRequest(**fields)

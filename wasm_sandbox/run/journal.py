@@ -1,0 +1,171 @@
+"""Records all that a run learns from outside, and plays it back.
+
+An entry is a kind, a number, and a body after its size. Of calls and mounted files the body is only a hash.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable
+from struct import Struct
+from struct import error as StructError
+from typing import NamedTuple
+
+from python_wasm.runner.protocol import MAX_CALLS_IN_FLIGHT
+
+from ..system.host_io import Answer, HostIO, Origin
+
+ORIGIN, CLOCK, SLEEP, SEEN, CALL, ABANDON, ANSWER, FAILURE, REFUSAL, NO_ANSWER = range(10)
+_DOES = ["starts", "reads the clock", "sleeps", "reads a mount", "calls a tool", "abandons a call", *["waits"] * 4]
+_ENTRY = Struct("<BQI")
+_LATEST_NS = 2**62
+
+
+class Diverged(Exception):
+    """The run did something else than its journal says."""
+
+
+class Call(NamedTuple):
+    # Its place among the run's calls, from 1.
+    ordinal: int
+    name: str
+    arguments: bytes | int
+
+
+def _digest(seen: object) -> bytes:
+    # ascii(), because what repr() escapes depends on the host's Python.
+    plain = tuple(seen) if isinstance(seen, tuple) else seen
+    return hashlib.sha256(plain if isinstance(plain, bytes) else ascii(plain).encode()).digest()[:16]
+
+
+class Recorder:
+    def __init__(self, outside: HostIO, max_bytes: int, earlier: bytes = b"") -> None:
+        self._io = outside
+        self._max_bytes = max_bytes
+        # None once it has outgrown its limit.
+        self.journal: bytearray | None = bytearray(earlier)
+
+    def _add(self, kind: int, number: int, body: bytes = b"") -> None:
+        if self.journal is not None and len(self.journal) + _ENTRY.size + len(body) > self._max_bytes:
+            self.journal = None
+        if self.journal is not None:
+            self.journal += _ENTRY.pack(kind, number, len(body))
+            self.journal += body
+
+    def origin(self) -> Origin:
+        origin = self._io.origin()
+        self._add(ORIGIN, origin.wall_ns, origin.entropy_seed)
+        return origin
+
+    def elapsed_ns(self) -> int:
+        self._add(CLOCK, min(elapsed := self._io.elapsed_ns(), _LATEST_NS))
+        return elapsed
+
+    def sleep(self, duration_ns: int) -> None:
+        self._io.sleep(duration_ns)
+        self._add(SLEEP, duration_ns)
+
+    def record_read(self, seen: object) -> None:
+        self._add(SEEN, 0, _digest(seen))
+
+    def submit(self, number: int, name: str, arguments: bytes | int) -> None:
+        self._io.submit(number, name, arguments)
+        self._add(CALL, number, _digest(name) + _digest(arguments))
+
+    def abandon(self, number: int) -> None:
+        self._io.abandon(number)
+        self._add(ABANDON, number)
+
+    def next_answer(self, timeout_ns: int | None) -> Answer | None:
+        if (answer := self._io.next_answer(timeout_ns)) is None:
+            self._add(NO_ANSWER, 0)
+        else:
+            self._add(ANSWER if answer.ok else REFUSAL if answer.was_refused else FAILURE, answer.number, answer.body)
+        return answer
+
+
+class Player:
+    """Serves a run from its journal. Where that ends, `go_on` gives the outside that takes over, or raises."""
+
+    def __init__(self, journal: bytes, go_on: Callable[[Player, bool], HostIO]) -> None:
+        """`go_on` is also told whether the run is waiting for an answer, as a paused one was."""
+        self.last_elapsed_ns = self.calls_made = 0
+        self.in_flight: dict[int, Call] = {}
+        self.happened: list[str] = []
+        self._journal = journal
+        self._position = 0
+        self._go_on = go_on
+        self._after: HostIO | None = None
+
+    @property
+    def is_finished(self) -> bool:
+        return self._position >= len(self._journal)
+
+    def _live(self, *, is_waiting: bool = False) -> HostIO | None:
+        if self._after is None and self.is_finished:
+            self._after = self._go_on(self, is_waiting)
+        return self._after
+
+    def _next(self, *kinds: int) -> tuple[int, int, bytes]:
+        try:
+            kind, number, size = _ENTRY.unpack_from(self._journal, self._position)
+        except StructError:
+            raise Diverged("its journal is damaged") from None
+        if kind not in kinds or number > (2**63 if kind == SLEEP else _LATEST_NS):
+            raise Diverged(f"it {_DOES[kinds[0]]} where it did not before")
+        start = self._position + _ENTRY.size
+        self._position = start + size
+        return kind, number, self._journal[start : self._position]
+
+    def _expect(self, kind: int, number: int, body: bytes, otherwise: str) -> None:
+        if self._next(kind) != (kind, number, body):
+            raise Diverged(otherwise)
+
+    def origin(self) -> Origin:
+        _, wall_ns, seed = self._next(ORIGIN)
+        return Origin(seed[:32], wall_ns)
+
+    def elapsed_ns(self) -> int:
+        if live := self._live():
+            return live.elapsed_ns()
+        self.last_elapsed_ns = self._next(CLOCK)[1]
+        return self.last_elapsed_ns
+
+    def sleep(self, duration_ns: int) -> None:
+        if live := self._live():
+            return live.sleep(duration_ns)
+        self._expect(SLEEP, duration_ns, b"", "it sleeps for another time than before")
+        self.last_elapsed_ns += duration_ns
+
+    def record_read(self, seen: object) -> None:
+        if live := self._live():
+            return live.record_read(seen)
+        self._expect(SEEN, 0, _digest(seen), "a mounted file or folder has changed")
+
+    def submit(self, number: int, name: str, arguments: bytes | int) -> None:
+        if live := self._live():
+            return live.submit(number, name, arguments)
+        self._expect(CALL, number, _digest(name) + _digest(arguments), f"its call of {name[:128]!r} is not as before")
+        if len(self.in_flight) >= MAX_CALLS_IN_FLIGHT:
+            raise Diverged("it has too many calls in flight")
+        self.calls_made += 1
+        self.in_flight[number] = Call(self.calls_made, name, arguments)
+
+    def abandon(self, number: int) -> None:
+        if live := self._live():
+            return live.abandon(number)
+        self._expect(ABANDON, number, b"", "it abandons another call than before")
+        if call := self.in_flight.pop(number, None):
+            self.happened.append(call.name[:128])
+
+    def next_answer(self, timeout_ns: int | None) -> Answer | None:
+        if live := self._live(is_waiting=True):
+            return live.next_answer(timeout_ns)
+        kind, number, body = self._next(ANSWER, FAILURE, REFUSAL, NO_ANSWER)
+        if kind == NO_ANSWER:
+            return None
+        if (call := self.in_flight.pop(number, None)) is None:
+            raise Diverged("its journal answers a call that was not made")
+        if kind != REFUSAL:
+            self.happened.append(call.name[:128])
+        return Answer(number, kind == ANSWER, body)

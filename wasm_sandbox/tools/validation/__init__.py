@@ -1,0 +1,1 @@
+"""Checks a call's arguments, against a function's annotations or a JSON Schema."""
