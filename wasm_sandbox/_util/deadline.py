@@ -1,18 +1,21 @@
-"""One run's deadline and stop switch, and the one thread that watches them all."""
+"""When a run must stop: its time limit, and the caller's cancel."""
 
 from __future__ import annotations
 
 import math
-import threading
 import time
-from collections.abc import Callable
-from typing import Literal
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Literal
 
-from . import forking
+from . import real
+
+if TYPE_CHECKING:
+    from threading import Event
 
 StopReason = Literal["timeout", "cancelled"]
-TICK_SECONDS = 0.01
-_IDLE_TICKS = 100
+# Locks refuse to wait much longer.
+LONGEST_WAIT_SECONDS = 86400.0
 
 
 class Stopped(Exception):
@@ -21,109 +24,130 @@ class Stopped(Exception):
 
 
 class Deadline:
-    def __init__(self, cancel: threading.Event | None = None) -> None:
-        self.reason: StopReason | None = None
-        self.cancel = cancel
-        self._deadline = math.inf
-        self._lock = threading.Lock()
-        self._listeners: list[Callable[[], object]] = []
-        self._questions: set[object] = set()
-        self._blocked = False
-        self._time_left: float | None = None
+    """It stops only when somebody calls `poll` or `stop`. The watchdog polls the deadlines of running guests.
+
+    Its clock stands still while the run waits for a core, and while it does nothing but wait for an approval.
+    """
+
+    reason: StopReason | None = None
+    _due = math.inf
+    # While the clock stands still, the time that is left.
+    _time_left: float | None = None
+    _is_waiting = False
+    _is_suspended = False
+    _questions: frozenset[object] = frozenset()
+    _listeners: tuple[Callable[[], object], ...] = ()
+    # How long the run has waited for a core.
+    suspended_seconds = 0.0
+
+    def __init__(self, cancel: Event | None = None, now: Callable[[], float] = time.monotonic) -> None:
+        self._cancel = cancel
+        self._now = now
+        self._lock = real.Lock()
 
     def start_clock(self, timeout: float | None) -> None:
         with self._lock:
-            self._deadline, self._time_left = math.inf if timeout is None else time.monotonic() + timeout, None
+            self._due = math.inf if timeout is None else self._now() + timeout
+            self._time_left = None
+
+    def extend(self, seconds: float) -> None:
+        with self._lock:
+            self._due += seconds
+            if self._time_left is not None:
+                self._time_left += seconds
 
     @property
     def is_asking(self) -> bool:
         return bool(self._questions)
 
-    def set_asking(self, question: object, asking: bool) -> None:
+    def set_asking(self, question: object, is_asking: bool) -> None:
+        """Notes that somebody is being asked for an approval, or no longer is."""
         with self._lock:
-            (self._questions.add if asking else self._questions.discard)(question)
+            self._questions = self._questions | {question} if is_asking else self._questions - {question}
             self._hold_or_release_clock()
 
-    def set_blocked(self, blocked: bool) -> None:
-        with self._lock:
-            self._blocked = blocked
-            if self._questions:
+    def set_waiting(self, is_waiting: bool) -> None:
+        """Notes that the run does nothing but wait for tools, or no longer does."""
+        self._is_waiting = is_waiting
+        if self._questions:
+            with self._lock:
                 self._hold_or_release_clock()
 
+    @contextmanager
+    def suspended(self) -> Iterator[None]:
+        """Around a wait that is not the run's own doing."""
+        since = self._now()
+        self._set_suspended(True)
+        try:
+            yield
+        finally:
+            self._set_suspended(False)
+            self.suspended_seconds += self._now() - since
+
+    def _set_suspended(self, is_suspended: bool) -> None:
+        with self._lock:
+            self._is_suspended = is_suspended
+            self._hold_or_release_clock()
+
     def _hold_or_release_clock(self) -> None:
-        """The clock stands still only while somebody is asked for approval and the guest does nothing but wait."""
-        held = self._blocked and bool(self._questions)
-        if held and self._time_left is None:
-            self._time_left, self._deadline = self._deadline - time.monotonic(), math.inf
-        elif not held and self._time_left is not None:
-            self._deadline, self._time_left = time.monotonic() + self._time_left, None
+        is_held = self._is_suspended or (self._is_waiting and bool(self._questions))
+        if is_held and self._time_left is None:
+            self._time_left = self._due - self._now()
+            self._due = math.inf
+        elif not is_held and self._time_left is not None:
+            self._due = self._now() + self._time_left
+            self._time_left = None
 
     def on_stop(self, listener: Callable[[], object]) -> None:
+        """The listener may be called on the watchdog's thread, so it must only wake or start another."""
         with self._lock:
             if self.reason is None:
-                self._listeners.append(listener)
+                self._listeners += (listener,)
                 return
         listener()
+
+    def forget(self, listener: Callable[[], object]) -> None:
+        with self._lock:
+            self._listeners = tuple(other for other in self._listeners if other != listener)
+
+    def forget_listeners(self) -> None:
+        """They would keep a finished run alive in a cycle."""
+        self._listeners = ()
 
     def stop(self, reason: StopReason) -> None:
         with self._lock:
             self.reason = self.reason or reason
-            listeners, self._listeners = self._listeners, []
+            listeners = self._listeners
+            self._listeners = ()
         for listener in listeners:
             listener()
 
     def poll(self) -> None:
-        if self.cancel is not None and self.cancel.is_set():
+        if self._cancel is not None and self._cancel.is_set():
             self.stop("cancelled")
-        elif time.monotonic() >= self._deadline:
+        elif self._now() >= self._due:
             self.stop("timeout")
 
     def check(self) -> None:
-        self.poll()
+        """Raises Stopped if the run must stop."""
+        if self._cancel is not None or self._now() >= self._due:
+            self.poll()
         if self.reason is not None:
             raise Stopped(self.reason)
 
-    def release(self) -> None:
-        """Forgets the listeners, which would keep a finished run alive in a cycle."""
-        with self._lock:
-            self._listeners = []
+    def sleep(self, seconds: float) -> None:
+        """Raises Stopped as soon as the run is stopped."""
+        stops: real.SimpleQueue[None] = real.SimpleQueue()
 
+        def wake() -> None:
+            stops.put(None)
 
-class Watchdog:
-    """Calls each watched function every tick. The functions must be quick, and must not raise."""
-
-    def __init__(self) -> None:
-        self._reset()
-        forking.in_child(self._reset)
-
-    def _reset(self) -> None:
-        self._lock = threading.Lock()
-        self._watched: set[Callable[[], object]] = set()
-        self._running = False
-
-    def watch(self, poll: Callable[[], object]) -> None:
-        with self._lock:
-            if not self._running:
-                threading.Thread(target=self._tick, name="wasm-sandbox-watchdog", daemon=True).start()
-                self._running = True
-            self._watched.add(poll)
-
-    def forget(self, poll: Callable[[], object]) -> None:
-        with self._lock:
-            self._watched.discard(poll)
-
-    def _tick(self) -> None:
-        idle = 0
-        while True:
-            time.sleep(TICK_SECONDS)
-            with self._lock:
-                watched = list(self._watched)
-                idle = 0 if watched else idle + 1
-                if idle > _IDLE_TICKS:
-                    self._running = False
-                    return
-            while watched:
-                watched.pop()()
-
-
-watchdog = Watchdog()
+        until = self._now() + seconds
+        self.on_stop(wake)
+        try:
+            while (left := until - self._now()) > 0:
+                with suppress(real.Empty):
+                    stops.get(timeout=min(left, LONGEST_WAIT_SECONDS))
+                self.check()
+        finally:
+            self.forget(wake)

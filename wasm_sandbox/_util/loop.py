@@ -1,12 +1,12 @@
-"""The event loop on which async tools run when the caller has none."""
+"""Event loops on threads of their own."""
 
 from __future__ import annotations
 
-import threading
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from ..errors import UsageError
-from . import forking
+from . import forking, real
+from .threads import start_thread
 
 if TYPE_CHECKING:
     import asyncio
@@ -14,25 +14,45 @@ if TYPE_CHECKING:
     from concurrent.futures import Future
 
 T = TypeVar("T")
-_THREAD_NAME = "wasm-sandbox-loop"
 
 
 class BackgroundLoop:
-    def __init__(self, name: str) -> None:
-        self.current: asyncio.AbstractEventLoop | None = None
-        self._name = name
+    """It starts when it is first needed, and again in a forked child."""
+
+    def __init__(self, name: str = "") -> None:
         self._lock = forking.Lock()
-        forking.in_child(lambda: setattr(self, "current", None))
+        self._forget()
+        forking.in_child(self._forget)
+
+    def _forget(self) -> None:
+        self.current: asyncio.AbstractEventLoop | None = None
+        self.thread_id: int | None = None
 
     def get(self) -> asyncio.AbstractEventLoop:
-        import asyncio
-
         with self._lock:
             if self.current is None:
-                loop = asyncio.new_event_loop()
-                threading.Thread(target=loop.run_forever, name=self._name, daemon=True).start()
-                self.current = loop
+                self.current = self._start()
             return self.current
+
+    def _start(self) -> asyncio.AbstractEventLoop:
+        import asyncio
+
+        made: real.SimpleQueue[asyncio.AbstractEventLoop | Exception] = real.SimpleQueue()
+
+        def serve() -> None:
+            try:
+                # Under gevent, a loop belongs to the thread that made it.
+                loop = asyncio.new_event_loop()
+            except Exception as error:
+                return made.put(error)
+            self.thread_id = real.get_ident()
+            made.put(loop)
+            loop.run_forever()
+
+        start_thread(serve)
+        if isinstance(loop := made.get(), Exception):
+            raise loop
+        return loop
 
     def submit(self, coroutine: Coroutine[Any, Any, T]) -> Future[T]:
         import asyncio
@@ -40,10 +60,12 @@ class BackgroundLoop:
         return asyncio.run_coroutine_threadsafe(coroutine, self.get())
 
 
-# One for the process, so that a tool's connections and locks stay valid from call to call.
-shared_loop = BackgroundLoop(_THREAD_NAME).get
+# Where async tools run when the caller has no loop. With one for the process, a tool's connections and locks stay
+# valid from call to call.
+_shared = BackgroundLoop()
+shared_loop = _shared.get
 
 
 def refuse_to_block_shared_loop() -> None:
-    if threading.current_thread().name == _THREAD_NAME:
+    if _shared.thread_id is not None and _shared.thread_id == real.get_ident():
         raise UsageError("In an async tool, use arun() or acall(). Blocking would stop every other async tool")

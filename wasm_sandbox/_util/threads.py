@@ -4,112 +4,132 @@ from __future__ import annotations
 
 import contextvars
 import math
-import threading
-import time
+import sys
 from collections.abc import Callable
-from queue import Empty, SimpleQueue
-from typing import TYPE_CHECKING, ParamSpec, TypeVar
+from functools import partial
+from time import monotonic
+from typing import Generic, ParamSpec, TypeVar
 
-from . import forking
-
-if TYPE_CHECKING:
-    from concurrent.futures import Future
+from . import forking, real
+from .waiting import TaskSignal, new_signal
 
 P = ParamSpec("P")
 T = TypeVar("T")
-Job = Callable[[], object]
+Task = Callable[[], object]
+HOST_STACK_BYTES = 8 << 20
 IDLE_SECONDS = 10.0
+_stack_size_lock = forking.Lock()
+
+
+def start_thread(task: Task, stack_bytes: int = HOST_STACK_BYTES) -> None:
+    """The interpreter does not wait for it at exit. Raises RuntimeError if the system has no thread to give."""
+    while True:
+        go_ahead: real.SimpleQueue[bool] = real.SimpleQueue()
+        with _stack_size_lock:
+            previous = real.stack_size(stack_bytes)
+            try:
+                real.start_new_thread(_live, (task, go_ahead))
+            finally:
+                # The size is process-wide, so other code may have changed it meanwhile.
+                has_right_size = real.stack_size(previous) == stack_bytes
+                go_ahead.put(has_right_size)
+        if has_right_size:
+            return
+
+
+def _live(task: Task, go_ahead: real.SimpleQueue[bool]) -> None:
+    try:
+        if go_ahead.get():
+            task()
+    finally:
+        # A tool that waits under gevent gives its thread a hub, whose descriptors would outlive the thread.
+        if (hubs := sys.modules.get("gevent._hub_local")) and (hub := hubs.get_hub_if_exists()) is not None:
+            hub.destroy(destroy_loop=True)
 
 
 class Pool:
-    """Starts each job at once, on an idle thread or a new one. Its users bound how many run."""
+    """Starts each task at once, on an idle thread or a new one. Its users bound how many run."""
 
-    def __init__(self, name: str, *, stack_bytes: int, retire_after: float = math.inf) -> None:
-        self._name = name
+    def __init__(self, *, stack_bytes: int, retire_after: float = math.inf) -> None:
+        """A thread ends after a task that took more than `retire_after` seconds."""
         self._stack_bytes = stack_bytes
         self._retire_after = retire_after
-        self._reset()
-        forking.in_child(self._reset)
+        # The inbox of each idle thread. Whoever takes one out of the list decides what its thread does next.
+        self._idle: list[real.SimpleQueue[Task]] = []
+        forking.in_child(self._idle.clear)
 
-    def _reset(self) -> None:
-        self._lock = threading.Lock()
-        self._idle: list[SimpleQueue[Job]] = []
-
-    def submit(self, job: Job) -> None:
-        """The job must not raise."""
-        with self._lock:
-            inbox = self._idle.pop() if self._idle else None
-        (inbox or self._start_thread()).put(job)
-
-    def _start_thread(self) -> SimpleQueue[Job]:
-        while True:
-            inbox: SimpleQueue[Job] = SimpleQueue()
-            thread = threading.Thread(target=self._work, args=(inbox,), name=self._name, daemon=True)
-            with _stack_size_lock:
-                previous = threading.stack_size(self._stack_bytes)
-                try:
-                    thread.start()
-                finally:
-                    used = threading.stack_size(previous)
-            # The size is process-wide. If other code changed it meanwhile, that thread is left to time out.
-            if used == self._stack_bytes:
-                return inbox
-
-    def _work(self, inbox: SimpleQueue[Job]) -> None:
+    def submit(self, task: Task) -> None:
+        """The task must not raise. Raises RuntimeError if there is no thread for it."""
         try:
-            job = inbox.get(timeout=IDLE_SECONDS)
-        except Empty:
-            return
-        while True:
-            started = time.monotonic()
-            job()
-            del job
-            if time.monotonic() - started > self._retire_after:
-                return
-            with self._lock:
-                self._idle.append(inbox)
+            inbox = self._idle.pop()
+        except IndexError:
+            inbox = real.SimpleQueue()
+            start_thread(partial(self._work, inbox), self._stack_bytes)
+        inbox.put(task)
+
+    def _work(self, inbox: real.SimpleQueue[Task]) -> None:
+        task: Task | None = inbox.get()
+        while task is not None:
+            started = monotonic()
+            task()
+            task = None
+            if monotonic() - started <= self._retire_after:
+                task = self._next_task(inbox)
+
+    def _next_task(self, inbox: real.SimpleQueue[Task]) -> Task | None:
+        self._idle.append(inbox)
+        try:
+            return inbox.get(timeout=IDLE_SECONDS)
+        except real.Empty:
             try:
-                job = inbox.get(timeout=IDLE_SECONDS)
-            except Empty:
-                with self._lock:
-                    if inbox in self._idle:
-                        self._idle.remove(inbox)
-                        return
-                job = inbox.get()
+                self._idle.remove(inbox)
+            except ValueError:  # a task is on its way
+                return inbox.get()
+            return None
+
+    def call(self, function: Callable[[], T]) -> T:
+        """Calls the function on one of these threads, and waits for it."""
+        signal = new_signal()
+        errand = _Errand(function, signal.notify)
+        self.submit(errand.run)
+        signal.wait()
+        return errand.result()
 
 
-_stack_size_lock = forking.Lock()
+class _Errand(Generic[T]):
+    """A function to call on another thread, in its caller's context, and what came of it."""
 
-WASM_STACK_BYTES = 32 << 20
-_HOST_STACK_BYTES = 8 << 20
-# A long run may have touched its whole stack. Outcome the thread gives that memory back.
-guest_threads = Pool("wasm-sandbox-guest", stack_bytes=WASM_STACK_BYTES + _HOST_STACK_BYTES, retire_after=0.05)
-tool_threads = Pool("wasm-sandbox-tool", stack_bytes=_HOST_STACK_BYTES)
+    _value: T
 
+    def __init__(self, function: Callable[[], T], on_done: Task) -> None:
+        self._function = partial(contextvars.copy_context().run, function)
+        self._on_done = on_done
+        self._error: BaseException | None = None
 
-def _started(pool: Pool, function: Callable[[], T]) -> Future[T]:
-    from concurrent.futures import Future
-
-    future: Future[T] = Future()
-    future.set_running_or_notify_cancel()
-    context = contextvars.copy_context()
-
-    def job() -> None:
+    def run(self) -> None:
         try:
-            future.set_result(context.run(function))
+            self._value = self._function()
         except BaseException as error:
-            future.set_exception(error)
+            self._error = error
+        self._on_done()
 
-    pool.submit(job)
-    return future
+    def result(self) -> T:
+        try:
+            if self._error is not None:
+                raise self._error
+        finally:
+            self._error = None
+        return self._value
 
 
-def on_guest_thread(function: Callable[[], T]) -> T:
-    return _started(guest_threads, function).result()
+# For the caller's tools and hooks, and for anything else that may block.
+tool_threads = Pool(stack_bytes=HOST_STACK_BYTES)
 
 
 async def off_loop(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
     """Unlike `asyncio.to_thread`, it never waits for a thread that another tenant holds."""
-    import asyncio
-
-    return await asyncio.wrap_future(_started(tool_threads, lambda: function(*args, **kwargs)))
+    signal = TaskSignal()
+    errand = _Errand(partial(function, *args, **kwargs), signal.notify)
+    tool_threads.submit(errand.run)
+    await signal.wait()
+    return errand.result()

@@ -11,19 +11,16 @@ from itertools import takewhile
 import wasmtime
 
 from .._util import forking
-from .._util.threads import WASM_STACK_BYTES
-from . import native
+from .threads import WASM_STACK_BYTES
+from . import native, room
 from .signals import TrapHandlers
 
-_WHOLE_ADDRESS_SPACE = 1 << 32
-_SMALL_RESERVATION = 512 << 20
-_AMPLE_ADDRESS_LIMIT = 1 << 40
 _forked = False
 
 
 class Engine:
     def __init__(self) -> None:
-        self.max_memory_bytes = _SMALL_RESERVATION if _address_space_is_limited() else _WHOLE_ADDRESS_SPACE
+        self.max_memory_bytes = room.reservation_bytes()
         self._settings: dict[str, object] = {
             "consume_fuel": True,
             "epoch_interruption": True,
@@ -55,14 +52,6 @@ class Engine:
         with engine, wasmtime.Module(engine, wasm) as module:
             compiled: bytearray = module.serialize()
         return compiled
-
-
-def _address_space_is_limited() -> bool:
-    if sys.platform == "win32":
-        return False
-    import resource
-
-    return 0 <= resource.getrlimit(resource.RLIMIT_AS)[0] < _AMPLE_ADDRESS_LIMIT
 
 
 def _processor() -> str:

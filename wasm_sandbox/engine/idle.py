@@ -1,24 +1,57 @@
-"""The instances of the sessions that ran last. Any other session is only its snapshot, and restores that to run."""
+"""Instances that no run is using. They only save time, so any of them may be closed to make room.
+
+Each step here is one atomic operation and takes no lock, since the garbage collector drops sessions at any moment.
+"""
 
 from __future__ import annotations
 
+from weakref import WeakSet
+
 from .instance import Instance
 
-MAX_WARM = 16
-# Each step is one atomic operation and takes no lock, since the garbage collector drops sessions at any moment.
-_instances: dict[object, Instance] = {}
+MAX_WARM_SESSIONS = 16
 
 
-def take(key: object) -> Instance | None:
-    return _instances.pop(key, None)
+class Shelf:
+    """Holds up to a number of instances, each under a key. One more pushes the oldest out."""
+
+    def __init__(self, size: int) -> None:
+        self.instances: dict[object, Instance] = {}
+        self._size = size
+        _shelves.add(self)
+
+    def put(self, key: object, instance: Instance) -> None:
+        self.instances[key] = instance
+        if len(self.instances) > self._size:
+            self.close_oldest()
+
+    def take(self, key: object) -> Instance | None:
+        return self.instances.pop(key, None)
+
+    def take_newest(self) -> Instance | None:
+        try:
+            return self.instances.popitem()[1]
+        except KeyError:
+            return None
+
+    def close(self, key: object) -> bool:
+        if (instance := self.take(key)) is not None:
+            instance.close()
+        return instance is not None
+
+    def close_oldest(self) -> bool:
+        return any(map(self.close, list(self.instances)))
+
+    def close_all(self) -> None:
+        while self.close_oldest():
+            pass
 
 
-def keep(key: object, instance: Instance) -> None:
-    _instances[key] = instance
-    for oldest in list(_instances)[:-MAX_WARM]:
-        drop(oldest)
+_shelves: WeakSet[Shelf] = WeakSet()
+# Of the sessions that ran last. Any other session is only its snapshot, and restores that to run.
+warm_sessions = Shelf(MAX_WARM_SESSIONS)
 
 
-def drop(key: object) -> None:
-    if (instance := take(key)) is not None:
-        instance.close()
+def close_one() -> bool:
+    """False if none is idle."""
+    return warm_sessions.close_oldest() or any(shelf.close_oldest() for shelf in list(_shelves))

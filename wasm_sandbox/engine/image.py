@@ -9,6 +9,7 @@ import os
 import sys
 import weakref
 from pathlib import Path
+from typing import NamedTuple
 
 from .cache import InMemory
 from .memory import Memory
@@ -16,7 +17,7 @@ from .memory import Memory
 _MAP_FIXED = 0x10
 _TRAILER_BYTES = 4096
 # Beside the globals, in the trailer. No global can have this name.
-_CHANNEL = " channel"
+_ADDRESSES = " addresses"
 
 if sys.platform != "win32":
     _mmap = ctypes.PyDLL(None, use_errno=True).mmap
@@ -24,8 +25,17 @@ if sys.platform != "win32":
     _mmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_int64)
 
 
-def encode_image(memory: bytes, globals_: dict[str, int], channel: int) -> bytes:
-    return memory + json.dumps(globals_ | {_CHANNEL: channel}).encode().ljust(_TRAILER_BYTES)
+class Addresses(NamedTuple):
+    """Where in its memory a guest keeps the buffers that it shares with the host."""
+
+    stdout: int
+    stderr: int
+    # 0 for a guest that has none.
+    mailbox: int = 0
+
+
+def encode_image(memory: bytes, globals_: dict[str, int], addresses: Addresses | None = None) -> bytes:
+    return memory + json.dumps(globals_ | {_ADDRESSES: addresses}).encode().ljust(_TRAILER_BYTES)
 
 
 class Image:
@@ -43,9 +53,11 @@ class Image:
             weakref.finalize(self, os.close, self._descriptor).atexit = False
             content = memoryview(mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_READ))
         self.memory = content[:-_TRAILER_BYTES]
-        self.globals: dict[str, int] = json.loads(bytes(content[-_TRAILER_BYTES:]))
-        # The version of the channel that the runner in it speaks.
-        self.channel = self.globals.pop(_CHANNEL, 1)
+        trailer = json.loads(bytes(content[-_TRAILER_BYTES:]))
+        addresses = trailer.pop(_ADDRESSES, None)
+        self.globals: dict[str, int] = trailer
+        # None for a guest that speaks version 1 of the channel, and tells its addresses anew in each run.
+        self.addresses = Addresses(*addresses) if addresses else None
 
     def load_into(self, memory: Memory) -> None:
         """The memory must already be as large as the image."""

@@ -1,35 +1,52 @@
-"""One live guest. One thread at a time uses it, and that thread is one of `guest_threads`."""
+"""One live guest. One thread at a time uses it, and only one of `guest_threads` calls into it."""
 
 from __future__ import annotations
 
 import ctypes
-import threading
 from ctypes import byref
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from .._util.deadline import Deadline, Stopped, watchdog
+from .._util import real
+from .._util.deadline import Deadline, Stopped
+from .._util.watchdog import watchdog
 from . import native
+from .cores import Runner, cores
 from .faults import GuestFault, GuestOutOfMemory, Trapped
-from .image import Image, discard, encode_image
+from .image import Addresses, Image, discard, encode_image
 from .memory import PAGE_BYTES, Memory
 from .program import Entry, Program
 
+if TYPE_CHECKING:
+    from .rewinder import Rewinder
+
 # wasmtime charges about 5 for a host call, whatever it does. This is nearer to the time that one takes.
 HOST_CALL_FUEL = 20_000
-_SETTLE_FUEL = 1_000_000
+# Charges add up to this much before the engine is told of them.
+_SETTLE_FUEL = 10_000_000
 _MAX_TABLE_ELEMENTS = 1 << 20
-_running = threading.local()
+# Room for a call's arguments or results.
+_CALL_BYTES = 16 * native.RAW_VALUE_BYTES
+_this_thread = real.ThreadLocal()
+# The stores of the instances that will be closed some day, which frees their address space.
+open_instances: set[int] = set()
 
 
 class Instance:
     def __init__(self, program: Program, image: Image | None = None) -> None:
-        self._program = program
-        self._exports: dict[str, native.Extern] = {}
-        self._host: object = None
-        self._control = Deadline()
-        self._failure: BaseException | None = None
         self.trapped = False
-        self._depth = self._fuel = self._unsettled = 0
+        self.rewinder: Rewinder | None = None
+        self._program = program
+        self._exports: dict[str, tuple[int, native.Extern]] = {}
+        self._last_globals: dict[str, int] = {}
+        self._raw_globals: list[tuple[int, Any]] = []
+        self._host: object = None
+        self._runner = Runner(Deadline())
+        self._failure: BaseException | None = None
+        self._depth = self._fuel = self._unsettled = self._memory_limit = 0
+        # The engine writes into these. They are made once, since making them costs more than a call.
+        self._call_values = ctypes.create_string_buffer(_CALL_BYTES)
+        self._trap, self._number = ctypes.c_void_p(), ctypes.c_uint64()
+        self._trap_at, self._number_at = ctypes.addressof(self._trap), ctypes.addressof(self._number)
         self._store = native.store_new(program.engine.address, None, None)
         self._context = native.store_context(self._store)
         try:
@@ -37,6 +54,7 @@ class Instance:
         except BaseException:
             native.store_delete(self._store)
             raise
+        open_instances.add(self._store)
 
     def _instantiate(self, image: Image | None) -> None:
         self._limit_memory(self._program.engine.max_memory_bytes)
@@ -47,6 +65,7 @@ class Instance:
         native.check(native.instantiate(self._program.address, self._context, byref(self._handle), byref(trap)))
         if trap.value:
             raise Trapped(native.take_trap(trap.value))
+        native.set_epoch_deadline(self._context, 1)
         self.memory = Memory(self._context, self._export("memory"))
         if image is not None:
             self.grow_to(len(image.memory))
@@ -58,16 +77,18 @@ class Instance:
             found, encoded = native.Extern(), name.encode()
             if not native.get_export(self._context, byref(self._handle), encoded, len(encoded), byref(found)):
                 raise GuestFault(f"it does not export {name}")
-            self._exports[name] = found
-        return int(ctypes.addressof(self._exports[name]) + native.EXTERN_PAYLOAD)
+            self._exports[name] = ctypes.addressof(found) + native.EXTERN_PAYLOAD, found
+        return self._exports[name][0]
 
     def _limit_memory(self, size: int) -> None:
         native.store_limiter(self._store, size, _MAX_TABLE_ELEMENTS, 1, 1, 1)
+        self._memory_limit = size
 
     def grow_to(self, size: int) -> None:
         if (missing := size - self.memory.size) > 0:
-            pages, previous = missing // PAGE_BYTES, ctypes.c_uint64()
-            native.check(native.memory_grow(self._context, self._export("memory"), pages, byref(previous)))
+            self._limit_memory(self._program.engine.max_memory_bytes)
+            pages = missing // PAGE_BYTES
+            native.check(native.memory_grow(self._context, self._export("memory"), pages, self._number_at))
 
     def _global(self, name: str) -> Any:
         value = native.Value()
@@ -78,50 +99,65 @@ class Instance:
         return {name: self._global(name).of.i32 for name in self._program.globals}
 
     def set_globals(self, values: dict[str, int]) -> None:
-        for name, number in values.items():
-            value = self._global(name)
-            value.of.i32 = number
-            native.check(native.global_set(self._context, self._export(name), byref(value)))
+        # A spare is given the same ones after every run, so their C form is kept.
+        if values != self._last_globals:
+            self._last_globals = values
+            self._raw_globals = [self._raw_global(name, number) for name, number in values.items()]
+        for export, value in self._raw_globals:
+            native.check(native.global_set(self._context, export, value))
 
-    def snapshot(self, channel: int = 1) -> bytes:
-        return encode_image(self.memory.read(0, self.memory.size), self.get_globals(), channel)
+    def _raw_global(self, name: str, number: int) -> tuple[int, Any]:
+        value = self._global(name)
+        value.of.i32 = number
+        return self._export(name), byref(value)
 
-    def run(self, entry: Entry | None, host: object, control: Deadline, *, fuel: int, memory_bytes: int) -> None:
+    def snapshot(self, addresses: Addresses | None = None) -> bytes:
+        return encode_image(self.memory.read(0, self.memory.size), self.get_globals(), addresses)
+
+    def run(self, entry: Entry | None, host: object, deadline: Deadline, *, fuel: int, memory_bytes: int) -> None:
         """Calls the guest, by default its program's entry, under these limits. Each import's handler gets `host`."""
-        self._host, self._control, self._fuel = host, control, fuel
+        self._host = host
+        self._runner = Runner(deadline)
+        self._fuel = fuel
         self._unsettled = self.memory.moved_bytes = 0
-        self._limit_memory(memory_bytes)
+        if memory_bytes != self._memory_limit:
+            self._limit_memory(memory_bytes)
         native.check(native.set_fuel(self._context, fuel))
-        native.set_epoch_deadline(self._context, 1)
         self._program.engine.trap_handlers.restore()
-        _running.instance = self
-        watchdog.watch(self._poll)
+        watchdog.watch(self._on_tick)
+        cores.running.add(self._runner)
+        _this_thread.instance = self
         try:
             (entry or self._program.entry)(self)
         finally:
             self.unwatch()
-            _running.instance = self._host = None
+            _this_thread.instance = self._host = None
 
     def unwatch(self) -> None:
-        watchdog.forget(self._poll)
+        watchdog.forget(self._on_tick)
+        cores.leave(self._runner)
 
     def call(self, function: str, *arguments: int) -> tuple[int, ...]:
         """Calls an export from inside `run`."""
         parameters, results = self._program.functions[function]
-        size = max(parameters.size, results.size)
-        values, trap = ctypes.create_string_buffer(size + native.RAW_VALUE_BYTES), ctypes.c_void_p()
+        count = max(parameters.size, results.size) // native.RAW_VALUE_BYTES
+        values = ctypes.create_string_buffer(_CALL_BYTES) if self._depth else self._call_values
         parameters.pack_into(values, 0, *arguments)
         self._depth += 1
-        error = native.call(self._context, self._export(function), values, size // native.RAW_VALUE_BYTES, byref(trap))
+        error = native.call(self._context, self._export(function), values, count, self._trap_at)
         self._depth -= 1
-        if error or trap.value:
-            self.trapped = True
-            kind = native.take_trap(trap.value) if trap.value else native.take_error(error)
-            try:
-                raise self._failure or Trapped(kind)
-            finally:
-                self._failure = None
+        if error or self._trap.value:
+            self._raise_for(error)
         return results.unpack_from(values)
+
+    def _raise_for(self, error: int) -> None:
+        self.trapped = True
+        kind = native.take_trap(self._trap.value) if self._trap.value else native.take_error(error)
+        self._trap.value = None
+        try:
+            raise self._failure or Trapped(kind)
+        finally:
+            self._failure = None
 
     def allocate(self, size: int, alignment: int = 1) -> int:
         is_component = "cabi_realloc" in self._program.functions
@@ -135,9 +171,8 @@ class Instance:
         return min(self._fuel, self._fuel - self._fuel_left() + self._unsettled + self.memory.moved_bytes)
 
     def _fuel_left(self) -> int:
-        left = ctypes.c_uint64()
-        native.check(native.get_fuel(self._context, byref(left)))
-        return left.value
+        native.check(native.get_fuel(self._context, self._number_at))
+        return self._number.value
 
     def charge(self, fuel: int) -> None:
         """Bills the guest for the host's work: this much, and one for each byte copied."""
@@ -149,23 +184,27 @@ class Instance:
             if not left:
                 raise Trapped("out_of_fuel")
 
-    def _poll(self) -> None:
-        self._program.engine.trap_handlers.restore()
-        self._control.poll()
-        if self._control.reason is not None:
-            # The epoch is shared: every running guest now asks `_on_epoch`, and the others go on.
-            native.increment_epoch(self._program.engine.address)
+    def _on_tick(self) -> None:
+        runner, engine = self._runner, self._program.engine
+        engine.trap_handlers.restore_if_toggled()
+        runner.deadline.poll()
+        if runner.deadline.reason is not None or cores.need_sharing(runner):
+            # The epoch is shared: every running guest now calls `_on_epoch`, which says whether it goes on.
+            native.increment_epoch(engine.address)
 
     def abandon(self) -> None:
         """From another thread, while the guest's is held in a host call that will end in a trap."""
         self.trapped = True
+        open_instances.discard(self._store)
         discard(self.memory)
 
     def close(self) -> None:
         assert not self._depth, "closing a store during a call is a segfault"
         store, self._store = self._store, None
         if store is not None:
+            self.rewinder = None
             self.memory.close()
+            open_instances.discard(store)
             native.store_delete(store)
 
 
@@ -174,15 +213,18 @@ class Instance:
 
 @native.HostCallback  # type: ignore[untyped-decorator]
 def on_host_call(index: int, caller: int, values: int, count: int) -> Any:
-    instance: Instance | None = getattr(_running, "instance", None)
+    instance: Instance | None = getattr(_this_thread, "instance", None)
     try:
         if instance is None or instance._depth != 1:
             raise GuestFault("it called an import from its allocator")
-        instance._control.check()
+        runner = instance._runner
+        runner.deadline.check()
         instance.charge(HOST_CALL_FUEL)
         handler, arguments, result = instance._program.bindings[index]
         slots = native.view(values, count * native.RAW_VALUE_BYTES) if count else bytearray()
+        runner.is_in_host_call = True
         answer = handler(instance._host, *arguments.unpack_from(slots))
+        runner.is_in_host_call = False
         if result is not None:
             result.pack_into(slots, 0, answer)
         return None
@@ -194,9 +236,15 @@ def on_host_call(index: int, caller: int, values: int, count: int) -> Any:
 
 @native.EpochCallback  # type: ignore[untyped-decorator]
 def _on_epoch(context: int, data: int, next_deadline: Any, kind: int) -> Any:
-    instance: Instance = _running.instance
-    if (reason := instance._control.reason) is None:
+    instance: Instance = _this_thread.instance
+    deadline = instance._runner.deadline
+    try:
+        if deadline.reason is None and not instance._runner.is_in_host_call:
+            cores.take_turn(instance._runner)
+        if deadline.reason is not None:
+            raise Stopped(deadline.reason)
         next_deadline[0] = 1
         return None
-    instance._failure = Stopped(reason)
-    return native.new_error(b"stopped")
+    except BaseException as error:
+        instance._failure = error
+        return native.new_error(b"stopped")

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from struct import Struct
+from typing import Any
 
 from . import native
 from .faults import GuestFault
@@ -38,17 +38,15 @@ class Memory:
         return self._span(address, size)
 
     def read(self, address: int, size: int) -> bytes:
-        return self.borrow(address, size).tobytes()
+        self.moved_bytes += size
+        return self._span(address, size).tobytes()
+
+    def unpack(self, layout: Struct, address: int) -> tuple[Any, ...]:
+        return layout.unpack(self._span(address, layout.size))
 
     def write(self, address: int, data: bytes | bytearray | memoryview) -> None:
         self.moved_bytes += len(data)
         self._span(address, len(data))[:] = data
-
-    def copy_spans(self, source: memoryview, spans: Iterable[tuple[int, int]]) -> None:
-        """Copies these stretches of `source` to the same offsets here."""
-        target = self._span(0, len(source))
-        for start, end in spans:
-            target[start:end] = source[start:end]
 
     def pack(self, layout: Struct, address: int, *values: int) -> None:
         layout.pack_into(self._span(address, layout.size), 0, *values)

@@ -6,13 +6,16 @@ import mmap
 import os
 import re
 import sys
-import tempfile
 from functools import cache
 from typing import IO
 
 from . import native
 
+if sys.platform != "win32":
+    import resource
+
 SYSTEM_PAGE_BYTES = mmap.PAGESIZE
+_PROBE_PAGES = 16
 _ENTRY_BYTES = 8
 # In an entry's top byte. A write turns a page from the file's into the process's own, which may then be swapped out.
 _PRESENT, _SWAPPED, _FILE = 0x80, 0x40, 0x20
@@ -25,6 +28,29 @@ Spans = list[tuple[int, int]]
 def written_spans(base: int, size: int) -> Spans | None:
     """The start and end of each written stretch, as offsets. None where the system cannot tell."""
     return _read_spans(base, size) if _kernel_tells() else None
+
+
+def page_faults() -> int | None:
+    """How many the process has had. None where the system does not count them."""
+    return _count_faults() if _kernel_counts_faults() else None
+
+
+def _count_faults() -> int:
+    usage = resource.getrusage(resource.RUSAGE_SELF)
+    return usage.ru_minflt + usage.ru_majflt
+
+
+@cache
+def _kernel_counts_faults() -> bool:
+    if not _kernel_tells():
+        return False
+    with _scratch_file() as file:
+        file.write(bytes(_PROBE_PAGES * SYSTEM_PAGE_BYTES))
+        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY) as mapped:
+            first_bytes = mapped[::SYSTEM_PAGE_BYTES]
+            before = _count_faults()
+            mapped[::SYSTEM_PAGE_BYTES] = first_bytes
+            return _count_faults() - before >= _PROBE_PAGES
 
 
 def _read_spans(base: int, size: int) -> Spans | None:
@@ -61,4 +87,6 @@ def _scratch_file() -> IO[bytes]:
     # A Python that was built for old systems, as conda's is, has no memfd_create.
     if hasattr(os, "memfd_create"):
         return open(os.memfd_create("wasm-sandbox-probe"), "r+b", buffering=0)
+    import tempfile
+
     return tempfile.TemporaryFile(buffering=0)

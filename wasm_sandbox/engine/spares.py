@@ -7,48 +7,45 @@ copied back from the image. Memory and globals are a module's whole state: the f
 from __future__ import annotations
 
 import weakref
-from collections import deque
 
+from .._util.deadline import Deadline
+from .._util.watchdog import TICK_SECONDS
+from . import idle, room
 from .image import Image
-from .instance import Instance
-from .pages import written_spans
+from .instance import Instance, open_instances
+from .native import NativeError
 from .program import Program
+from .rewinder import Rewinder
 
 MAX_SPARES = 4
-MAX_REWRITTEN_BYTES = 4 << 20
 
 
 class Spares:
     def __init__(self, program: Program, image: Image) -> None:
         self._program = program
         self._image = image
-        self._ready: deque[Instance] = deque()
-        weakref.finalize(self, _close_all, self._ready).atexit = False
+        self._ready = idle.Shelf(MAX_SPARES)
+        weakref.finalize(self, self._ready.close_all).atexit = False
 
-    def take(self) -> Instance:
-        try:
-            return self._ready.pop()
-        except IndexError:
-            return Instance(self._program, self._image)
+    def take(self, deadline: Deadline | None = None) -> Instance:
+        """With a deadline, a lack of room is waited out while other runs may still free some."""
+        while (instance := self._ready.take_newest()) is None:
+            while len(open_instances) >= room.most_instances() and idle.close_one():
+                pass
+            try:
+                return Instance(self._program, self._image)
+            except (NativeError, OSError):
+                if idle.close_one():
+                    continue
+                if deadline is None or not open_instances:
+                    raise
+                deadline.sleep(TICK_SECONDS)
+        return instance
 
     def give_back(self, instance: Instance) -> None:
-        if len(self._ready) < MAX_SPARES and self._restore(instance):
-            self._ready.append(instance)
-        else:
-            instance.close()
-
-    def _restore(self, instance: Instance) -> bool:
-        memory, original = instance.memory, self._image.memory
-        if instance.trapped or memory.size != len(original):
-            return False
-        spans = written_spans(memory.base, len(original))
-        if spans is None or sum(end - start for start, end in spans) > MAX_REWRITTEN_BYTES:
-            return False
-        memory.copy_spans(original, spans)
-        instance.set_globals(self._image.globals)
-        return True
-
-
-def _close_all(instances: deque[Instance]) -> None:
-    while instances:
-        instances.pop().close()
+        if not instance.trapped and len(self._ready.instances) < MAX_SPARES:
+            instance.rewinder = instance.rewinder or Rewinder(instance.memory, self._image.memory)
+            if instance.rewinder.rewind():
+                instance.set_globals(self._image.globals)
+                return self._ready.put(instance, instance)
+        instance.close()

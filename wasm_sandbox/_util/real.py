@@ -1,0 +1,47 @@
+"""The system's own threads, locks and sleep, even where gevent or eventlet has put green ones in their place.
+
+A guest never yields to other greenlets, and needs a stack of its own, so it must have a real thread. What those
+threads share must be real too.
+"""
+
+from __future__ import annotations
+
+from importlib.machinery import BuiltinImporter
+from importlib.util import module_from_spec
+from typing import TYPE_CHECKING, Any
+
+
+def _unpatched(name: str) -> Any:
+    """A new copy of a built-in module, which nothing has changed."""
+    spec = BuiltinImporter.find_spec(name)
+    assert spec is not None
+    module = module_from_spec(spec)
+    BuiltinImporter.exec_module(module)
+    return module
+
+
+if TYPE_CHECKING:
+    from _thread import get_ident, stack_size, start_new_thread
+    from queue import Empty, SimpleQueue
+    from threading import Lock, RLock
+    from threading import local as ThreadLocal
+    from time import sleep
+else:
+    from _queue import Empty, SimpleQueue
+
+    _thread = _unpatched("_thread")
+    get_ident, stack_size, start_new_thread = _thread.get_ident, _thread.stack_size, _thread.start_new_thread
+    Lock, RLock, ThreadLocal = _thread.allocate_lock, _thread.RLock, _thread._local
+    sleep = _unpatched("time").sleep
+
+__all__ = [
+    "Empty",
+    "Lock",
+    "RLock",
+    "SimpleQueue",
+    "ThreadLocal",
+    "get_ident",
+    "sleep",
+    "stack_size",
+    "start_new_thread",
+]

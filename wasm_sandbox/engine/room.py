@@ -1,0 +1,46 @@
+"""How many instances the process has address space for. It matters only under a limit, such as `ulimit -v`."""
+
+from __future__ import annotations
+
+import math
+import mmap
+import sys
+from contextlib import suppress
+from functools import cache
+
+from .._util.threads import HOST_STACK_BYTES
+from .threads import WASM_STACK_BYTES
+
+_MIB = 1 << 20
+_WHOLE_RESERVATION = 4096 * _MIB
+_SMALL_RESERVATION = 512 * _MIB
+_AMPLE_LIMIT = 1 << 40
+# Beside its memory, a run has guard pages, two threads, and an arena of malloc's for each.
+_OVERHEAD_BYTES = 64 * _MIB + WASM_STACK_BYTES + 2 * HOST_STACK_BYTES + 2 * 64 * _MIB
+# For the compiled guest, its image, and the host's own work.
+_KEPT_FREE_BYTES = 512 * _MIB
+
+
+@cache
+def _limit() -> int | None:
+    if sys.platform == "win32":
+        return None
+    import resource
+
+    limit = resource.getrlimit(resource.RLIMIT_AS)[0]
+    return limit if 0 <= limit < _AMPLE_LIMIT else None
+
+
+def reservation_bytes() -> int:
+    """The address space that each instance takes, which is also the most memory that it can have."""
+    return _WHOLE_RESERVATION if _limit() is None else _SMALL_RESERVATION
+
+
+@cache
+def most_instances() -> float:
+    if (limit := _limit()) is None:
+        return math.inf
+    used = 0
+    with suppress(OSError), open("/proc/self/statm") as file:
+        used = int(file.read().split()[0]) * mmap.PAGESIZE
+    return max(1, (limit - used - _KEPT_FREE_BYTES) // (_SMALL_RESERVATION + _OVERHEAD_BYTES))
