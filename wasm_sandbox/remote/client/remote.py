@@ -60,7 +60,7 @@ class RemoteExecutor(Relay):
         values: Values = "json",
     ) -> None:
         with needing("remote"):
-            pass
+            from . import websocket  # noqa: F401
         require_count("max_retries", max_retries, lowest=0)
         check_duration("queue_timeout", queue_timeout)
         super().__init__(make_settings(tools, limits, DEFAULTS, approve, (), precheck, audit, values))
