@@ -43,9 +43,12 @@ def test_two_connections(value, code, expected):
     assert value(TWO + code) == expected
 
 
-def test_an_open_transaction_leaves_nothing_behind(sandbox, tmp_path):
+@pytest.mark.parametrize(
+    "holder", ["", "class Store: connection = a\n", "sqlite3.kept = a.execute('select x from t')\n"]
+)
+def test_an_open_transaction_leaves_nothing_behind(sandbox, tmp_path, holder):
     spill = "a.execute('pragma cache_size = 1'); a.executemany('insert into t values (?)', [['x' * 999]] * 999); None"
-    result = sandbox.run(TWO + spill)
+    result = sandbox.run(TWO + holder + spill)
     assert (result.error, list(result.files)) == (None, ["d.db"])
     (tmp_path / "d.db").write_bytes(result.files["d.db"])
     with closing(sqlite3.connect(tmp_path / "d.db")) as connection:

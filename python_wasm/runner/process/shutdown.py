@@ -37,6 +37,19 @@ def release_variables(namespace: dict[str, Any]) -> None:
             namespace.pop(name, None)
     value = None
     gc.collect()
+    _close_databases()
+
+
+def _close_databases() -> None:
+    """A connection that a class or a module holds outlives the variables, and would leave its journal behind."""
+    if (sqlite := sys.modules.get("_sqlite3")) is None:
+        return
+    for item in gc.get_objects():
+        if issubclass(type(item), sqlite.Connection):
+            with suppress(sqlite.Error):
+                # Closing does not roll back while a cursor is left.
+                sqlite.Connection.rollback(item)
+                sqlite.Connection.close(item)
 
 
 def flush_open_files() -> None:
