@@ -26,6 +26,8 @@ _BasePolicy = _private.events._BaseDefaultEventLoopPolicy
 class _Selector:
     def select(self, timeout: float | None) -> list[object]:
         if not (scheduler.ready or scheduler.delayed):
+            if timeout != 0:
+                time.monotonic()  # the first release read the clock here, and its audit records replay only with it
             return self._wait(timeout)
         with scheduler.giving_way(math.inf if timeout is None else time.monotonic() + timeout):
             return [] if timeout != 0 and scheduler.run_next(time.monotonic()) else self._wait(timeout)
