@@ -141,7 +141,7 @@ def fails(name):
     try: __import__(name)
     except ImportError: return True
 [name for name in sorted(sys.stdlib_module_names) if name[0] != '_' and name != 'antigravity' and fails(name)]"""
-    lacking = """bz2 ctypes curses ensurepip fcntl grp idlelib lzma mmap msvcrt nt pty pwd readline resource ssl syslog termios tkinter tty
+    lacking = """bz2 ctypes curses ensurepip fcntl idlelib lzma mmap msvcrt nt pty readline resource ssl syslog termios tkinter tty
     turtle turtledemo venv winreg winsound"""
     assert value(code) == lacking.split()
 

@@ -15,7 +15,6 @@ CASES = [case for case in json.loads((HERE / "programs.json").read_bytes()) if "
 # docs/differences.md gives the reason for each of these.
 FAILS_WITH = {
     **dict.fromkeys(("ping_pong_condition", "barrier_phases"), "cannot wait on each other"),
-    **dict.fromkeys(("walk_and_hardlink_duplicates", "symlink_current_release"), "Not supported"),
     **dict.fromkeys(("tar_xz_roundtrip", "compressed_json_lines"), "lzma|bz2"),
     **dict.fromkeys(("binary_search_huge_range", "array_prefix_sums"), "OverflowError"),
     "loop_in_background_thread": "TimeoutError",
@@ -32,8 +31,6 @@ PRINTS_OTHERWISE = [
     "dijkstra_maxsize",
     "grid_flood_fill",
     "binary_records",
-    "backup_keeps_metadata",
-    "make_script_executable",
     "sqlite_inventory_wal",
     "edit_config_in_place",
 ]

@@ -38,7 +38,7 @@ def test_a_restored_instance_equals_the_image_byte_for_byte(sandbox, monkeypatch
 def test_the_hosts_environment_is_not_there(value):
     assert value("import os\n[dict(os.environ), os.listdir('/')]") == [
         {"HOME": "/work", "TMPDIR": "/tmp", "USER": "sandbox"},
-        ["python", "runner", "tmp", "work"],
+        ["dev", "python", "runner", "tmp", "work"],
     ]
 
 

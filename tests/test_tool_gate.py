@@ -330,7 +330,7 @@ def test_too_many_values_are_refused_before_parsing_but_text_may_hold_anything(s
     tools = [Tool(lambda data: len(data), name="f")]
     assert "hold more than 104,857 values" in sandbox.run("f([[]] * 60_000)", tools=tools).error
     assert sandbox.run("f('[,\\\\\"' * 300_000)", tools=tools).value == 1_200_000
-    assert "more than 1,048,576 values" in sandbox.run("[0] * 1_100_000").error
+    assert "more than 1,048,576 values" in sandbox.run("return [0] * 1_100_000").error
 
 
 def test_validation_stops_at_the_first_bad_item_even_inside_a_model():
