@@ -25,7 +25,12 @@ def test_a_run_cannot_flood_the_log(sandbox, caplog):
     [
         (10, "os.listdir('/data')"),
         (10, "[os.stat(f'/data/{n}') for n in range(20)]"),
-        (50, "held = [os.scandir('/data') for _ in range(3)]; [next(each) for each in held]"),
+        (10, "os.scandir('/data')"),
+        (10, "from _sandbox.process.listing import libc_scandir; list(libc_scandir('/data'))"),
+        (
+            50,
+            "from _sandbox.process.listing import libc_scandir; held = [libc_scandir('/data') for _ in range(3)]; [next(each) for each in held]",
+        ),
     ],
 )
 def test_what_the_host_remembers_of_a_mount_is_bounded(tmp_path, monkeypatch, most, code):

@@ -131,6 +131,7 @@ def test_reading_is_lazy_and_holds_no_host_descriptor(value, data, monkeypatch):
     with (data / "large").open("wb") as file:
         file.truncate(1 << 30)
     monkeypatch.delattr(HostFolder, "names")
+    monkeypatch.delattr(HostFolder, "entries")
     code = """
 before, files = descriptors(), [open('/data/large', 'rb') for _ in range(100)]
 [sum(map(len, iter(lambda: files[0].read(1 << 20), b''))), descriptors() - before]"""

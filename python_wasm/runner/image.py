@@ -11,7 +11,7 @@ from importlib.util import cache_from_source
 from .code import failures, program
 from .concurrency import event_loop, pools, threads
 from .library import missing, scientific, stand_ins
-from .process import descriptors, empty_path, machine, modes, shutdown, stdio, working_folder
+from .process import descriptors, empty_path, listing, machine, modes, shutdown, stdio, working_folder
 from .tools import helpers
 
 # An import that is already in the image costs a run nothing.
@@ -29,7 +29,7 @@ def set_up() -> None:
     os.chdir("/work")
     for part in (stdio, helpers, threads, pools, event_loop, stand_ins, missing, shutdown):
         part.install()
-    for part in (empty_path, working_folder, descriptors, modes, machine):
+    for part in (empty_path, working_folder, descriptors, listing, modes, machine):
         part.install()
     program.start_afresh()
     for name in COMMON_MODULES.split():

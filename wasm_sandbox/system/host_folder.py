@@ -9,7 +9,7 @@ from __future__ import annotations
 import errno
 import os
 import stat
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import islice
 
@@ -92,12 +92,20 @@ class HostFolder:
         return hidden
 
     def names(self, path: Parts) -> Iterable[str]:
+        self._record_read(names := list(self._scan(path)))
+        return names
+
+    def entries(self, path: Parts) -> Mapping[str, bool]:
+        self._record_read(entries := self._scan(path))
+        return entries
+
+    def _scan(self, path: Parts) -> dict[str, bool]:
         with self.folder(path) as descriptor, os.scandir(descriptor) as entries:
-            names = sorted(entry.name for entry in islice(entries, tree.MAX_KNOWN_ENTRIES + 1) if _is_visible(entry))
+            visible = filter(_is_visible, islice(entries, tree.MAX_KNOWN_ENTRIES))
+            is_directory = {entry.name: entry.is_dir(follow_symlinks=False) for entry in visible}
             if next(entries, None) is not None:
                 raise failure(errno.ENOMEM)
-        self._record_read(names)
-        return names
+        return {name: is_directory[name] for name in sorted(is_directory)}
 
     def read(self, path: Parts, offset: int, size: int, version: Version = ()) -> bytes:
         with self.file(path) as descriptor:

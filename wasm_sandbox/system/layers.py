@@ -28,6 +28,9 @@ class Layer(Protocol):
 
     def names(self, path: Parts) -> Iterable[str]: ...
 
+    def entries(self, path: Parts) -> Mapping[str, bool]:
+        """Each name, and whether it is a directory."""
+
     def read(self, path: Parts, offset: int, size: int, version: Version = ()) -> bytes:
         """Fails if the file is not of that version."""
 
@@ -52,6 +55,9 @@ class Bundle:
 
     def names(self, path: Parts) -> Iterable[str]:
         return self._folders.get(path, ())
+
+    def entries(self, path: Parts) -> Mapping[str, bool]:
+        return {name: (*path, name) in self._folders for name in self.names(path)}
 
     def read(self, path: Parts, offset: int, size: int, version: Version = ()) -> bytes:
         if path not in self._files:
@@ -83,6 +89,9 @@ class Archive:
 
     def names(self, path: Parts) -> Iterable[str]:
         return self._bundle.names(path)
+
+    def entries(self, path: Parts) -> Mapping[str, bool]:
+        return self._bundle.entries(path)
 
     def read(self, path: Parts, offset: int, size: int, version: Version = ()) -> bytes:
         return self._bundle.read(path, offset, size)

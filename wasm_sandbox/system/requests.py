@@ -46,6 +46,12 @@ def answer(system: System, base: File | Directory, request: Request) -> str:
             tree.watched = _folder(_named(system, base, request.path))
         case "watched":
             return tree.path_of(tree.watched)
+        case "list":
+            if not tree.pages.is_offered:
+                raise failure(errno.ENOTSUP)
+            return tree.pages.first(tree.marks(_folder(_named(system, base, request.path))))
+        case "more":
+            return tree.pages.next(request.number)
         case _:
             raise failure(errno.EINVAL)
     return ""

@@ -6,10 +6,11 @@ import errno
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from python_wasm.runner.process.reserved import REMOVED
+from python_wasm.runner.process.reserved import FILE, FOLDER, LINK, OTHER, REMOVED
 
 from .devices import device_folder
 from .layers import Layer, Parts
+from .listing import Pages
 from .nodes import USUAL_UMASK, Directory, File, Source, failure
 
 MAX_NAME_BYTES = 255
@@ -56,6 +57,7 @@ class Tree:
         self.umask = USUAL_UMASK
         # The guest's working folder, while it moves or removes something.
         self.watched = self.root
+        self.pages = Pages()
 
     def new_inode(self) -> int:
         self.last_inode += 1
@@ -179,6 +181,22 @@ class Tree:
         self.charge_for_entries(len(names))
         return sorted(names)
 
+    def marks(self, directory: Directory) -> dict[str, str]:
+        """The kind of each entry. Those of a layer are not looked up, so the guest has not come across them yet."""
+        if directory is self.root:
+            self._add_devices()
+        in_layer: dict[str, str] = {}
+        if (source := directory.source) is not None and len(source.path) < MAX_DEPTH:
+            kinds = self.layers[source.layer].entries(source.path)
+            in_layer = {name: FOLDER if is_directory else FILE for name, is_directory in kinds.items()}
+        self.charge_for_entries(len(in_layer) + len(directory.entries))
+        marks = {name: mark for name, mark in in_layer.items() if name not in directory.hidden}
+        for name, known in list(directory.entries.items()):
+            # Where the layer disagrees, the host may have removed or replaced the file.
+            if node := known if in_layer.get(name) == _mark(known) else self.child(directory, name):
+                marks[name] = _mark(node)
+        return marks
+
     def attach(self, parent: Directory, name: str, node: File | Directory) -> None:
         parent.entries[name] = node
         if isinstance(node, Directory):
@@ -257,6 +275,10 @@ class Tree:
         node.is_mount = node.pinned = True
         self.attach(parent, last, node)
         self.mounts[layer], self.kinds[layer] = node, kind
+
+
+def _mark(node: File | Directory) -> str:
+    return FOLDER if isinstance(node, Directory) else {"file": FILE, "link": LINK}.get(node.kind, OTHER)
 
 
 def check_path(path: str) -> None:

@@ -1,16 +1,14 @@
-"""Copies of descriptors, pipes, and listing a folder by its descriptor."""
+"""Copies of descriptors, and pipes."""
 
 from __future__ import annotations
 
 import errno
 import operator
 import os
-import shutil
-from collections.abc import Callable, Iterator
-from typing import Any, Self
+from typing import Any
 
 from . import stdio
-from .host_calls import IS_PREVIEW_1, ask, ask_about, failure, provide
+from .host_calls import IS_PREVIEW_1, ask, failure, provide
 from .reserved import MAX_DESCRIPTORS, PIPE
 
 # The build makes this work, and take a descriptor to replace in the upper half of its argument.
@@ -80,51 +78,7 @@ def pipe() -> tuple[int, int]:
     return reader, writer
 
 
-class _Entry:
-    """In a listing by descriptor, an entry's path is only its name."""
-
-    def __init__(self, entry: os.DirEntry[str]) -> None:
-        self._entry = entry
-        self.path = entry.name
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._entry, name)
-
-    def __fspath__(self) -> str:
-        return self.path
-
-
-class _Listing:
-    def __init__(self, entries: Any) -> None:
-        self._entries = entries
-        self.close = entries.close
-
-    def __iter__(self) -> Iterator[_Entry]:
-        return self
-
-    def __next__(self) -> _Entry:
-        return _Entry(next(self._entries))
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *details: object) -> None:
-        self.close()
-
-
-def _taking_descriptors(native: Callable[[Any], Any], adapt: Callable[[Any], Any]) -> Callable[..., Any]:
-    def call(path: Any = None) -> Any:
-        return adapt(native(ask_about(path, "resolve"))) if isinstance(path, int) else native(path)
-
-    return call
-
-
 def install() -> None:
     provide(dup=dup, dup2=dup2, pipe=pipe)
-    provide(listdir=_taking_descriptors(os.listdir, list), scandir=_taking_descriptors(os.scandir, _Listing))
     # CPython gives this number a second name here, which wins.
     vars(errno)["errorcode"][errno.EPIPE] = "EPIPE"
-    os.supports_fd.update((os.listdir, os.scandir))
-    # shutil chose its way of removing a tree before that. The way by paths stops early on one such as `a/..`.
-    vars(shutil).update(_use_fd_functions=True, _rmtree_impl=vars(shutil)["_rmtree_safe_fd"])
-    vars(shutil.rmtree)["avoids_symlink_attacks"] = True
