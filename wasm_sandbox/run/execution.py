@@ -181,6 +181,8 @@ class Execution:
         system.had_open_writers = bool(start.system and start.system.layout.descriptors)
         if self.plan.mounts:
             self._mounted.attach(system)
+            # Only the first release's Python runs are plain, and their journals hold listings entry by entry.
+            system.state.tree.pages.is_offered = self.job.values != "plain"
         for path, content in self.job.files.items():
             try:
                 self._system.put_file(path, content)
