@@ -16,6 +16,7 @@ from typing import Any
 from ..library import missing
 from ..protocol import FOREVER
 from ..tools import calls, helpers
+from ..values import PLAIN, incoming
 from . import scheduler, threads
 
 _native_run, _native_close = asyncio.run, asyncio.Runner.close
@@ -26,8 +27,10 @@ _BasePolicy = _private.events._BaseDefaultEventLoopPolicy
 class _Selector:
     def select(self, timeout: float | None) -> list[object]:
         if not (scheduler.ready or scheduler.delayed):
-            if timeout != 0:
-                time.monotonic()  # the first release read the clock here, and its audit records replay only with it
+            if timeout != 0 and incoming.keep == PLAIN:
+                # Only a replay of the first release's audit record is plain. Its journal has two readings here.
+                time.monotonic()
+                time.monotonic()
             return self._wait(timeout)
         with scheduler.giving_way(math.inf if timeout is None else time.monotonic() + timeout):
             return [] if timeout != 0 and scheduler.run_next(time.monotonic()) else self._wait(timeout)
