@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import os
 import sys
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -43,9 +44,17 @@ def hash_files(files: dict[str, bytes]) -> str:
     return digest.hexdigest()
 
 
-def _read_tree(folder: Path) -> dict[str, bytes]:
-    paths = (path for path in folder.rglob("*") if path.suffix in (".py", ".wit", ".md", ".txt"))
-    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
+def _read_tree(folder: str | Path, prefix: str = "") -> dict[str, bytes]:
+    # Each process does this as it starts, and pathlib would take four times as long.
+    files = {}
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.name.endswith((".py", ".wit", ".md", ".txt")):
+                with open(entry, "rb", buffering=0) as file:
+                    files[prefix + entry.name] = file.read()
+            elif entry.name != "__pycache__" and entry.is_dir():
+                files |= _read_tree(entry.path, f"{prefix}{entry.name}/")
+    return files
 
 
 def _current_manifest(built: Path, sources: str) -> dict[str, str] | None:

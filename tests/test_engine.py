@@ -1,14 +1,16 @@
 import os
 import time
+from importlib import metadata
 
 import pytest
 
 from wasm_sandbox import SetupError
 from wasm_sandbox._util.deadline import Deadline
-from wasm_sandbox.engine import cache, native, start
+from wasm_sandbox.engine import cache, library, native, start
 from wasm_sandbox.engine.faults import GuestFault
 from wasm_sandbox.engine.instance import Instance
 
+LARGE = b"sound" * 100_000
 CALLER = """(module (import "host" "f" (func $f (param i32 i32))) (memory (export "memory") 1)
   (func (export "run") (call $f (i32.const {}) (i32.const {}))))"""
 
@@ -46,6 +48,27 @@ def test_the_self_test_can_fail(monkeypatch):
         start.self_test(start.engine())
 
 
+def test_the_library_is_the_one_that_wasmtime_loads():
+    assert os.path.samefile(library.path(), native._library_chosen_by_wasmtime())
+    assert library.version() == metadata.version("wasmtime")
+
+
+def test_a_structure_that_outgrows_ours_is_noticed(monkeypatch):
+    native.check_layouts()
+    monkeypatch.setattr("wasmtime._ffi.wasmtime_instance_t", native.InstanceHandle * 2)
+    with pytest.raises(native.NativeError):
+        native.check_layouts()
+
+
+@pytest.mark.parametrize(
+    ("text", "error"),
+    [('(module (import "a" "b" (memory 1)))', GuestFault), ("(module (func i32.add))", native.NativeError)],
+)
+def test_a_module_that_cannot_run_is_refused(text, error):
+    with pytest.raises(error):
+        start.program_from_text(start.engine(), text, {})
+
+
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
     monkeypatch.setenv("WASM_SANDBOX_CACHE", str(tmp_path))
@@ -67,6 +90,47 @@ def test_an_entry_is_made_once_for_each_key(folder):
 def test_a_damaged_or_exposed_entry_is_made_again(folder, damage):
     damage(cache.fetch("test", "key", lambda: b"sound"))
     assert cache.fetch("test", "key", lambda: b"new").read_bytes() == b"new"
+
+
+@pytest.fixture
+def checked_entry(folder, monkeypatch):
+    monkeypatch.setattr(cache, "_SETTLED_SECONDS", -1)
+    for _ in range(2):
+        entry = cache.fetch("test", "key", lambda: LARGE)
+    return entry
+
+
+def test_a_large_entry_is_read_through_only_once(checked_entry, monkeypatch):
+    monkeypatch.setattr(cache, "_checksum", None)
+    assert cache.fetch("test", "key", None) == checked_entry
+
+
+def overwrite_and_keep_times(path):
+    before = path.stat()
+    while path.stat().st_ctime_ns == before.st_ctime_ns:
+        path.write_bytes(LARGE.upper())
+        os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+@pytest.mark.parametrize("damage", [lambda path: os.truncate(path, 4096), overwrite_and_keep_times])
+def test_damage_after_a_check_is_noticed(checked_entry, damage):
+    damage(checked_entry)
+    assert cache.fetch("test", "key", lambda: b"new").read_bytes() == b"new"
+
+
+def test_a_check_of_a_file_that_has_just_changed_is_not_remembered(folder, monkeypatch):
+    monkeypatch.setattr(cache, "_SETTLED_SECONDS", 3600)
+    for _ in range(2):
+        cache.fetch("test", "key", lambda: LARGE)
+    assert not list(folder.glob("*.checked"))
+
+
+def test_an_entry_in_use_is_kept(folder):
+    used = cache.fetch("test", "used", lambda: b"used")
+    os.utime(used, (0, time.time() - 31 * 86400))
+    cache.fetch("test", "used", None)
+    cache.fetch("test", "new", lambda: b"new")
+    assert used.exists()
 
 
 def test_a_folder_that_others_can_write_to_is_not_trusted(folder):

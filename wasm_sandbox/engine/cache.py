@@ -2,29 +2,33 @@
 
 An entry is native code, so only a folder that no other user can write to is used. A file's name holds its key and
 its checksum. Files are never changed in place, since truncating a mapped file kills its users with SIGBUS.
+Reading a large entry takes longer than using it, so a note beside it says that the file, as it is now, was checked.
 """
 
 from __future__ import annotations
 
 import hashlib
-import logging
 import mmap
 import os
 import stat
 import sys
-import tempfile
 import time
 import zlib
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from io import FileIO
 from pathlib import Path
 
 FORMAT = 1
 ENVIRONMENT_VARIABLE = "WASM_SANDBOX_CACHE"
 _UNUSED_SECONDS = 30 * 86400
-_SUFFIXES = (".entry", ".lock", ".partial")
-_log = logging.getLogger("wasm_sandbox")
+# How often the use of an entry is recorded. Doing so changes its times, so it is then checked again.
+_TOUCH_SECONDS = 86400
+# File times are coarse: a file changed this lately could change again and keep them.
+_SETTLED_SECONDS = 2
+_ALWAYS_CHECKED_BYTES = 1 << 18
+_SUFFIXES = (".entry", ".lock", ".partial", ".checked")
 
 fell_back_to_memory = False
 
@@ -85,7 +89,10 @@ def fingerprint(entry: Path | InMemory) -> str:
 def _instead_of_disk(place: Path, error: OSError, content: Content) -> InMemory:
     global fell_back_to_memory
     if not fell_back_to_memory:
-        _log.warning("Cannot use the cache in %s (%s); using memory. Set %s.", place, error, ENVIRONMENT_VARIABLE)
+        import logging
+
+        message = "Cannot use the cache in %s (%s); using memory. Set %s."
+        logging.getLogger("wasm_sandbox").warning(message, place, error, ENVIRONMENT_VARIABLE)
     fell_back_to_memory = True
     return InMemory(content)
 
@@ -98,29 +105,55 @@ def _require_private(path: Path) -> None:
 
 
 def _find(place: Path, stem: str) -> Path | None:
-    for path in place.glob(f"{stem}-*.entry"):
-        with suppress(OSError):
-            _require_private(path)
-            if path.name == _name(stem, _checksum(path)):
-                with suppress(OSError):
-                    path.touch()
-                return path
+    for name in os.listdir(place):
+        if name.startswith(stem) and name.endswith(".entry"):
+            with suppress(OSError):
+                _require_private(path := place / name)
+                _record_use(path)
+                if _is_intact(path, stem):
+                    return path
     return None
+
+
+def _record_use(path: Path) -> None:
+    with suppress(OSError):
+        if time.time() - path.stat().st_mtime > _TOUCH_SECONDS:
+            os.utime(path)
+
+
+def _is_intact(path: Path, stem: str) -> bool:
+    note = path.with_suffix(".checked")
+    with path.open("rb", buffering=0) as file:
+        status = os.fstat(file.fileno())
+        state = f"{status.st_dev} {status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}\n".encode()
+        with suppress(OSError):
+            if note.read_bytes() == state:
+                return True
+        is_settled = time.time() - max(status.st_mtime, status.st_ctime) > _SETTLED_SECONDS
+        if path.name != _name(stem, _checksum(file)):
+            return False
+        if is_settled and status.st_size > _ALWAYS_CHECKED_BYTES:
+            with suppress(OSError):
+                # Otherwise a power cut could keep the note and lose the content.
+                os.fsync(file.fileno())
+                note.write_bytes(state)
+    return True
 
 
 def _name(stem: str, checksum: int) -> str:
     return f"{stem}-{checksum:08x}.entry"
 
 
-def _checksum(path: Path) -> int:
-    checksum, chunk = 0, memoryview(bytearray(1 << 20))
-    with path.open("rb", buffering=0) as file:
-        while size := file.readinto(chunk):
-            checksum = zlib.crc32(chunk[:size], checksum)
+def _checksum(file: FileIO) -> int:
+    checksum = 0
+    while chunk := file.read(1 << 18):
+        checksum = zlib.crc32(chunk, checksum)
     return checksum
 
 
 def _store(place: Path, stem: str, content: Content) -> Path:
+    import tempfile
+
     _prune(place)
     path = place / _name(stem, zlib.crc32(content))
     descriptor, partial = tempfile.mkstemp(".partial", stem, place)

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import platform
+import json
 import sys
 from contextlib import suppress
-from importlib import metadata
 from itertools import takewhile
-
-import wasmtime
 
 from .._util import forking
 from .._util.threads import WASM_STACK_BYTES
-from . import native
+from . import cache, library, native
+from .module import compile_module
 from .signals import TrapHandlers
 
 _WHOLE_ADDRESS_SPACE = 1 << 32
@@ -24,9 +22,11 @@ _forked = False
 class Engine:
     def __init__(self) -> None:
         self.max_memory_bytes = _SMALL_RESERVATION if _address_space_is_limited() else _WHOLE_ADDRESS_SPACE
-        self._settings: dict[str, object] = {
+        self._settings: dict[str, bool | int] = {
             "consume_fuel": True,
             "epoch_interruption": True,
+            # Without this, a wasm stack above 2 MiB aborts the process.
+            "async_stack_size": 2 * WASM_STACK_BYTES,
             "max_wasm_stack": WASM_STACK_BYTES,
             # The host keeps a view of each memory, and maps images over it.
             "memory_may_move": False,
@@ -35,26 +35,31 @@ class Engine:
             # Mach ports do not survive fork().
             "macos_use_mach_ports": False,
         }
-        self.wasmtime = wasmtime.Engine(self._config())
-        self.address = native.address(self.wasmtime)
+        version = library.version()
+        native.trap_names.update(json.loads(bytes(cache.mapped(cache.fetch("traps", version, _check_and_list_traps)))))
+        self.address = _new_engine(self._settings)
         self.trap_handlers = TrapHandlers()
-        self.fingerprint = f"{metadata.version('wasmtime')} {self._settings} {sys.platform} {_processor()}"
+        self.fingerprint = f"{version} {self._settings} {sys.platform} {_processor()}"
 
-    def _config(self, **extra: object) -> wasmtime.Config:
-        config = wasmtime.Config()
-        # Without this, a wasm stack above 2 MiB aborts the process.
-        native.set_async_stack_size(native.address(config), 2 * WASM_STACK_BYTES)
-        for name, value in (self._settings | extra).items():
-            # Through the property, since a misspelt attribute would be accepted and ignored.
-            getattr(wasmtime.Config, name).__set__(config, value)
-        return config
-
-    def compile(self, wasm: bytes) -> bytearray:
+    def compile(self, wasm: bytes) -> bytes:
         # A forked child has none of the compiler's threads, and would wait for them for ever.
-        engine = wasmtime.Engine(self._config(parallel_compilation=not _forked))
-        with engine, wasmtime.Module(engine, wasm) as module:
-            compiled: bytearray = module.serialize()
-        return compiled
+        compiler = _new_engine(self._settings | {"parallel_compilation": not _forked})
+        try:
+            return compile_module(compiler, wasm)
+        finally:
+            native.engine_delete(compiler)
+
+
+def _new_engine(settings: dict[str, bool | int]) -> int:
+    config = native.config_new()
+    for name, value in settings.items():
+        native.set_option(config, name, value)
+    return int(native.engine_new(config))
+
+
+def _check_and_list_traps() -> bytes:
+    native.check_layouts()
+    return json.dumps(list(native.declared_trap_names().items())).encode()
 
 
 def _address_space_is_limited() -> bool:
@@ -68,6 +73,8 @@ def _address_space_is_limited() -> bool:
 def _processor() -> str:
     with suppress(OSError), open("/proc/cpuinfo") as lines:
         return "".join(line for line in takewhile(str.strip, lines) if line.startswith(("flags", "Features")))
+    import platform
+
     return f"{platform.machine()} {platform.node()}"
 
 

@@ -1,39 +1,104 @@
 """wasmtime's C interface, called directly: the Python wrappers cost 10 to 20 times as much for each crossing.
 
-This is the only module that reaches into `wasmtime._ffi`. `self_test` checks that it still works as assumed here.
+The `wasmtime` package is imported only to compare its declarations with these, once for each version. This is the only
+module that reaches into `wasmtime._ffi`. `self_test` checks at each start that the interface works as assumed here.
 """
 
 from __future__ import annotations
 
 import ctypes
-from ctypes import CFUNCTYPE, POINTER, c_bool, c_char_p, c_int64, c_size_t, c_uint8, c_uint64, c_void_p
+from ctypes import CFUNCTYPE, POINTER, c_bool, c_char_p, c_int32, c_int64, c_size_t, c_uint8, c_uint64, c_void_p
 from typing import Any
 
-import wasmtime
-from wasmtime import _ffi
+from . import library
 
+
+def _library_chosen_by_wasmtime() -> str:
+    from wasmtime import _ffi
+
+    return str(_ffi.dll._name)
+
+
+_slow = ctypes.CDLL(library.path() or _library_chosen_by_wasmtime())
 # Calls that return at once keep the GIL: giving it up can cost 5 ms beside a busy thread.
-_quick = ctypes.PyDLL(_ffi.dll._name, handle=_ffi.dll._handle)
-_slow = ctypes.CDLL(_ffi.dll._name, handle=_ffi.dll._handle)
+_quick = ctypes.PyDLL(_slow._name, handle=_slow._handle)
 
-Extern = _ffi.wasmtime_extern_t
-InstanceHandle = _ffi.wasmtime_instance_t
-Value = _ffi.wasmtime_val_t
+# More than any of wasmtime's handles and values takes, so that a later version may add to them.
+_Room = c_uint64 * 8
+
+
+class _Payload(ctypes.Union):
+    _fields_ = (("i32", c_int32), ("room", _Room))
+
+
+class Value(ctypes.Structure):
+    _fields_ = (("kind", c_uint8), ("of", _Payload))
+
+
+class Extern(ctypes.Structure):
+    _fields_ = (("kind", c_uint8), ("of", _Room))
+
+
+class InstanceHandle(ctypes.Structure):
+    _fields_ = (("room", _Room),)
+
+
+class Vector(ctypes.Structure):
+    """Of bytes, or of addresses."""
+
+    _fields_ = (("size", c_size_t), ("data", POINTER(c_void_p)))
+
+    def addresses(self) -> list[int]:
+        return self.data[: self.size] if self.size else []
+
+    def text(self) -> str:
+        return ctypes.string_at(self.data, self.size).decode()
+
+
 EXTERN_PAYLOAD = Extern.of.offset
-RAW_VALUE_BYTES = ctypes.sizeof(_ffi.wasmtime_val_raw_t)
+RAW_VALUE_BYTES = 16
 
 HostCallback = CFUNCTYPE(c_void_p, c_size_t, c_void_p, c_void_p, c_size_t)
 EpochCallback = CFUNCTYPE(c_void_p, c_void_p, c_void_p, POINTER(c_uint64), c_void_p)
 
 
-def _bind(library: ctypes.CDLL, name: str, result: Any, *arguments: Any) -> Any:
-    function = library[name]
+def _bind(source: ctypes.CDLL, name: str, result: Any, *arguments: Any) -> Any:
+    function = source[name]
     function.restype, function.argtypes = result, arguments
     return function
 
 
 P = c_void_p
-set_async_stack_size = _bind(_quick, "wasmtime_config_async_stack_size_set", None, P, c_uint64)
+config_new = _bind(_quick, "wasm_config_new", P)
+engine_new = _bind(_quick, "wasm_engine_new_with_config", P, P)
+engine_delete = _bind(_quick, "wasm_engine_delete", None, P)
+wat_to_wasm = _bind(_slow, "wasmtime_wat2wasm", P, c_char_p, c_size_t, P)
+module_new = _bind(_slow, "wasmtime_module_new", P, P, c_char_p, c_size_t, P)
+module_serialize = _bind(_slow, "wasmtime_module_serialize", P, P, P)
+module_deserialize = _bind(_slow, "wasmtime_module_deserialize", P, P, c_char_p, c_size_t, P)
+module_deserialize_file = _bind(_slow, "wasmtime_module_deserialize_file", P, P, c_char_p, P)
+module_delete = _bind(_quick, "wasmtime_module_delete", None, P)
+module_imports = _bind(_quick, "wasmtime_module_imports", None, P, P)
+module_exports = _bind(_quick, "wasmtime_module_exports", None, P, P)
+imports_delete = _bind(_quick, "wasm_importtype_vec_delete", None, P)
+exports_delete = _bind(_quick, "wasm_exporttype_vec_delete", None, P)
+import_module = _bind(_quick, "wasm_importtype_module", POINTER(Vector), P)
+import_name = _bind(_quick, "wasm_importtype_name", POINTER(Vector), P)
+import_type = _bind(_quick, "wasm_importtype_type", P, P)
+export_name = _bind(_quick, "wasm_exporttype_name", POINTER(Vector), P)
+export_type = _bind(_quick, "wasm_exporttype_type", P, P)
+as_function_type = _bind(_quick, "wasm_externtype_as_functype_const", P, P)
+as_global_type = _bind(_quick, "wasm_externtype_as_globaltype_const", P, P)
+is_mutable = _bind(_quick, "wasm_globaltype_mutability", c_uint8, P)
+parameter_types = _bind(_quick, "wasm_functype_params", POINTER(Vector), P)
+result_types = _bind(_quick, "wasm_functype_results", POINTER(Vector), P)
+value_kind = _bind(_quick, "wasm_valtype_kind", c_uint8, P)
+linker_new = _bind(_quick, "wasmtime_linker_new", P, P)
+linker_allow_shadowing = _bind(_quick, "wasmtime_linker_allow_shadowing", None, P, c_bool)
+linker_prepare = _bind(_quick, "wasmtime_linker_instantiate_pre", P, P, P, P)
+linker_delete = _bind(_quick, "wasmtime_linker_delete", None, P)
+prepared_delete = _bind(_quick, "wasmtime_instance_pre_delete", None, P)
+
 increment_epoch = _bind(_quick, "wasmtime_engine_increment_epoch", None, P)
 define_function = _bind(
     _quick,
@@ -64,16 +129,53 @@ _error_message = _bind(_quick, "wasmtime_error_message", None, P, P)
 _error_delete = _bind(_quick, "wasmtime_error_delete", None, P)
 _bytes_delete = _bind(_quick, "wasm_byte_vec_delete", None, P)
 
-_TRAP_NAMES = {code.value: code.name.lower() for code in wasmtime.TrapCode}
+# By code. The engine fills it in as it starts.
+trap_names: dict[int, str] = {}
 
 
 class NativeError(Exception):
     pass
 
 
-def address(owner: Any) -> int:
-    """Of the C object behind one of wasmtime's Python objects, which must outlive its use."""
-    return ctypes.cast(owner.ptr(), c_void_p).value or 0
+def check_layouts() -> None:
+    """Raises unless the structures above fit those that the `wasmtime` package declares."""
+    from wasmtime import _ffi
+
+    tagged = ((Value, _ffi.wasmtime_val_t), (Extern, _ffi.wasmtime_extern_t))
+    if not (
+        all(
+            ctypes.sizeof(ours) >= ctypes.sizeof(its)
+            for ours, its in (*tagged, (InstanceHandle, _ffi.wasmtime_instance_t))
+        )
+        and all(ours.of.offset == its.of.offset for ours, its in tagged)
+        and ctypes.sizeof(_ffi.wasmtime_val_raw_t) == RAW_VALUE_BYTES
+    ):
+        raise NativeError("its structures have changed")
+
+
+def declared_trap_names() -> dict[int, str]:
+    import wasmtime
+
+    return {code.value: code.name.lower() for code in wasmtime.TrapCode}
+
+
+def set_option(config: int, name: str, value: bool | int) -> None:
+    kind = c_bool if isinstance(value, bool) else c_uint64
+    _bind(_quick, f"wasmtime_config_{name}_set", None, P, kind)(config, value)
+
+
+def create(function: Any, *arguments: object) -> int:
+    """Calls a function that returns an error, or else puts a new object's address in its last argument."""
+    created = c_void_p()
+    check(function(*arguments, ctypes.byref(created)))
+    return created.value or 0
+
+
+def take_bytes(vector: Vector) -> bytes:
+    try:
+        return bytes(view(ctypes.cast(vector.data, c_void_p).value or 0, vector.size)) if vector.size else b""
+    finally:
+        _bytes_delete(ctypes.byref(vector))
 
 
 def take_trap(trap: int) -> str:
@@ -81,16 +183,14 @@ def take_trap(trap: int) -> str:
     code = c_uint8()
     known = _trap_code(trap, ctypes.byref(code))
     _trap_delete(trap)
-    return _TRAP_NAMES.get(code.value, "trap") if known else "trap"
+    return trap_names.get(code.value, "trap") if known else "trap"
 
 
 def take_error(error: int) -> str:
-    message = _ffi.wasm_byte_vec_t()
+    message = Vector()
     _error_message(error, ctypes.byref(message))
-    text = ctypes.string_at(message.data, message.size).decode(errors="replace")
-    _bytes_delete(ctypes.byref(message))
     _error_delete(error)
-    return text
+    return take_bytes(message).decode(errors="replace")
 
 
 def check(error: int | None) -> None:

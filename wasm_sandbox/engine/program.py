@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from struct import Struct
 from typing import TYPE_CHECKING, NamedTuple
 
-import wasmtime
-
 from .._util.progress import progress
-from . import cache, native
+from . import cache, module, native
 from .engine import Engine
 from .faults import GuestFault
 
@@ -21,7 +20,6 @@ if TYPE_CHECKING:
 Handler = Callable[..., int | None]
 Imports = Mapping[tuple[str, str], Handler]
 Entry = Callable[["Instance"], object]
-_FORMATS = {"i32": "I", "i64": "Q", "f32": "f", "f64": "d"}
 
 
 class Binding(NamedTuple):
@@ -30,44 +28,32 @@ class Binding(NamedTuple):
     result: Struct | None
 
 
-def raw_layout(types: list[wasmtime.ValType]) -> Struct:
-    codes = [_FORMATS[str(item)] for item in types]
-    return Struct("<" + "".join(f"{code}{native.RAW_VALUE_BYTES - Struct(code).size}x" for code in codes))
-
-
 class Program:
-    def __init__(self, engine: Engine, module: wasmtime.Module, imports: Imports, callback: object) -> None:
+    def __init__(self, engine: Engine, compiled: Path | cache.InMemory, imports: Imports, callback: object) -> None:
         self.engine = engine
         self.entry: Entry = lambda instance: instance.call("run")
         self.bindings: list[Binding] = []
-        self.functions: dict[str, tuple[Struct, Struct]] = {}
-        self.globals: list[str] = []
-        with wasmtime.Linker(engine.wasmtime) as linker:
-            linker.allow_shadowing = True
-            for wanted in module.imports:
-                self._define(linker, wanted, imports, callback)
-            self._prepared = linker.instantiate_pre(module)
-        self.address = native.address(self._prepared)
-        for export in module.exports:
-            kind = export.type
-            if isinstance(kind, wasmtime.FuncType):
-                self.functions[export.name] = raw_layout(kind.params), raw_layout(kind.results)
-            elif isinstance(kind, wasmtime.GlobalType) and kind.mutable:
-                self.globals.append(export.name)
+        linker = native.linker_new(engine.address)
+        try:
+            native.linker_allow_shadowing(linker, True)
+            with module.loaded(engine.address, compiled) as loaded:
+                for wanted in module.imports_of(loaded):
+                    self._define(linker, wanted, imports, callback)
+                self.functions, self.globals = module.exports_of(loaded)
+                self.address = native.create(native.linker_prepare, linker, loaded)
+        finally:
+            native.linker_delete(linker)
+        weakref.finalize(self, native.prepared_delete, self.address).atexit = False
 
-    def _define(self, linker: wasmtime.Linker, wanted: wasmtime.ImportType, imports: Imports, callback: object) -> None:
-        kind, place, name = wanted.type, wanted.module, wanted.name or ""
-        if not isinstance(kind, wasmtime.FuncType):
+    def _define(self, linker: int, wanted: module.Import, imports: Imports, callback: object) -> None:
+        place, name, function_type = wanted
+        if function_type is None:
             raise GuestFault(f"it imports {name}, which is no function")
         handler = imports.get((place, name)) or _missing(f"{place} {name}")
         names = [part for text in (place.encode(), name.encode()) for part in (text, len(text))]
-        index = len(self.bindings)
-        native.check(
-            native.define_function(native.address(linker), *names, native.address(kind), callback, index, None)
-        )
-        self.bindings.append(
-            Binding(handler, raw_layout(kind.params), raw_layout(kind.results) if kind.results else None)
-        )
+        native.check(native.define_function(linker, *names, function_type, callback, len(self.bindings), None))
+        parameters, results = module.signature_of(function_type)
+        self.bindings.append(Binding(handler, parameters, results if results.size else None))
 
 
 def _missing(name: str) -> Handler:
@@ -77,12 +63,9 @@ def _missing(name: str) -> Handler:
     return refuse
 
 
-def load_module(engine: Engine, wasm: Callable[[], bytes], wasm_hash: str) -> wasmtime.Module:
-    def compile_module() -> bytearray:
+def compiled_module(engine: Engine, wasm: Callable[[], bytes], wasm_hash: str) -> Path | cache.InMemory:
+    def compile_module() -> bytes:
         with progress("compiling the guest for this machine, once"):
             return engine.compile(wasm())
 
-    entry = cache.fetch("module", f"{wasm_hash} {engine.fingerprint}", compile_module)
-    if isinstance(entry, Path):
-        return wasmtime.Module.deserialize_file(engine.wasmtime, str(entry))
-    return wasmtime.Module.deserialize(engine.wasmtime, entry.content)
+    return cache.fetch("module", f"{wasm_hash} {engine.fingerprint}", compile_module)

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cache
-from importlib import metadata
-
-import wasmtime
+from functools import cache as once
 
 from .._util import forking
 from .._util.deadline import Deadline
 from ..errors import SetupError
+from . import cache, library
 from .engine import Engine
 from .faults import Trapped
 from .instance import Instance, on_host_call
-from .program import Imports, Program, load_module
+from .module import wasm_from_text
+from .program import Imports, Program, compiled_module
 
 _SELF_TEST = """(module
   (import "test" "add" (func $add (param i32 i64) (result i64)))
@@ -28,13 +27,13 @@ _SELF_TEST = """(module
 _lock = forking.Lock()
 
 
-@cache
+@once
 def engine() -> Engine:
-    started = Engine()
     try:
+        started = Engine()
         self_test(started)
     except Exception as error:
-        raise SetupError(f"wasmtime {metadata.version('wasmtime')} fails its self-test here: {error!r}") from error
+        raise SetupError(f"wasmtime {library.version()} fails its self-test here: {error!r}") from error
     return started
 
 
@@ -42,16 +41,17 @@ def load_program(wasm: Callable[[], bytes], wasm_hash: str, imports: Imports) ->
     """Call it on a guest thread."""
     with _lock:
         started = engine()
-    return Program(started, load_module(started, wasm, wasm_hash), imports, on_host_call)
+    return Program(started, compiled_module(started, wasm, wasm_hash), imports, on_host_call)
 
 
 def program_from_text(started: Engine, text: str, imports: Imports) -> Program:
-    compiled = started.compile(bytes(wasmtime.wat2wasm(text)))
-    return Program(started, wasmtime.Module.deserialize(started.wasmtime, compiled), imports, on_host_call)
+    return Program(started, cache.InMemory(started.compile(wasm_from_text(text))), imports, on_host_call)
 
 
 def self_test(started: Engine) -> None:
-    instance = Instance(program_from_text(started, _SELF_TEST, {("test", "add"): lambda host, a, b: host + a + b}))
+    key = f"{_SELF_TEST} {started.fingerprint}"
+    compiled = cache.fetch("test", key, lambda: started.compile(wasm_from_text(_SELF_TEST)))
+    instance = Instance(Program(started, compiled, {("test", "add"): lambda host, a, b: host + a + b}, on_host_call))
     ending = None
     try:
         instance.set_globals({"count": 41})

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import io
-import zipfile
 import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -33,6 +32,8 @@ def part_of(entry: Path | cache.InMemory) -> Part:
 
 
 def zipped(files: Mapping[str, bytes]) -> bytes:
+    import zipfile
+
     with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
         for name, content in sorted(files.items()):
             archive.writestr(zipfile.ZipInfo(name), content)

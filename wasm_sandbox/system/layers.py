@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import errno
 import struct
-import zipfile
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from typing import NamedTuple, Protocol
@@ -70,6 +69,8 @@ class Archive:
 
     @cached_property
     def _bundle(self) -> Bundle:
+        import zipfile
+
         files, content = {}, self._fetch()
         with zipfile.ZipFile(_Window(content)) as archive:
             for entry in archive.infolist():
