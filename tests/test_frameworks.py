@@ -229,7 +229,7 @@ EXTRAS = [
 def test_the_library_loads_no_extra():
     script = "import sys, runtimes, wasm_sandbox.cli.main; from wasm_sandbox import *; Sandbox().run('1'); print(*sys.modules)"
     loaded = python(script).stdout.split()
-    assert "wasmtime" in loaded and set(EXTRAS).isdisjoint(loaded)
+    assert "wasm_sandbox.engine.native" in loaded and set(EXTRAS).isdisjoint(loaded)
 
 
 @pytest.mark.parametrize(

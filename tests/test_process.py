@@ -51,7 +51,8 @@ def use(): return [sandbox.run(code, tools=[tool], timeout_ms=300).status for co
 expected = use()
 if not (child := os.fork()):
     from wasm_sandbox.engine import start
-    start.self_test(start.engine())  # it compiles
+    start.self_test(start.engine())
+    start.program_from_text(start.engine(), "(module (func) (func))", {})  # it compiles
     os._exit(use() != expected)
 print(*sorted(set(expected)), os.waitpid(child, 0)[1], use() == expected)"""
     assert output_of(script) == ["ok", "timeout", "0", "True"]
