@@ -14,6 +14,7 @@ from pydantic import TypeAdapter
 from python_wasm.runner.values import MODES, for_arguments
 
 from .._util import envelope
+from .._util.inflate import TooLarge, inflate
 from ..engine.checkpoint import Checkpoint, new_buffer
 from ..errors import LoadError
 from ..guests.foreign import foreign_guest
@@ -107,12 +108,11 @@ def _packed(pieces: Iterable[bytes | memoryview]) -> bytes:
 
 
 def _unpacked(packed: memoryview, most: int, what: str) -> bytes:
-    unpacker = zlib.decompressobj()
-    content = unpacker.decompress(packed, most + 1)
-    if len(content) > most:
-        raise LoadError(f"The session is too large for these limits, or damaged: {what} is over {size_text(most)}")
-    require(unpacker.eof)
-    return content
+    try:
+        return inflate(packed, most)
+    except TooLarge:
+        problem = f"{what} is over {size_text(most)}"
+        raise LoadError(f"The session is too large for these limits, or damaged: {problem}") from None
 
 
 def _cut(packed: memoryview, sizes: list[int], most: int, what: str) -> list[bytes]:
@@ -135,7 +135,7 @@ def _adapter(kind: type) -> TypeAdapter[Any]:
 def _reading() -> Iterator[None]:
     try:
         yield
-    except (ValueError, zlib.error, RecursionError):
+    except (ValueError, RecursionError):
         raise LoadError("The saved session is damaged") from None
 
 
