@@ -5,7 +5,6 @@ from __future__ import annotations
 import base64
 import hashlib
 import itertools
-import zlib
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, Literal
@@ -13,6 +12,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ValidationError
 
 from .._util.deadline import Deadline, Stopped
+from .._util.inflate import inflate
 from .._util.threads import on_guest_thread
 from ..audit.record import FORMAT
 from ..contract import CodeExecutionRequest, CodeExecutionResult
@@ -93,7 +93,7 @@ def replay(
         job, journal = _job(recorded, limits), _unpack(recorded.recording.journal, max_journal_bytes(limits))
         start = recorded.recording.start and Blob(base64.b64decode(recorded.recording.start), None)
         same_mounts = {path: replace(mounts[path], mode=mode) for path, mode in recorded.mounts.items()}  # type: ignore[arg-type]
-    except (TypeError, ValueError, zlib.error, Rejected) as error:
+    except (TypeError, ValueError, Rejected) as error:
         raise LoadError(f"The record is damaged, or over the limits given: {error}") from None
     plan = make_plan(CodeExecutionRequest(""), Settings({}, limits, None, same_mounts))._replace(job=job)
     control = Deadline()
@@ -134,11 +134,7 @@ def _capped(recorded: Recorded, most: Limits) -> Limits:
 
 
 def _unpack(text: str, most: int) -> bytes:
-    unpacker = zlib.decompressobj()
-    content = unpacker.decompress(base64.b64decode(text), most + 1)
-    if len(content) > most or not unpacker.eof:
-        raise ValueError(f"a part is cut off, or over {most:,} bytes")
-    return content
+    return inflate(base64.b64decode(text), most)
 
 
 def _job(recorded: Recorded, limits: Limits) -> Job:
