@@ -14,7 +14,7 @@ from ..run.executor import aexecute, info_of
 from ..sandbox import Sandbox
 from ..tools.catalogue import Catalogue
 from ..tools.tool import Tool, ToolIndex, ToolLike, index_tools
-from ..tools.validation.arguments import MAX_PROBLEMS, InvalidArguments, Schema
+from ..tools.validation.arguments import InvalidArguments, Schema
 
 NAME = "run_code"
 _PURPOSE = """\
@@ -81,4 +81,4 @@ def guarded(needs_approval: bool | Iterable[str], names: Iterable[str]) -> set[s
 
 
 def invalid_arguments(error: ValidationError) -> ToolError:
-    return ToolError(str(InvalidArguments((item["loc"], item["msg"]) for item in error.errors()[:MAX_PROBLEMS])))
+    return ToolError(str(InvalidArguments.from_pydantic(error)))

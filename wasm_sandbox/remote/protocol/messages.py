@@ -12,7 +12,7 @@ from ...limits import MIB, Limits
 from ...mount import Mount
 from ...tools import data
 from ...tools.call import CallOutcome
-from ...tools.validation.arguments import MAX_PROBLEMS, InvalidArguments
+from ...tools.validation.arguments import InvalidArguments
 
 T = TypeVar("T")
 HEARTBEAT_SECONDS = 2.0
@@ -157,8 +157,7 @@ def decode(content: bytes, kind: TypeAdapter[T]) -> T:
     try:
         return kind.validate_json(content)
     except ValidationError as error:
-        found = error.errors(include_url=False, include_context=False, include_input=False)[:MAX_PROBLEMS]
-        raise UsageError(str(InvalidArguments((item["loc"] or ["body"], item["msg"]) for item in found))) from None
+        raise UsageError(str(InvalidArguments.from_pydantic(error, "body"))) from None
 
 
 def max_answer_bytes(limits: Limits) -> int:

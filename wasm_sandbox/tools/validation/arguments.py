@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from python_wasm.runner.protocol import shorten
 from python_wasm.runner.values import EXACT, FLOATS, NOT_UTF8, PLAIN, NotData
 
 from .. import data
 from ..call import ToolCall
+
+if TYPE_CHECKING:
+    from pydantic import ValidationError
 
 Schema = dict[str, Any]
 MAX_PROBLEMS = 8
@@ -21,6 +24,12 @@ class InvalidArguments(Exception):
         """Each problem is a path into the arguments, and what is wrong there."""
         parts = (f"{'.'.join(map(str, path)) or 'arguments'}: {message}" for path, message in problems)
         super().__init__("; ".join(shorten(part, 300) for part in parts))
+
+    @classmethod
+    def from_pydantic(cls, error: ValidationError, whole: str = "arguments") -> InvalidArguments:
+        """The first few of pydantic's findings. `whole` names the place of one that has no path."""
+        found = error.errors(include_url=False, include_context=False, include_input=False)[:MAX_PROBLEMS]
+        return cls((item["loc"] or [whole], item["msg"]) for item in found)
 
 
 class Bound(NamedTuple):

@@ -23,7 +23,7 @@ from python_wasm.runner.values.foreign import from_pydantic
 from ...errors import UsageError
 from .. import data
 from ..call import ToolCall
-from .arguments import MAX_PROBLEMS, Bound, InvalidArguments, Schema, narrow, shown
+from .arguments import Bound, InvalidArguments, Schema, narrow, shown
 from .functions import call_parameters, fixed_keywords, resolve
 from .python_types import TypedSchemas, mentions
 
@@ -89,8 +89,7 @@ class SignatureArguments:
         except pydantic.ValidationError as error:
             if error.error_count() > 10_000:
                 raise InvalidArguments([((), f"{error.error_count()} values are invalid")]) from None
-            found = error.errors(include_url=False, include_context=False, include_input=False)[:MAX_PROBLEMS]
-            raise InvalidArguments((item["loc"], item["msg"]) for item in found) from None
+            raise InvalidArguments.from_pydantic(error) from None
         keywords = valid | dict.fromkeys(self._call_parameters, call)
         positional = [keywords.pop(item.name, item.default) for item in self._positional]
         return Bound(
