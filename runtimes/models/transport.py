@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import json
 import logging
-import random
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from contextlib import aclosing
@@ -16,6 +15,7 @@ import httpx
 
 from python_wasm.runner.protocol import shorten
 from wasm_sandbox import UsageError
+from wasm_sandbox._util.backoff import backoff
 from wasm_sandbox.http.servers import retry_after, server_url, tls_context
 from wasm_sandbox.limits import check_duration, require_count
 
@@ -89,7 +89,7 @@ class Transport:
             if not retry or has_spoken or attempt == self._max_retries or (wait or 0) > MAX_RETRY_AFTER_SECONDS:
                 raise ModelError(f"{self._url.host}: {message}", status_code=status_code)
             if wait is None:
-                wait = min(FIRST_BACKOFF_SECONDS * 2 ** min(attempt, 8), MAX_BACKOFF_SECONDS) * random.uniform(0.75, 1)
+                wait = backoff(attempt, first=FIRST_BACKOFF_SECONDS, factor=2, longest=MAX_BACKOFF_SECONDS, jitter=0.25)
             _log.info("Asking %s again in %.1f s (status %s)", self._url.host, wait, status_code)
             await asyncio.sleep(wait)
             attempt += 1

@@ -8,10 +8,12 @@ import random
 import time
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 
 import httpx
 from pydantic import TypeAdapter
 
+from ..._util.backoff import backoff
 from ..._util.extras import needing
 from ...audit.log import AuditLog
 from ...contract import CodeExecutionResult, ExecutorInfo, Values
@@ -32,6 +34,7 @@ from .relayed import RelayedRun, asked_for
 _BUSY = (429, 503)
 _GATEWAY_FAILED = (502, 504)
 _CONNECT_SECONDS = 10.0
+_backoff = partial(backoff, first=0.1, factor=3, longest=5, jitter=0.5)
 _log = logging.getLogger("wasm_sandbox")
 
 
@@ -156,10 +159,6 @@ class RemoteExecutor(Relay):
             return UsageError(f"The server at {place} refused the token. It must equal its {TOKEN_VARIABLE}")
         advice = "A proxy must pass WebSocket upgrades on" if status == 426 else "Check the URL"
         return SetupError(f"The server at {place} answered {status}. {advice}")
-
-
-def _backoff(count: int) -> float:
-    return min(0.1 * 3.0 ** min(count, 4), 5) * random.uniform(0.5, 1)
 
 
 def _cause(error: Exception) -> str:
