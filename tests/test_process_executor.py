@@ -11,7 +11,7 @@ from support import FOREVER, eventually, python
 from wasm_sandbox import AuditLog, ClosedError, CodePolicy, Limits, Mount, ProcessExecutor, SetupError, Tool, UsageError
 from wasm_sandbox.cli.main import main
 from wasm_sandbox.remote.client import relayed
-from wasm_sandbox.remote.protocol import connection as line
+from wasm_sandbox.remote.protocol import connection
 
 
 def workers(parent="self"):
@@ -63,7 +63,7 @@ def test_a_worker_that_died_while_idle_costs_no_run(executor):
 @pytest.mark.parametrize(("timeout", "status"), [(0.5, "timeout"), (None, "crashed")])
 def test_a_worker_that_hangs_is_replaced(monkeypatch, timeout, status):
     monkeypatch.setattr(relayed, "GRACE_SECONDS", 0.2)
-    monkeypatch.setattr(line, "SILENCE_SECONDS", 5)
+    monkeypatch.setattr(connection, "SILENCE_SECONDS", 5)
     with ProcessExecutor(workers=1) as executor:
         freeze = Tool(lambda: os.kill(*workers(), signal.SIGSTOP), name="freeze")
         assert executor.run("freeze()\n" + FOREVER, tools=[freeze], limits=Limits(timeout=timeout)).status == status

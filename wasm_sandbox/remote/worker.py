@@ -36,15 +36,15 @@ def _lower(kind: int, value: int) -> None:
     resource.setrlimit(kind, (value, value))
 
 
-async def _serve(connection: socket.socket) -> None:
-    line = Connection(SocketLink(connection))
+async def _serve(to_parent: socket.socket) -> None:
+    connection = Connection(SocketLink(to_parent))
     try:
-        sandbox = await _set_up(line, await line.receive(TypeAdapter(Setup)))
+        sandbox = await _set_up(connection, await connection.receive(TypeAdapter(Setup)))
         async with asyncio.TaskGroup() as tasks:
             while True:
-                message = await line.receive(FROM_CALLER)
+                message = await connection.receive(FROM_CALLER)
                 if isinstance(message, Start):
-                    run = HostedRun(sandbox, line, message, serves_strangers=False)
+                    run = HostedRun(sandbox, connection, message, serves_strangers=False)
                     tasks.create_task(run.perform())
                 else:
                     run.hear(message)
@@ -53,21 +53,21 @@ async def _serve(connection: socket.socket) -> None:
         os._exit(0)
 
 
-async def _set_up(line: Connection, setup: Setup) -> Sandbox:
+async def _set_up(connection: Connection, setup: Setup) -> Sandbox:
     os.environ[cache.ENVIRONMENT_VARIABLE] = setup.cache
     try:
-        with line.beating():
+        with connection.beating():
             options: dict[str, Any] = setup.model_dump(include={"packages", "preload", "guest"})
             sandbox = await asyncio.to_thread(Sandbox, mounts=setup.mounts, **options)
             # Compiling takes more memory than a run may.
             await asyncio.to_thread(sandbox._compile)
     except Exception as error:
-        line.post(as_raised(error))
-        await line.flush()
+        connection.post(as_raised(error))
+        await connection.flush()
         raise Lost from None
     if sys.platform == "linux":
         _lower(resource.RLIMIT_DATA, _data_bytes() + setup.room_bytes)
-    line.post(Ended())
+    connection.post(Ended())
     return sandbox
 
 

@@ -20,7 +20,6 @@ from ...precheck import Precheck
 from ...sandbox import Sandbox
 from ...tools.gate import Approver
 from ...tools.tool import ToolLike
-from ..protocol import connection as line
 from ..protocol.connection import Connection, Lost
 from ..protocol.messages import FROM_HOST, Alive, Raised, Setup, max_result_bytes
 from ..protocol.sockets import SocketLink
@@ -45,6 +44,8 @@ class _SandboxOptions(TypedDict, total=False):
 
 
 class _Worker:
+    """A child process and the connection to it. The child is killed when this is dropped."""
+
     def __init__(self, folder: str) -> None:
         try:
             near, far = socket.socketpair()
@@ -62,14 +63,14 @@ class _Worker:
         except OSError as error:
             raise SetupError(f"Cannot start a worker: {error}") from error
         self.kill = weakref.finalize(self, _kill, process, near, os.getpid())
-        self.link = SocketLink(near, silence=line.SILENCE_SECONDS)
+        self.link = SocketLink(near, expects_heartbeat=True)
         self.link.max_bytes = MIB
-        self.line = Connection(self.link)
+        self.connection = Connection(self.link)
 
     async def set_up(self, setup: Setup) -> None:
-        self.line.post(setup)
+        self.connection.post(setup)
         try:
-            while isinstance(message := await self.line.receive(FROM_HOST), Alive):
+            while isinstance(message := await self.connection.receive(FROM_HOST), Alive):
                 pass
         except Lost as loss:
             raise Lost(f"{loss} while it started") from None
@@ -77,8 +78,8 @@ class _Worker:
             raise (UsageError if message.is_callers_fault else SetupError)(message.message)
 
 
-def _kill(process: subprocess.Popen[bytes], connection: socket.socket, parent: int) -> None:
-    connection.close()
+def _kill(process: subprocess.Popen[bytes], near: socket.socket, parent: int) -> None:
+    near.close()
     if os.getpid() == parent:
         process.kill()
         process.wait()
@@ -137,7 +138,7 @@ class ProcessExecutor(Relay):
             if setup is not None:
                 await worker.set_up(setup)
             worker.link.max_bytes = max_result_bytes(run.plan.limits, recorded=run.plan.is_recorded)
-            result = await run.follow(worker.line, start)
+            result = await run.follow(worker.connection, start)
             can_continue = True
             return result
         finally:
@@ -145,7 +146,7 @@ class ProcessExecutor(Relay):
                 self._idle.append(worker)
             else:
                 try:
-                    await worker.line.stop_writing()
+                    await worker.connection.stop_writing()
                 finally:
                     worker.kill()
 

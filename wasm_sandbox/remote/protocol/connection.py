@@ -1,4 +1,4 @@
-"""Messages in order, over a connection of any kind."""
+"""Sends and receives the protocol's messages, in order, over a socket pair or a WebSocket."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class Lost(Exception):
 
 
 class Link(Protocol):
-    """Both methods raise Lost."""
+    """Carries whole messages as bytes. Both methods raise Lost when the other end is gone."""
 
     async def send(self, content: bytes) -> None: ...
 
@@ -34,6 +34,8 @@ class Link(Protocol):
 
 
 class Connection:
+    """One end of a link. It belongs to the event loop on which it was made, where a task sends what is posted."""
+
     def __init__(self, link: Link) -> None:
         self._link = link
         self._loop = asyncio.get_running_loop()
@@ -49,7 +51,7 @@ class Connection:
             raise Lost(f"it sent a malformed message ({error})") from None
 
     def post(self, message: Message | bytes) -> None:
-        """From any thread. If it cannot be sent, `receive` is the one to say so."""
+        """Queues a message, from any thread. It never fails: a broken link makes `receive` raise."""
         self._outbox.append(message if isinstance(message, bytes) else messages.encode(message))
         if asyncio._get_running_loop() is self._loop:
             self._start_writing()
@@ -59,6 +61,7 @@ class Connection:
 
     @property
     def is_congested(self) -> bool:
+        """Whether so much is queued that a sender should wait before it posts more."""
         return len(self._outbox) > 64 or sum(map(len, self._outbox.copy())) > MIB
 
     def _start_writing(self) -> None:
@@ -74,18 +77,20 @@ class Connection:
             self._outbox.clear()
 
     async def flush(self) -> None:
+        """Waits until all that was posted is sent, or the link breaks."""
         self._start_writing()
         if self._writer is not None and not self._writer.done():
             await asyncio.wait([self._writer])
 
     async def stop_writing(self) -> None:
-        """Before the connection is closed."""
+        """Drops what is still queued. Call it before closing the link, so that no task is left writing."""
         self._outbox.clear()
         if self._writer is not None and self._writer.cancel():
             await asyncio.wait([self._writer])
 
     @contextmanager
     def beating(self) -> Iterator[None]:
+        """Sends heartbeats during the block, so that the other end can tell slow work from a hang."""
         timer: asyncio.TimerHandle
 
         def beat() -> None:

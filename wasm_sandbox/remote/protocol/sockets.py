@@ -1,4 +1,4 @@
-"""The link between a parent and its worker."""
+"""Carries messages between a parent and its worker over a socket pair, each after its length."""
 
 from __future__ import annotations
 
@@ -7,17 +7,24 @@ import socket
 import struct
 
 from ...limits import MIB
+from . import connection
 from .connection import Lost
 
 _SIZE = struct.Struct("<Q")
 
 
 class SocketLink:
-    def __init__(self, connection: socket.socket, *, silence: float | None = None) -> None:
-        connection.setblocking(False)
+    """Uses the loop's socket calls, which register the socket only while they wait.
+
+    An asyncio stream stays registered. A forked child shares that registration, and would end it for the parent too
+    when it dropped its copy of the stream.
+    """
+
+    def __init__(self, end: socket.socket, *, expects_heartbeat: bool = False) -> None:
+        end.setblocking(False)
         self.max_bytes: float = float("inf")
-        self._socket = connection
-        self._silence = silence
+        self._socket = end
+        self._silence = connection.SILENCE_SECONDS if expects_heartbeat else None
         self._buffer = bytearray()
 
     async def send(self, content: bytes) -> None:
@@ -27,12 +34,12 @@ class SocketLink:
             raise Lost("it died") from None
 
     async def receive(self) -> bytes:
-        (size,) = _SIZE.unpack(await self._take(_SIZE.size))
+        (size,) = _SIZE.unpack(await self._read_exactly(_SIZE.size))
         if size > self.max_bytes:
             raise Lost("it sent a message that is too large")
-        return await self._take(size)
+        return await self._read_exactly(size)
 
-    async def _take(self, size: int) -> bytes:
+    async def _read_exactly(self, size: int) -> bytes:
         while len(self._buffer) < size:
             try:
                 async with asyncio.timeout(self._silence):

@@ -93,20 +93,20 @@ def make_app(sandbox: Sandbox, admission: Admission, max_request_bytes: int) -> 
 
     @app.websocket("/v1/connect")
     async def connect(socket: WebSocket) -> None:
-        line = Connection(_ServerLink(socket))
+        connection = Connection(_ServerLink(socket))
         try:
             admission.require_token(socket.headers.get("authorization"))
             with admission.place():
                 await socket.accept(headers=[(MAX_REQUEST_HEADER.encode(), b"%d" % max_request_bytes)])
-                await _host_one_run(sandbox, admission, line, max_request_bytes)
+                await _host_one_run(sandbox, admission, connection, max_request_bytes)
                 async with asyncio.timeout(TRANSFER_SECONDS):
-                    await line.flush()
+                    await connection.flush()
         except Refusal as refusal:
             await socket.send_denial_response(refuse(refusal))
         except (Lost, TimeoutError, WebSocketDisconnect, OSError):
             pass
         finally:
-            await line.stop_writing()
+            await connection.stop_writing()
 
     return app
 
@@ -118,21 +118,21 @@ def _problems(*statuses: int) -> dict[int | str, dict[str, Any]]:
     return {status: {"model": Problem} for status in statuses}
 
 
-async def _host_one_run(sandbox: Sandbox, admission: Admission, line: Connection, max_request_bytes: int) -> None:
+async def _host_one_run(sandbox: Sandbox, admission: Admission, connection: Connection, max_request_bytes: int) -> None:
     async def listen() -> None:
-        while not isinstance(message := await line.receive(FROM_CALLER), Start):
+        while not isinstance(message := await connection.receive(FROM_CALLER), Start):
             run.hear(message)
             await asyncio.sleep(0)
 
     try:
         async with asyncio.timeout(TRANSFER_SECONDS):
-            with line.beating():
-                start = await line.receive(FROM_CALLER, max_request_bytes)
+            with connection.beating():
+                start = await connection.receive(FROM_CALLER, max_request_bytes)
         if not isinstance(start, Start):
             raise Lost("it did not begin with a start")
     except Lost as loss:
-        return line.post(as_raised(UsageError(f"The client was refused, since {loss}")))
-    run = HostedRun(sandbox, line, start, serves_strangers=True)
+        return connection.post(as_raised(UsageError(f"The client was refused, since {loss}")))
+    run = HostedRun(sandbox, connection, start, serves_strangers=True)
     if result := await _unless(listen(), run.perform()):
         admission.count(result)
 
