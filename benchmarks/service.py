@@ -1,63 +1,129 @@
 """Requests a second and latency of one server, with 32 clients in this process, and the cost of a child process."""
 
 import asyncio
+import json
 import os
+import re
 import secrets
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from pathlib import Path
-
-import httpx
-
-from wasm_sandbox import ProcessExecutor, RemoteExecutor
+from typing import NamedTuple
+from urllib.parse import urlsplit
 
 SECONDS = 10
+CLIENTS = 32
+ROOT = Path(__file__).resolve().parent.parent
+TOKEN = secrets.token_urlsafe()
+# Left to choose, uvicorn takes httptools if it is installed. A release that does not ask for it is measured without.
+MAIN = """
+import sys, uvicorn.protocols.http.auto as auto, uvicorn.protocols.http.h11_impl as h11
+auto.AutoHTTPProtocol = h11.H11Protocol
+from wasm_sandbox.cli.main import main
+sys.exit(main())
+"""
+
+
+class Load(NamedTuple):
+    """How a server, or a pool of workers, bore a load."""
+
+    rate: float
+    median_seconds: float
+    p99_seconds: float
+
+    def __str__(self):
+        return (
+            f"{self.rate:.0f} a second, median {self.median_seconds * 1e3:.1f} ms, p99 {self.p99_seconds * 1e3:.1f} ms"
+        )
+
+
+def post_rate(pythonpath, seconds=SECONDS, python=sys.executable):
+    """How many `POST /v1/run` of `1 + 1` a new server answers a second. It imports the library from `pythonpath`."""
+    with serving(pythonpath, python) as (_, url):
+        return asyncio.run(measure_posts(url, seconds)).rate
+
+
+@contextmanager
+def serving(pythonpath, python=sys.executable):
+    """Gives a server's process and URL. It starts in an empty folder, because `-c` imports from the current one."""
+    env = os.environ | {"PYTHONPATH": os.path.abspath(pythonpath), "WASM_SANDBOX_TOKEN": TOKEN}
+    command = [python, "-c", MAIN, "serve", "--port", "0"]
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        subprocess.Popen(command, cwd=folder, env=env, stderr=subprocess.PIPE, text=True) as server,
+    ):
+        try:
+            yield server, next(line for line in server.stderr if line.startswith("Serving")).split()[-1]
+        finally:
+            server.terminate()
+
+
+@asynccontextmanager
+async def poster(url):
+    """Gives a function that posts `1 + 1` on one kept connection. httpx would take as much CPU as the server."""
+    address, body = urlsplit(url), json.dumps({"code": "1 + 1"})
+    request = (
+        f"POST /v1/run HTTP/1.1\r\nhost: {address.netloc}\r\nauthorization: Bearer {TOKEN}\r\n"
+        f"content-type: application/json\r\ncontent-length: {len(body)}\r\n\r\n{body}"
+    ).encode()
+    reader, writer = await asyncio.open_connection(address.hostname, address.port)
+
+    async def post():
+        writer.write(request)
+        head = await reader.readuntil(b"\r\n\r\n")
+        assert head.startswith(b"HTTP/1.1 200"), head
+        return json.loads(await reader.readexactly(int(re.search(rb"content-length: (\d+)", head)[1])))["value"]
+
+    try:
+        yield post
+    finally:
+        writer.close()
+
+
+async def measure_posts(url, seconds):
+    async with AsyncExitStack() as stack:
+        return await measure([await stack.enter_async_context(poster(url)) for _ in range(CLIENTS)], seconds)
+
+
+async def measure(clients, seconds):
+    """Calls all the clients at once, each again and again. A call must give 2. The first of each is not timed."""
+    times = []
+
+    async def repeat(client):
+        while (start := time.perf_counter()) < end:
+            assert await client() == 2
+            times.append(time.perf_counter() - start)
+
+    await asyncio.gather(*(client() for client in clients))
+    end = (began := time.perf_counter()) + seconds
+    await asyncio.gather(*map(repeat, clients))
+    rate, cuts = len(times) / (time.perf_counter() - began), statistics.quantiles(times, n=100)
+    return Load(rate, cuts[49], cuts[98])
 
 
 def double(n: int) -> int:
     return 2 * n
 
 
-async def measure(label, request, clients):
-    times = []
+async def main(url):
+    from wasm_sandbox import ProcessExecutor, RemoteExecutor
 
-    async def client(number):
-        while (start := time.perf_counter()) < end:
-            assert await request(number) == 2
-            times.append(time.perf_counter() - start)
+    print(f"POST /v1/run, {CLIENTS} at once: {await measure_posts(url, SECONDS)}")
+    for executor in (RemoteExecutor(url, token=TOKEN, tools=[double]), ProcessExecutor(tools=[double])):
 
-    await asyncio.gather(*map(request, range(clients)))
-    end = (began := time.perf_counter()) + SECONDS
-    await asyncio.gather(*map(client, range(clients)))
-    rate, cuts = len(times) / (time.perf_counter() - began), statistics.quantiles(times, n=100)
-    print(
-        f"{label}, {clients} at once: {rate:.0f} a second, median {cuts[49] * 1e3:.1f} ms, p99 {cuts[98] * 1e3:.1f} ms"
-    )
-
-
-async def main(url, token):
-    clients = [httpx.AsyncClient(base_url=url, headers={"authorization": f"Bearer {token}"}) for _ in range(32)]
-
-    async def post(number):
-        return (await clients[number].post("/v1/run", json={"code": "1 + 1"})).json()["value"]
-
-    await measure("POST /v1/run", post, 32)
-    for executor in (RemoteExecutor(url, tools=[double]), ProcessExecutor(tools=[double])):
-
-        async def run(_, executor=executor):
+        async def run(executor=executor):
             return (await executor.arun("double(1)")).value
 
         async with executor:
-            for count in (1, 32):
-                await measure(f"{type(executor).__name__} with a tool call", run, count)
+            for count in (1, CLIENTS):
+                load = await measure([run] * count, SECONDS)
+                print(f"{type(executor).__name__} with a tool call, {count} at once: {load}")
 
 
-token = os.environ["WASM_SANDBOX_TOKEN"] = secrets.token_urlsafe()
-command = [Path(sys.executable).with_name("wasm-sandbox"), "serve", "--port", "0"]
-with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
-    try:
-        asyncio.run(main(next(line for line in server.stderr if line.startswith("Serving")).split()[-1], token))
-    finally:
-        server.terminate()
+if __name__ == "__main__":
+    with serving(ROOT) as (_, url):
+        asyncio.run(main(url))
