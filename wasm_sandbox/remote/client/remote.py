@@ -63,7 +63,7 @@ class RemoteExecutor(Relay):
         values: Values = "json",
     ) -> None:
         with needing("remote"):
-            pass
+            from . import websocket  # noqa: F401
         require_count("max_retries", max_retries, lowest=0)
         check_duration("queue_timeout", queue_timeout)
         super().__init__(make_settings(tools, limits, DEFAULTS, approve, (), precheck, audit, values))
@@ -75,7 +75,7 @@ class RemoteExecutor(Relay):
         self._info: ExecutorInfo | None = None
 
     def describe(self) -> ExecutorInfo:
-        """The server is asked once."""
+        """What the server offers, within this executor's limits. Only the first call asks the server."""
         if self._info is None:
             info = decode(self._fetch_info(), TypeAdapter(ExecutorInfo))
             limits = capped(Limits(**asked_for(self._defaults.limits)), info.limits)
@@ -122,23 +122,22 @@ class RemoteExecutor(Relay):
             await asyncio.sleep(wait)
 
     async def _attempt(self, run: RelayedRun, start: bytes) -> CodeExecutionResult:
-        from .websocket import WebSocketLink, handshake_headers
+        from .websocket import WebSocketLink
 
+        link = WebSocketLink(max_result_bytes(run.plan.limits, recorded=run.plan.is_recorded))
+        headers = self._headers | link.handshake_headers()
         try:
             async with (
                 httpx.AsyncClient(verify=tls_context(), timeout=_CONNECT_SECONDS) as client,
-                client.stream(
-                    "GET", self._url.join("v1/connect"), headers=self._headers | handshake_headers()
-                ) as reply,
+                client.stream("GET", self._url.join("v1/connect"), headers=headers) as reply,
             ):
                 self._require_open(reply, len(start))
-                line = Connection(
-                    WebSocketLink(reply, max_result_bytes(run.plan.limits, recorded=run.plan.is_recorded))
-                )
+                link.open(reply)
+                connection = Connection(link)
                 try:
-                    return await run.follow(line, start)
+                    return await run.follow(connection, start)
                 finally:
-                    await line.stop_writing()
+                    await connection.stop_writing()
         except httpx.TransportError as error:
             raise Lost(_cause(error)) from None
 

@@ -1,37 +1,45 @@
-"""The client's WebSocket: httpx makes the connection, with its proxies and TLS, and `websockets` the frames."""
+"""The client's WebSocket. httpx connects, with its proxies and TLS. `websockets` does the handshake and the frames."""
 
 from __future__ import annotations
 
 import asyncio
-import base64
-import os
 from collections import deque
 from contextlib import suppress
 
 import httpcore
 import httpx
-from websockets.frames import Frame, Opcode
-from websockets.protocol import Protocol, Side, State
+from websockets import ClientProtocol, Frame, Headers, InvalidHandshake, Opcode, Response, State
+from websockets.uri import parse_uri
 
 from ...limits import MIB
-from ..protocol import connection as line
+from ..protocol import connection
 from ..protocol.connection import Lost
 
 _FAILURES = (httpcore.NetworkError, OSError)
 
 
-def handshake_headers() -> dict[str, str]:
-    key = base64.b64encode(os.urandom(16)).decode()
-    return {"connection": "Upgrade", "upgrade": "websocket", "sec-websocket-version": "13", "sec-websocket-key": key}
-
-
 class WebSocketLink:
-    def __init__(self, response: httpx.Response, max_bytes: int) -> None:
-        self._stream: httpcore.AsyncNetworkStream = response.extensions["network_stream"]
-        self._protocol = Protocol(Side.CLIENT, max_size=max_bytes)
+    """Send a GET with `handshake_headers`, and give its answer to `open`. The link then carries whole messages."""
+
+    _stream: httpcore.AsyncNetworkStream
+
+    def __init__(self, max_bytes: int) -> None:
+        # httpx names the host and parses the server's answer, so the protocol needs no URL and starts at the frames.
+        self._protocol = ClientProtocol(parse_uri("ws://unused"), state=State.OPEN, max_size=max_bytes)
         self._writing = asyncio.Lock()
         self._pieces: list[bytes] = []
         self._messages: deque[bytes] = deque()
+
+    def handshake_headers(self) -> dict[str, str]:
+        return {name: value for name, value in self._protocol.connect().headers.items() if name != "host"}
+
+    def open(self, answer: httpx.Response) -> None:
+        headers = Headers((name, value) for name, value in answer.headers.multi_items() if value.isascii())
+        try:
+            self._protocol.process_response(Response(answer.status_code, answer.reason_phrase, headers))
+        except InvalidHandshake as error:
+            raise Lost(f"its handshake is wrong: {error}") from None
+        self._stream = answer.extensions["network_stream"]
 
     async def send(self, content: bytes) -> None:
         if self._protocol.state is not State.OPEN:
@@ -56,7 +64,7 @@ class WebSocketLink:
 
     async def _read(self) -> None:
         try:
-            content = await self._stream.read(MIB, line.SILENCE_SECONDS)
+            content = await self._stream.read(MIB, connection.SILENCE_SECONDS)
         except httpcore.TimeoutException:
             raise Lost("it stopped answering") from None
         except _FAILURES:
