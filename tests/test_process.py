@@ -51,7 +51,8 @@ def use(): return [sandbox.run(code, tools=[tool], timeout_ms=300).status for co
 expected = use()
 if not (child := os.fork()):
     from wasm_sandbox.engine import start
-    start.self_test(start.engine())  # it compiles
+    start.self_test(start.engine())
+    start.program_from_text(start.engine(), "(module (func) (func))", {})  # it compiles
     os._exit(use() != expected)
 print(*sorted(set(expected)), os.waitpid(child, 0)[1], use() == expected)"""
     assert output_of(script) == ["ok", "timeout", "0", "True"]
@@ -103,7 +104,7 @@ def test_it_runs_on_a_python_without_memfd_create():
         import os, types, wasm_sandbox
         from wasm_sandbox.engine.image import Image, encode_image
         vars(os).pop("memfd_create", None)
-        print(bytes(Image(types.SimpleNamespace(content=encode_image(b"memory", {}))).memory))
+        print(bytes(Image(types.SimpleNamespace(content=encode_image(b"memory", {}, 1))).memory))
         session = wasm_sandbox.Sandbox().session()
         session.run("x = 1")
         print(session.fork().run("x + 1").value)"""

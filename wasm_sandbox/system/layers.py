@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import errno
 import struct
-import zipfile
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from typing import NamedTuple, Protocol
@@ -27,6 +26,9 @@ class Layer(Protocol):
     def info(self, path: Parts) -> Info | None: ...
 
     def names(self, path: Parts) -> Iterable[str]: ...
+
+    def entries(self, path: Parts) -> Mapping[str, bool]:
+        """Each name, and whether it is a directory."""
 
     def read(self, path: Parts, offset: int, size: int, version: Version = ()) -> bytes:
         """Fails if the file is not of that version."""
@@ -53,6 +55,9 @@ class Bundle:
     def names(self, path: Parts) -> Iterable[str]:
         return self._folders.get(path, ())
 
+    def entries(self, path: Parts) -> Mapping[str, bool]:
+        return {name: (*path, name) in self._folders for name in self.names(path)}
+
     def read(self, path: Parts, offset: int, size: int, version: Version = ()) -> bytes:
         if path not in self._files:
             raise OSError(errno.ENOENT, "no such file")
@@ -70,6 +75,8 @@ class Archive:
 
     @cached_property
     def _bundle(self) -> Bundle:
+        import zipfile
+
         files, content = {}, self._fetch()
         with zipfile.ZipFile(_Window(content)) as archive:
             for entry in archive.infolist():
@@ -83,6 +90,9 @@ class Archive:
 
     def names(self, path: Parts) -> Iterable[str]:
         return self._bundle.names(path)
+
+    def entries(self, path: Parts) -> Mapping[str, bool]:
+        return self._bundle.entries(path)
 
     def read(self, path: Parts, offset: int, size: int, version: Version = ()) -> bytes:
         return self._bundle.read(path, offset, size)
