@@ -8,10 +8,12 @@ import random
 import time
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 
 import httpx
 from pydantic import TypeAdapter
 
+from ..._util.backoff import backoff
 from ..._util.extras import needing
 from ...audit.log import AuditLog
 from ...contract import CodeExecutionResult, ExecutorInfo, Values
@@ -32,6 +34,7 @@ from .relayed import RelayedRun, asked_for
 _BUSY = (429, 503)
 _GATEWAY_FAILED = (502, 504)
 _CONNECT_SECONDS = 10.0
+_backoff = partial(backoff, first=0.1, factor=3, longest=5, jitter=0.5)
 _log = logging.getLogger("wasm_sandbox")
 
 
@@ -72,7 +75,7 @@ class RemoteExecutor(Relay):
         self._info: ExecutorInfo | None = None
 
     def describe(self) -> ExecutorInfo:
-        """The server is asked once."""
+        """What the server offers, within this executor's limits. Only the first call asks the server."""
         if self._info is None:
             info = decode(self._fetch_info(), TypeAdapter(ExecutorInfo))
             limits = capped(Limits(**asked_for(self._defaults.limits)), info.limits)
@@ -119,23 +122,22 @@ class RemoteExecutor(Relay):
             await asyncio.sleep(wait)
 
     async def _attempt(self, run: RelayedRun, start: bytes) -> CodeExecutionResult:
-        from .websocket import WebSocketLink, handshake_headers
+        from .websocket import WebSocketLink
 
+        link = WebSocketLink(max_result_bytes(run.plan.limits, recorded=run.plan.is_recorded))
+        headers = self._headers | link.handshake_headers()
         try:
             async with (
                 httpx.AsyncClient(verify=tls_context(), timeout=_CONNECT_SECONDS) as client,
-                client.stream(
-                    "GET", self._url.join("v1/connect"), headers=self._headers | handshake_headers()
-                ) as reply,
+                client.stream("GET", self._url.join("v1/connect"), headers=headers) as reply,
             ):
                 self._require_open(reply, len(start))
-                line = Connection(
-                    WebSocketLink(reply, max_result_bytes(run.plan.limits, recorded=run.plan.is_recorded))
-                )
+                link.open(reply)
+                connection = Connection(link)
                 try:
-                    return await run.follow(line, start)
+                    return await run.follow(connection, start)
                 finally:
-                    await line.stop_writing()
+                    await connection.stop_writing()
         except httpx.TransportError as error:
             raise Lost(_cause(error)) from None
 
@@ -156,10 +158,6 @@ class RemoteExecutor(Relay):
             return UsageError(f"The server at {place} refused the token. It must equal its {TOKEN_VARIABLE}")
         advice = "A proxy must pass WebSocket upgrades on" if status == 426 else "Check the URL"
         return SetupError(f"The server at {place} answered {status}. {advice}")
-
-
-def _backoff(count: int) -> float:
-    return min(0.1 * 3.0 ** min(count, 4), 5) * random.uniform(0.5, 1)
 
 
 def _cause(error: Exception) -> str:
