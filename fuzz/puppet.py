@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from functools import cache
 
 from harness import SECRET, beside_canaries, host_stays_sound
+from wasm_sandbox.run.live_io import LiveIO
 
 import python_wasm
 from python_wasm import javascript
@@ -18,7 +19,6 @@ from wasm_sandbox.guests import cpython, science
 from wasm_sandbox.guests.channel import Channel
 from wasm_sandbox.guests.job import Job
 from wasm_sandbox.guests.outcome import Outcome, interrupted
-from wasm_sandbox.run.live_io import LiveIO
 from wasm_sandbox.run.mounts import Mounts
 from wasm_sandbox.sessions.checks import check_layout
 from wasm_sandbox.system.frozen import freeze, thaw

@@ -6,8 +6,8 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 
-from wasm_sandbox._util.deadline import TICK_SECONDS
 from wasm_sandbox._util.threads import off_loop
+from wasm_sandbox._util.watchdog import TICK_SECONDS
 from wasm_sandbox.tools.observer import observing
 
 from .contract import AgentContext, AgentRequest, AgentResult, EventType, Listener, last_event

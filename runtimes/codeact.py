@@ -4,9 +4,9 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 
 from wasm_sandbox import CodeExecutionResult, LoadError, ToolCall, UsageError
+from wasm_sandbox.guests.data import as_tagged
 from wasm_sandbox.limits import check_duration, require_count
 from wasm_sandbox.prompt import compact, outcome_json
-from wasm_sandbox.tools.data import as_tagged
 
 from .base import BaseAgentRuntime
 from .codeact_execution import execute, load_sessions, resume

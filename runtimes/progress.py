@@ -11,7 +11,7 @@ from typing import Any
 
 from wasm_sandbox import ToolCall, ToolRecord
 from wasm_sandbox._util.threads import off_loop
-from wasm_sandbox.guests.job import as_bytes
+from wasm_sandbox.run.plan import as_bytes
 
 from .contract import AgentContext, AgentEvent, AgentResult, AgentStatus, EventType, Listener, Payload
 from .memory import windowed
@@ -121,7 +121,7 @@ class Progress:
         )
 
     async def pause(self, runtime: str, waiting: Waiting) -> AgentResult:
-        self.waiting, request, gate = waiting, self.context.request, self.context.toolbox._gate
+        self.waiting, request = waiting, self.context.request
         ids = {call.id for call in waiting.pending}
         self.records = [record for record in self.records if record and record.call.id not in ids]
         attached = {("given", name): as_bytes(name, content) for name, content in (request.files or {}).items()}
@@ -141,7 +141,7 @@ class Progress:
             records=list(filter(None, self.records)),
             last_output=self.last_output,
             failures=self.failures,
-            gate=(gate.id, gate.calls_made),
+            gate=self.context.toolbox._position,
             waiting=waiting,
             attached=list(attached),
             primed=sorted(self.primed),
@@ -151,8 +151,8 @@ class Progress:
         return replace(paused, pending=tuple(waiting.pending), state=state)
 
     def restore(self, resumption: Resumption) -> None:
-        saved, gate = resumption.saved, self.context.toolbox._gate
+        saved = resumption.saved
         self.step, self.usage, self.messages, self.stored = saved.step, saved.usage, saved.messages, saved.stored
         self.records, self.last_output, self.failures = list(saved.records), saved.last_output, saved.failures
         self.files, self.primed = resumption.attachments["made"], set(saved.primed)
-        gate.id, gate.calls_made = saved.gate
+        self.context.toolbox._resume(*saved.gate)

@@ -35,7 +35,8 @@ async def run_tool_calls(run: Progress, step: Waiting, decided: Mapping[str, Dec
         try:
             async with places:
                 run.stop_if_cancelled()
-                answer = await toolbox._acall(call.name, call.arguments, decided.get(earlier.get(call.id, "")))
+                decision = decided.get(earlier.get(call.id, ""))
+                answer = await toolbox._acall(call.name, call.arguments, may_hold=True, decided=decision)
         except ToolError as error:
             step.outputs[call.id] = failure(call, str(error))
         except Cancelled:
@@ -49,7 +50,7 @@ async def run_tool_calls(run: Progress, step: Waiting, decided: Mapping[str, Dec
 
     for call in () if earlier else step.calls:
         run.emit(EventType.TOOL_CALL, call)
-    toolbox._gate.can_hold, pauses = True, False
+    pauses = False
     try:
         async with asyncio.TaskGroup() as group:
             for call in step.calls:
@@ -58,7 +59,6 @@ async def run_tool_calls(run: Progress, step: Waiting, decided: Mapping[str, Dec
         run.stop_if_cancelled()
         pauses = bool(held)
     finally:
-        toolbox._gate.can_hold = False
         # Servers refuse a conversation in which a call has no output.
         for call in () if pauses else step.calls:
             text, is_error = step.outputs.get(call.id) or failure(call, _STOPPED)

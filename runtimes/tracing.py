@@ -14,7 +14,7 @@ from opentelemetry.trace import Span, SpanKind, StatusCode, TracerProvider
 
 from python_wasm.runner.protocol import shorten
 from wasm_sandbox import ToolCall, ToolRecord, UsageError
-from wasm_sandbox.tools.data import as_plain
+from wasm_sandbox.guests.data import as_plain
 
 from .messages import AgentPrompt, Message, ModelResponse
 

@@ -9,17 +9,20 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal, Protocol, TypedDict, runtime_checkable
 
+from ._util.objects import assemble
 from .errors import UsageError
+from .guests import data
+from .guests.exceptions import ExceptionInfo as ExceptionInfo
+from .guests.exceptions import Frame as Frame
+from .guests.outcome import Status as Status
 from .limits import DEFAULTS, Limits, check_duration, for_request
 from .mount import Mount
-from .tools import data
 from .tools.call import ToolCall, ToolRecord
 from .tools.catalogue import ToolExecutor
 from .tools.gate import Approver
 from .tools.tool import ToolLike
 from .tools.toolbox import Toolbox
 
-Status = Literal["ok", "error", "timeout", "out_of_fuel", "out_of_memory", "crashed", "cancelled", "rejected", "paused"]
 Values = Literal["json", "exact"]
 OutputListener = Callable[[str, str], Any]
 _FOLLOWS: Any = object()
@@ -100,32 +103,22 @@ class CodeExecutionRequest:
         return toolbox
 
 
+_BARE_REQUEST = vars(CodeExecutionRequest(""))
+
+
+def make_request(code: str, fields: RequestFields) -> CodeExecutionRequest:
+    """As `CodeExecutionRequest(code, **fields)`, but quicker where there is nothing to check."""
+    if fields or type(code) is not str:
+        return CodeExecutionRequest(code, **fields)
+    return assemble(CodeExecutionRequest, {**_BARE_REQUEST, "code": code})
+
+
 @dataclass(frozen=True, kw_only=True)
 class Usage:
     fuel: int = 0
     peak_memory_bytes: int = 0
     seconds: float = 0.0
     tool_seconds: float = 0.0
-
-
-@dataclass(frozen=True, kw_only=True)
-class Frame:
-    """One call in the code's own traceback. `source` is the text of that line."""
-
-    file: str
-    line: int
-    function: str
-    source: str
-
-
-@dataclass(frozen=True, kw_only=True)
-class ExceptionInfo:
-    """The exception that ended the code. The code chose all of it, so treat it as any other output."""
-
-    type: str
-    message: str
-    # The outermost first.
-    frames: tuple[Frame, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ _RANGES = {
 
 
 class _Unset:
-    """Marks a default, which reads as its number and still tells that the caller did not choose it."""
+    """Marks a field that was left out. It reads as its number, and keeps the mark through `dataclasses.replace`."""
 
 
 class _UnsetInt(int, _Unset):
@@ -29,9 +29,12 @@ class _UnsetFloat(float, _Unset):
     pass
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Limits:
-    """What one run may use. A field that is left out is inherited: from the run, to the sandbox, to the guest."""
+    """What one run may use. A field that is left out is inherited: from the run, to the sandbox, to the guest.
+
+    So leaving a field out is not the same as giving its default, and two such Limits are not equal.
+    """
 
     timeout: float | None = _UnsetFloat(30)
     fuel: int = _UnsetInt(500_000_000_000)
@@ -50,6 +53,15 @@ class Limits:
                 object.__setattr__(self, name, value := int(value))
             if isinstance(value, bool) or not isinstance(value, int) or not lowest <= value <= highest:
                 raise UsageError(f"{name} must be a whole number from {lowest:,} to {highest:,}, not {value!r}")
+
+    def __eq__(self, other: object) -> bool:
+        return self._meaning() == other._meaning() if isinstance(other, Limits) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(self._meaning())
+
+    def _meaning(self) -> tuple[tuple[object, bool], ...]:
+        return tuple((value, isinstance(value, _Unset)) for _, value in sorted(vars(self).items()))
 
 
 def check_duration(name: str, value: object) -> None:

@@ -8,8 +8,8 @@ from collections.abc import Mapping, Sequence
 from python_wasm.runner.protocol import shorten
 
 from .contract import CodeExecutionResult, ExecutorInfo
+from .guests import data
 from .limits import for_request, size_text
-from .tools import data
 from .tools.call import ToolRecord
 
 MAX_FIELD_CHARACTERS = 8000

@@ -6,23 +6,26 @@ from functools import partial
 from typing import Literal, Unpack
 
 from ._util.closing import Closing
-from ._util.threads import off_loop, on_guest_thread
-from .audit.log import AuditLog
-from .contract import CodeExecutionRequest, CodeExecutionResult, ExecutorInfo, RequestFields, Values
+from ._util.threads import off_loop
+from .audit.log import AuditLog, as_audit_log
+from .contract import CodeExecutionRequest, CodeExecutionResult, ExecutorInfo, RequestFields, Values, make_request
+from .engine.threads import on_guest_thread
 from .guests.environment import Environment
 from .limits import Limits, require_count
 from .mount import Mount
 from .precheck import Precheck
-from .run import run
+from .run.batches import Batches
+from .run.mailbox import Mailbox, await_for, wait_for
 from .run.plan import make_plan, make_settings
+from .run.run import Run
 from .run.scheduler import Scheduler
-from .run.source import FreshStage
+from .run.source import FreshSource
 from .sessions.session import Session, SessionFields, load_session, new_session
 from .tools.gate import Approver
 from .tools.tool import ToolLike
 
 
-class Sandbox(Closing):
+class Sandbox(Batches, Closing):
     """Runs code in WebAssembly, each run in a fresh instance. It is thread-safe and cheap to make."""
 
     def __init__(
@@ -42,45 +45,48 @@ class Sandbox(Closing):
     ) -> None:
         require_count("max_concurrency", max_concurrency)
         self._environment = Environment(packages, preload, guest)
-        self._defaults = make_settings(
-            tools, limits, self._environment.limits, approve, mounts, precheck, audit, values
+        self._settings = make_settings(
+            tools, limits, self._environment.limits, approve, mounts, precheck, as_audit_log(audit), values
         )
-        self._stage = FreshStage(self._environment)
+        self._source = FreshSource(self._environment)
+        self._batch_concurrency = max_concurrency
         self._scheduler = Scheduler(max_concurrency)
 
     def run(self, code: str, **fields: Unpack[RequestFields]) -> CodeExecutionResult:
         """Shorthand for `execute(CodeExecutionRequest(code, **fields))`."""
-        return self.execute(CodeExecutionRequest(code, **fields))
+        return self.execute(make_request(code, fields))
 
     async def arun(self, code: str, **fields: Unpack[RequestFields]) -> CodeExecutionResult:
-        return await self.aexecute(CodeExecutionRequest(code, **fields))
+        return await self.aexecute(make_request(code, fields))
 
     def execute(self, request: CodeExecutionRequest) -> CodeExecutionResult:
         """Whatever the code does comes back as a result. Ctrl-C stops the guest."""
-        return run.execute(make_plan(request, self._defaults), self._stage, self._scheduler)
+        return wait_for(self._submit, request)
 
     async def aexecute(self, request: CodeExecutionRequest) -> CodeExecutionResult:
         """Async tools run on the caller's loop. Cancelling the task stops the guest."""
-        return await run.aexecute(make_plan(request, self._defaults), self._stage, self._scheduler)
+        return await await_for(self._submit, request)
+
+    def _submit(self, request: CodeExecutionRequest, mailbox: Mailbox) -> None:
+        Run(make_plan(request, self._settings), self._source, self._scheduler, mailbox).submit()
 
     def session(self, **fields: Unpack[SessionFields]) -> Session:
         """An interpreter whose state lasts from run to run."""
-        return new_session(self._environment, self._defaults, self._scheduler, fields)
+        return new_session(self._environment, self._settings, self._scheduler, fields)
 
     def load(
         self, data: bytes, *, key: bytes | str | None = None, trusted: bool = False, **fields: Unpack[SessionFields]
     ) -> Session:
         """Opens what `Session.save` gave. Another build's guest is used only if `key` verifies it, or `trusted`."""
-        return load_session(self._environment, self._defaults, self._scheduler, fields, data, key, trusted)
+        return load_session(self._environment, self._settings, self._scheduler, fields, data, key, trusted)
 
     async def aload(
         self, data: bytes, *, key: bytes | str | None = None, trusted: bool = False, **fields: Unpack[SessionFields]
     ) -> Session:
-
         return await off_loop(self.load, data, key=key, trusted=trusted, **fields)
 
     def describe(self) -> ExecutorInfo:
-        return self._environment.describe(self._defaults.mounts, self._defaults.limits, self._defaults.values)
+        return self._settings.describe(self._environment)
 
     def _compile(self) -> None:
         """Makes each guest ready, which a first run would do otherwise."""
@@ -89,5 +95,4 @@ class Sandbox(Closing):
 
     def close(self) -> None:
         """Cancels the runs that are under way or queued, those of its sessions too, and waits for them to stop."""
-        self._scheduler.cancel_all()
-        self._scheduler.drain()
+        self._scheduler.close()

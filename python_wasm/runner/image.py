@@ -10,7 +10,7 @@ from importlib.util import cache_from_source
 
 from .code import failures, program
 from .concurrency import event_loop, pools, threads
-from .library import missing, scientific, stand_ins
+from .library import missing, scientific, seeding, stand_ins
 from .process import descriptors, empty_path, listing, machine, modes, shutdown, stdio, working_folder
 from .tools import helpers
 
@@ -27,7 +27,7 @@ _FREE_HEAP_BYTES = 2 << 20
 
 def set_up() -> None:
     os.chdir("/work")
-    for part in (stdio, helpers, threads, pools, event_loop, stand_ins, missing, shutdown):
+    for part in (stdio, helpers, threads, pools, event_loop, stand_ins, seeding, missing, shutdown):
         part.install()
     for part in (empty_path, working_folder, descriptors, listing, modes, machine):
         part.install()
@@ -59,8 +59,9 @@ def seal() -> None:
     program.start_afresh()
     stdio.open_stdin()
     os.chdir("/work")
-    stand_ins.is_seeded = False
-    scientific.forget_seeding()
+    seeding.forget_seeds()
+    seeding.forget_temporary_names()
+    scientific.forget_figures()
     for folder in ("/work", "/packages"):
         sys.path_importer_cache.pop(folder, None)
     gc.collect()

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import atexit
 import json
+import sys
 from collections.abc import Callable
 
 from . import channel, image
 from .code import failures, program
 from .concurrency import threads
-from .library import scientific, stand_ins
+from .library import scientific, seeding
 from .process import shutdown, stdio
 from .protocol import (
     ERROR,
     EXCEPTION,
     FINISH,
+    HEADERS,
     JOB,
     LIMITS,
     OK,
@@ -34,6 +36,7 @@ _RESERVE_BYTES = 1 << 19
 _reserve: list[bytes] = []
 # How the job ended, whether the code named its result, the exit code, and the body.
 _Finish = tuple[int, bool, int, bytes]
+_FINISH = HEADERS[FINISH]
 
 
 def serve(call: Callable[[bytes], bytes]) -> None:
@@ -41,6 +44,9 @@ def serve(call: Callable[[bytes], bytes]) -> None:
     failed = False
     try:
         ending, explicit, exit_code, body = _do_job()
+        is_all_done = not (program.has_finalizers or shutdown.lost_writes) and stdio.is_plain()
+        if is_all_done and channel.leave(_FINISH.pack(FINISH, ending, explicit, exit_code), body):
+            return
         failed = ending == ERROR
         still_open = channel.send(FINISH, ending, explicit, exit_code, body=body)
     except BaseException as error:
@@ -72,26 +78,31 @@ def _send_exception(error: BaseException) -> None:
 
 
 def _do_job() -> _Finish:
-    job = channel.send(JOB, VERSION, *stdio.ADDRESSES)
-    task, has_tools, continues, stdio.by_line, seed, code_size, inputs_size = SETTINGS.unpack_from(job)
-    incoming.keep = job[SETTINGS.size]
-    inputs_at = SETTINGS.size + 1 + code_size
-    code, inputs = job[SETTINGS.size + 1 : inputs_at].decode(), job[inputs_at : inputs_at + inputs_size]
+    job = channel.take() or channel.send(JOB, VERSION, *stdio.ADDRESSES, body=channel.TRAY_ADDRESS)
+    task, has_tools, continues, stdio.by_line, incoming.keep, code_size, inputs_size = SETTINGS.unpack_from(job)
+    inputs_at = SETTINGS.size + code_size
+    code, inputs = job[SETTINGS.size : inputs_at].decode(), job[inputs_at : inputs_at + inputs_size]
     if TASKS[task] != "run":
         _prepare(TASKS[task], inputs)
         return OK, False, 0, b""
-    stand_ins.reseed(int.from_bytes(seed))
-    scientific.begin_run(seed)
-    calls.reset()
+    seeding.begin_run()
     if program.continues:
-        _reserve[:] = _reserve or [bytes(_RESERVE_BYTES)]
-        stdio.renew_stdin()
+        _clear_up_after_last_run()
+    if has_tools or program.continues:
+        helpers.provide(job[inputs_at + inputs_size :], program.namespace)
     program.continues, helpers.available = continues, has_tools
-    helpers.provide(job[inputs_at + inputs_size :], program.namespace)
     del job
     if inputs:
         program.namespace.update(incoming.read(inputs))
     return _run(code)
+
+
+def _clear_up_after_last_run() -> None:
+    _reserve[:] = _reserve or [bytes(_RESERVE_BYTES)]
+    calls.reset()
+    stdio.renew_stdin()
+    seeding.forget_temporary_names()
+    scientific.forget_figures()
 
 
 def _prepare(task: str, inputs: bytes) -> None:
@@ -103,6 +114,7 @@ def _prepare(task: str, inputs: bytes) -> None:
         __import__(json.loads(inputs))
     else:
         _reserve[:] = [bytes(_RESERVE_BYTES)]
+        calls.reset()
         image.seal()
 
 
@@ -113,6 +125,8 @@ def _run(code: str) -> _Finish:
         if request is not None and (failure := _as_failure(request)) is not None:
             return failure
         value, explicit = program.result()
+        if value is None and "matplotlib.figure" not in sys.modules:
+            return OK, explicit, 0, b""
         limits = None if explicit else _limits_for_a_glance(value)
         is_cut = limits is not None and preview.exceeds(value, *limits)
         saved = scientific.save_figures(None if is_cut else value)

@@ -2,27 +2,33 @@
 
 A message is a fixed header, whose first byte is the operation, and then a body.
 
-    JOB      version, where the output buffers are  -> SETTINGS, then code, inputs and tools
+    JOB      version, where the output buffers are; where the tray is -> SETTINGS, then code, inputs and tools
     WRITE    stream; bytes                          -> nothing. The stream's buffer is emptied first
     CALL     number, wait, size of name; name, JSON -> as WAIT
+    CALL_NOW number, size of name; name, JSON       -> as WAIT with FOREVER, but in the tray if it fits
     WAIT     nanoseconds, or FOREVER                -> one ANSWER and its JSON or error text, or nothing
     ABANDON  number                                 -> nothing
     FINISH   ending, explicit, exit code; JSON, nothing for None, or the text of an error or a preview
                                                     -> a byte if files are still open for writing
     EXCEPTION  JSON: the type, message and frames of the error that FINISH is about to report -> nothing
     LIMITS                                          -> RESULT_LIMITS
+    SEED                                            -> 32 random bytes, the same throughout a run
 
 A failure while those files are closed is a second FINISH, which may only follow one that said OK.
 
-Version 1 is spoken by the JavaScript guest, and by the guests that older saved sessions carry. Its values are plain
-JSON. Version 2 knows tagged values, and gets one more byte after SETTINGS: what to keep of them.
+The tray is a buffer in the guest's memory, where one message can be left without crossing the boundary. The host leaves
+a job that fits there before it calls the guest. The guest leaves its FINISH there as it returns, unless the host has
+marked the tray to say that files may be open. So a small run makes no call at all.
+
+Version 1 is spoken by the JavaScript guest, and by the guests that older saved sessions carry. It has no tray, its
+values are plain JSON, and it gets SETTINGS_1.
 """
 
 from struct import Struct
 
 VERSION = 2
 
-JOB, WRITE, CALL, WAIT, ABANDON, FINISH, EXCEPTION, LIMITS = range(8)
+JOB, WRITE, CALL, WAIT, ABANDON, FINISH, EXCEPTION, LIMITS, CALL_NOW, SEED = range(10)
 HEADERS = {
     JOB: Struct("<BHII"),
     WRITE: Struct("<BB"),
@@ -32,13 +38,17 @@ HEADERS = {
     FINISH: Struct("<BB?i"),
     EXCEPTION: Struct("<B"),
     LIMITS: Struct("<B"),
+    CALL_NOW: Struct("<BIH"),
+    SEED: Struct("<B"),
 }
 ANSWER = Struct("<I?")
 # The most bytes and values in a result.
 RESULT_LIMITS = Struct("<II")
-# The task; whether there are tools, a later job goes on from this one, and somebody listens to each line; a random
-# seed; the sizes of the code and the inputs.
-SETTINGS = Struct("<B???32sII")
+# The task; whether there are tools, a later job goes on from this one, and somebody listens to each line; what to keep
+# of tagged values; the sizes of the code and the inputs.
+SETTINGS = Struct("<B???BII")
+# The same, with a random seed in place of what to keep.
+SETTINGS_1 = Struct("<B???32sII")
 TASKS = ("run", "set_up", "compile_packages", "preload", "seal")
 
 FOREVER = -1
@@ -53,6 +63,9 @@ MAX_SOURCE_CHARACTERS = 200
 # A stream's unsent text waits in guest memory, after its size, where the host still finds it after a trap.
 LINE_BUFFER_BYTES = 4096
 SIZE = Struct("<I")
+# What the tray starts with: its message's size or 0, and the mark.
+TRAY = Struct("<II")
+TRAY_BYTES = 1 << 16
 
 
 def shorten(text: str, limit: int) -> str:

@@ -12,7 +12,6 @@ class Closing:
         raise NotImplementedError
 
     async def aclose(self) -> None:
-
         await off_loop(self.close)
 
     def __enter__(self) -> Self:

@@ -37,8 +37,7 @@ class Deadline:
     _is_suspended = False
     _questions: frozenset[object] = frozenset()
     _listeners: tuple[Callable[[], object], ...] = ()
-    # How long the run has waited for a core.
-    suspended_seconds = 0.0
+    _suspended_since = _suspended_before = 0.0
 
     def __init__(self, cancel: Event | None = None, now: Callable[[], float] = time.monotonic) -> None:
         self._cancel = cancel
@@ -76,13 +75,17 @@ class Deadline:
     @contextmanager
     def suspended(self) -> Iterator[None]:
         """Around a wait that is not the run's own doing."""
-        since = self._now()
+        self._suspended_since = self._now()
         self._set_suspended(True)
         try:
             yield
         finally:
             self._set_suspended(False)
-            self.suspended_seconds += self._now() - since
+            self._suspended_before += self._now() - self._suspended_since
+
+    @property
+    def suspended_seconds(self) -> float:
+        return self._suspended_before + (self._now() - self._suspended_since if self._is_suspended else 0)
 
     def _set_suspended(self, is_suspended: bool) -> None:
         with self._lock:
@@ -123,10 +126,15 @@ class Deadline:
             listener()
 
     def poll(self) -> None:
-        if self._cancel is not None and self._cancel.is_set():
-            self.stop("cancelled")
-        elif self._now() >= self._due:
-            self.stop("timeout")
+        if self.reason is not None:
+            return
+        try:
+            if self._cancel is not None and self._cancel.is_set():
+                self.stop("cancelled")
+        finally:
+            # The event is the caller's, and the time limit holds even if that is broken.
+            if self._now() >= self._due:
+                self.stop("timeout")
 
     def check(self) -> None:
         """Raises Stopped if the run must stop."""

@@ -19,7 +19,7 @@ T = TypeVar("T")
 class BackgroundLoop:
     """It starts when it is first needed, and again in a forked child."""
 
-    def __init__(self, name: str = "") -> None:
+    def __init__(self) -> None:
         self._lock = forking.Lock()
         self._forget()
         forking.in_child(self._forget)

@@ -1,29 +1,33 @@
 from __future__ import annotations
 
 import sys
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+
+from . import real
+from .threads import tool_threads
 
 
 @contextmanager
 def progress(activity: str) -> Iterator[None]:
     """Shows on stderr, with a dot a second, that a slow step is under way."""
-    started, finished = time.monotonic(), threading.Event()
+    started = time.monotonic()
+    # Held while the step is under way.
+    working = real.Lock()
+    working.acquire()
 
     def tick() -> None:
-        while not finished.wait(1):
+        while not working.acquire(timeout=1):
             _show(".")
 
     _show(f"wasm-sandbox: {activity} ")
-    ticker = threading.Thread(target=tick, name="wasm-sandbox-progress", daemon=True)
-    ticker.start()
+    with suppress(RuntimeError):  # there is no thread for the dots
+        tool_threads.submit(tick)
     try:
         yield
     finally:
-        finished.set()
-        ticker.join()
+        working.release()
         _show(f" {time.monotonic() - started:.0f} s\n")
 
 

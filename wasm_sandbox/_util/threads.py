@@ -102,13 +102,14 @@ class _Errand(Generic[T]):
     _value: T
 
     def __init__(self, function: Callable[[], T], on_done: Task) -> None:
-        self._function = partial(contextvars.copy_context().run, function)
+        self._function = function
+        self._context = contextvars.copy_context()
         self._on_done = on_done
         self._error: BaseException | None = None
 
     def run(self) -> None:
         try:
-            self._value = self._function()
+            self._value = self._context.run(self._function)
         except BaseException as error:
             self._error = error
         self._on_done()

@@ -25,6 +25,8 @@ class Watchdog:
         self._lock = real.Lock()
         self._watched: set[Check] = set()
         self._is_running = False
+        # A check that fails is likely to fail at every tick.
+        self._has_reported = False
 
     def watch(self, check: Check) -> None:
         """Raises RuntimeError if there is no thread to watch with."""
@@ -54,8 +56,9 @@ class Watchdog:
             try:
                 check()
             except BaseException as error:
-                self.forget(check)
-                self.hand_off(partial(_report, error))
+                if not self._has_reported:
+                    self._has_reported = True
+                    self.hand_off(partial(_report, error))
 
     def _keep_ticking(self) -> None:
         idle_ticks = 0
@@ -64,7 +67,7 @@ class Watchdog:
             with self._lock:
                 idle_ticks = 0 if self._watched else idle_ticks + 1
                 if idle_ticks > _IDLE_TICKS:
-                    self._is_running = False
+                    self._is_running = self._has_reported = False
                     return
             self.tick()
 

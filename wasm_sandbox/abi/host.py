@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import errno
 from collections.abc import Callable
-from dataclasses import dataclass
 from struct import Struct
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
+from .._util.objects import lazy
 from ..system import streams
 from ..system.files import Descriptor
 from ..system.nodes import File, failure
@@ -23,24 +23,32 @@ POINTER_AND_SIZE = Struct("<II")
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-class Channel(Protocol):
-    def exchange(self, host: Host, address: int, size: int) -> bytes:
-        """Answers the message that lies there in the guest's memory."""
-
-    def drain(self, host: Host) -> None:
-        """Takes the output that waits in the guest's buffers."""
-
-
-@dataclass
 class Host:
-    instance: Instance
-    system: System
-    channel: Channel
-    # For a guest that reads the channel's reply from a descriptor.
-    reply: bytes = b""
+    """One run, as an import's handler sees it. `guests/channel.py` completes it."""
 
-    def __post_init__(self) -> None:
-        self.memory = self.instance.memory
+    # For a guest that reads the channel's reply from a descriptor.
+    reply = b""
+
+    def __init__(self, instance: Instance, system: System) -> None:
+        self.instance = instance
+        self.memory = instance.memory
+        self._system = system
+
+    @lazy
+    def system(self) -> System:
+        self.on_first_system_call()
+        return self._system
+
+    def on_first_system_call(self) -> None:
+        """From here on, the guest may have open files."""
+
+    def exchange(self, address: int, size: int) -> bytes:
+        """Answers the message that lies there in the guest's memory."""
+        raise NotImplementedError
+
+    def drain(self) -> None:
+        """Takes the output that waits in the guest's buffers."""
+        raise NotImplementedError
 
     def give(self, data: bytes, alignment: int = 1) -> tuple[int, int]:
         """Copies `data` into memory that the guest allocates, and returns its address and size."""
@@ -55,7 +63,7 @@ class Host:
 
     def write(self, descriptor: Descriptor, offset: int, data: memoryview) -> None:
         if isinstance(descriptor.node, File) and descriptor.node.kind in ("stdout", "stderr"):
-            self.channel.drain(self)
+            self.drain()
         streams.write(self.system, descriptor, offset, data)
 
     def path(self, address: int, size: int) -> str:

@@ -166,14 +166,14 @@ def read_at(host: Host, handle: int, vectors: int, count: int, offset: int, out:
 @add("fd_write")
 def write(host: Host, handle: int, vectors: int, count: int, out: int) -> None:
     if handle in (STDOUT, STDERR) and _is_standard(host, handle):
-        host.channel.drain(host)
+        host.drain()
         stream = host.system.stdout if handle == STDOUT else host.system.stderr
         _write_from(host, vectors, count, out, lambda _, data: stream.write(data))
     elif handle == CHANNEL:
         # For a guest that has no import of its own for it. What is "written" is the size of the reply.
         if count != 1:
             raise GuestFault("it sent a message in pieces")
-        host.reply = host.channel.exchange(host, *POINTER_AND_SIZE.unpack(host.memory.read(vectors, 8)))
+        host.reply = host.exchange(*POINTER_AND_SIZE.unpack(host.memory.read(vectors, 8)))
         host.memory.pack(U32, out, len(host.reply))
     else:
         descriptor = _descriptor(host, handle)

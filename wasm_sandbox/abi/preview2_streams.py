@@ -49,7 +49,7 @@ def write(host: Host, handle: int, address: int, size: int, out: int) -> None:
     system, data = host.system, host.memory.borrow(address, size)
     try:
         if handle in (STDOUT, STDERR):
-            host.channel.drain(host)
+            host.drain()
             (system.stdout if handle == STDOUT else system.stderr).write(data)
         else:
             cursor = system.handles.get(handle, Cursor)

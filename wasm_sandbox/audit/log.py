@@ -1,10 +1,10 @@
 from __future__ import annotations
 
-import logging
 import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from .._util.logs import logger
 from ..errors import UsageError
 
 if TYPE_CHECKING:
@@ -13,7 +13,6 @@ if TYPE_CHECKING:
     from ..run.recording import RunInfo
 
 Record = dict[str, Any]
-_log = logging.getLogger("wasm_sandbox")
 
 
 class AuditLog:
@@ -48,11 +47,15 @@ class AuditLog:
             try:
                 line = as_line({"format": bare["format"], **self._redact(record)} if self._redact else record)
             except Exception:
-                _log.exception("The audit record %s could not be redacted, so most of it is left out", bare["id"])
+                logger().exception("The audit record %s could not be redacted, so most of it is left out", bare["id"])
                 line = as_line(bare | {"redaction_failed": True})
             with open(self._open(), "wb", buffering=0) as file:
                 # One write, so that the lines of several processes do not mix.
                 if file.write(line) < len(line):
                     raise OSError("the line was cut short")
         except Exception:
-            _log.exception("An audit record could not be written to %s", self.path)
+            logger().exception("An audit record could not be written to %s", self.path)
+
+
+def as_audit_log(audit: AuditLog | str | os.PathLike[str] | None) -> AuditLog | None:
+    return audit if isinstance(audit, AuditLog | None) else AuditLog(audit)

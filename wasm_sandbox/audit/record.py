@@ -11,9 +11,9 @@ from datetime import UTC, datetime
 from python_wasm.runner.protocol import shorten
 
 from ..contract import CodeExecutionResult
+from ..guests import data
 from ..run.plan import Plan
 from ..run.recording import RunInfo
-from ..tools import data
 from ..tools.call import ToolCall, ToolRecord
 from .log import Record
 

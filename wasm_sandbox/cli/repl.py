@@ -10,9 +10,9 @@ import sys
 import warnings
 from contextlib import suppress
 
+from ..guests.data import as_plain
 from ..sessions.session import Session
 from ..tools.call import ToolCall
-from ..tools.data import as_plain
 from .options import add_sandbox_options, sandbox_from
 from .terminal import show, show_ending
 

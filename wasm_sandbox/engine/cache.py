@@ -20,6 +20,8 @@ from dataclasses import dataclass
 from io import FileIO
 from pathlib import Path
 
+from .._util.logs import logger
+
 FORMAT = 1
 ENVIRONMENT_VARIABLE = "WASM_SANDBOX_CACHE"
 _UNUSED_SECONDS = 30 * 86400
@@ -89,10 +91,8 @@ def fingerprint(entry: Path | InMemory) -> str:
 def _instead_of_disk(place: Path, error: OSError, content: Content) -> InMemory:
     global fell_back_to_memory
     if not fell_back_to_memory:
-        import logging
-
         message = "Cannot use the cache in %s (%s); using memory. Set %s."
-        logging.getLogger("wasm_sandbox").warning(message, place, error, ENVIRONMENT_VARIABLE)
+        logger().warning(message, place, error, ENVIRONMENT_VARIABLE)
     fell_back_to_memory = True
     return InMemory(content)
 

@@ -66,7 +66,9 @@ class Cores:
             return False
         if self._waiting:
             return runner not in self._waiting
-        return len(self.running) > self._count and sum(not each.is_in_host_call for each in list(self.running)) > self._count
+        if len(self.running) <= self._count:
+            return False
+        return sum(not each.is_in_host_call for each in list(self.running)) > self._count
 
     def take_turn(self, runner: Runner) -> None:
         """Called on the guest's thread. It returns when the guest may go on, or its run is stopped."""

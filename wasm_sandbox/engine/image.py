@@ -31,7 +31,7 @@ class Addresses(NamedTuple):
     stdout: int
     stderr: int
     # 0 for a guest that has none.
-    mailbox: int = 0
+    tray: int = 0
 
 
 def encode_image(memory: bytes, globals_: dict[str, int], addresses: Addresses | None = None) -> bytes:

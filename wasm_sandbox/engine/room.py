@@ -5,9 +5,13 @@ from __future__ import annotations
 import math
 import mmap
 import sys
+from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 
+from .._util import forking, real
+from .._util.objects import lazy
 from .._util.threads import HOST_STACK_BYTES
 from .threads import WASM_STACK_BYTES
 
@@ -44,3 +48,40 @@ def most_instances() -> float:
     with suppress(OSError), open("/proc/self/statm") as file:
         used = int(file.read().split()[0]) * mmap.PAGESIZE
     return max(1, (limit - used - _KEPT_FREE_BYTES) // (_SMALL_RESERVATION + _OVERHEAD_BYTES))
+
+
+class Places:
+    """Lets no more runs start, in all sandboxes together, than there is room for."""
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self._lock = real.Lock()
+        self._taken = 0
+        self._waiting: deque[Callable[[], object]] = deque()
+
+    @lazy
+    def are_limited(self) -> bool:
+        return most_instances() < math.inf
+
+    def take(self, on_turn: Callable[[], object], *, may_wait: bool) -> bool:
+        """If it returns False, `on_turn` is called once the place is had."""
+        with self._lock:
+            if may_wait and self._taken >= most_instances():
+                self._waiting.append(on_turn)
+                return False
+            self._taken += 1
+            return True
+
+    def give_back(self) -> None:
+        with self._lock:
+            if not self._waiting or self._taken > most_instances():
+                self._taken -= 1
+                return
+            on_turn = self._waiting.popleft()
+        on_turn()
+
+
+places = Places()
+forking.in_child(places.reset)

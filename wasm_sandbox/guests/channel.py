@@ -1,160 +1,243 @@
-"""The host's end of the channel. Every message from a guest is checked here."""
+"""The host's end of the channel: it gives a guest its job, answers its messages, and says how it ended.
+
+Every message from a guest is checked here. `python_wasm/runner/protocol.py` lists them.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 
 from python_wasm.runner import protocol
-from python_wasm.runner.protocol import ABANDON, CALL, EXCEPTION, FINISH, JOB, LIMITS, SIZE, WAIT, WRITE
+from python_wasm.runner.protocol import ANSWER, FINISH, HEADERS, SETTINGS, SIZE, TASKS, TRAY, TRAY_BYTES
 from python_wasm.runner.values import EXACT, MODES, PLAIN
 
-from ..abi.host import MAX_TRANSFER_BYTES, Host
-from ..contract import ExceptionInfo
+from .._util.deadline import Deadline
+from ..abi.host import MAX_TRANSFER_BYTES, POINTER_AND_SIZE, Host
 from ..engine.faults import GuestFault
-from ..limits import Limits, size_text
-from ..system.host_io import HostIO
+from ..engine.image import Addresses
+from ..engine.instance import Instance
+from ..engine.program import Entry
+from ..limits import MIB, Limits
 from ..system.output import Output
-from ..tools import data
-from .exceptions import read_exception
+from ..system.system import System
+from . import data
+from .exceptions import ExceptionInfo, read_exception
 from .job import Job
-from .outcome import Outcome, out_of_memory, previewed
+from .outcome import Outcome, interrupted, with_quota_note
+from .results import read_finish
+from .tool_calls import Answer, RawArguments, ToolCalls
 
-_LONGEST_HEADER = max(header.size for header in protocol.HEADERS.values())
-_MAX_ERROR_BYTES = 4 * protocol.MAX_ERROR_CHARACTERS
+_LONGEST_HEADER = max(header.size for header in HEADERS.values())
 _TOOL_CALL_FUEL = 500_000
-_NO_RESULT = Outcome("ok", None, 0), Outcome("ok", None, 0, explicit=True)
 
 
-class Channel:
-    def __init__(self, job: Job, outside: HostIO, limits: Limits) -> None:
-        self.ending: Outcome | None = None
-        self.largest_reply_bytes = 0
-        self._job: Job | None = job
-        self._keep = EXACT if job.values == "exact" else PLAIN
-        self._exception: ExceptionInfo | None = None
-        self._io = outside
+class Channel(Host):
+    """One job on one instance. Each of the guest's imports gets this object."""
+
+    _outcome: Outcome | None = None
+    _exception: ExceptionInfo | None = None
+    # Until the guest has it.
+    _job: Job | None = None
+    _keep = PLAIN
+    _is_listened_to = False
+    _largest_reply_bytes = 0
+
+    def __init__(
+        self, instance: Instance, addresses: Addresses | None, system: System, tools: ToolCalls, limits: Limits
+    ) -> None:
+        """Without `addresses`, the guest tells them when it asks for its job."""
+        super().__init__(instance, system)
+        self.addresses = addresses
+        self._tools = tools
         self._limits = limits
-        self._line_buffers: dict[int, int] = {}
 
-    def exchange(self, host: Host, address: int, size: int) -> bytes:
-        start = host.memory.read(address, min(size, _LONGEST_HEADER))
-        header = protocol.HEADERS.get(start[0]) if start else None
-        if header is None or size < header.size:
-            raise GuestFault("it sent a message that is not in the protocol")
-        operation, *fields = header.unpack_from(start)
-        reply: bytes = _HANDLERS[operation](self, host, address + header.size, size - header.size, *fields)
-        self.largest_reply_bytes = max(self.largest_reply_bytes, len(reply))
-        return reply
+    def run(self, job: Job, deadline: Deadline, *, is_listened_to: bool = False, entry: Entry | None = None) -> Outcome:
+        """If somebody listens, the guest sends each line of output as soon as it is whole."""
+        self._is_listened_to = is_listened_to
+        if job.values == "exact":
+            self._keep = EXACT
+        try:
+            self._offer(job)
+            self.instance.run(entry, self, deadline, fuel=self._limits.fuel, memory_bytes=self._limits.memory_bytes)
+            self._empty_tray()
+            if self._outcome is None:
+                raise GuestFault("it ended without a result")
+        except Exception as cause:
+            return self.cut_short(cause)
+        return self._close(self._outcome)
 
-    def _give_job(self, host: Host, address: int, size: int, version: int, *line_buffers: int) -> bytes:
+    def cut_short(self, cause: Exception) -> Outcome:
+        self.instance.unwatch()
+        memory_is_full = self.memory.size + self._largest_reply_bytes + MIB > self._limits.memory_bytes
+        return self._close(interrupted(cause, self._limits, memory_is_full=memory_is_full))
+
+    def _close(self, outcome: Outcome) -> Outcome:
+        self.drain()
+        return with_quota_note(outcome, self._system.state.quota) if self._system.has_state else outcome
+
+    # The job, and the tray.
+
+    def _offer(self, job: Job) -> None:
+        self._job = job
+        if self.addresses is None:
+            return
+        tray, size = self.addresses.tray, 0
+        if SETTINGS.size + len(job.code) + len(job.inputs) + len(job.helpers) <= TRAY_BYTES:
+            self._job, message = None, self._encode(job, protocol.VERSION)
+            self.memory.write(tray + TRAY.size, message)
+            size = len(message)
+        self.memory.pack(TRAY, tray, size, self._system.had_open_writers)
+
+    def _give_job(self, address: int, size: int, version: int, stdout: int, stderr: int) -> bytes:
         job, self._job = self._job, None
         if job is None or not 1 <= version <= protocol.VERSION:
             raise GuestFault("it asked for a second job, or speaks another version of the protocol")
-        self._line_buffers = dict(enumerate(line_buffers, 1))
-        system = host.system
-        flags = job.has_tools, job.continues, system.is_listened_to
-        task, seed = protocol.TASKS.index(job.task), system.entropy.take(32)
-        settings = protocol.SETTINGS.pack(task, *flags, seed, len(job.code), len(job.inputs))
-        settings += bytes([MODES[job.values]]) if version > 1 else b""
+        tray = self.memory.unpack(SIZE, address)[0] if version > 1 and size == SIZE.size else 0
+        self.addresses = Addresses(stdout, stderr, tray)
+        self.on_first_system_call()
+        return self._encode(job, version)
+
+    def _encode(self, job: Job, version: int) -> bytes:
+        layout = SETTINGS if version > 1 else protocol.SETTINGS_1
+        keep_or_seed = MODES[job.values] if version > 1 else self._system.entropy.generator_seed()
+        flags = job.has_tools, job.continues, self._is_listened_to
+        settings = layout.pack(TASKS.index(job.task), *flags, keep_or_seed, len(job.code), len(job.inputs))
         return b"".join((settings, job.code, job.inputs, job.helpers))
 
-    def _write(self, host: Host, address: int, size: int, stream: int) -> bytes:
-        if stream not in self._line_buffers or size > MAX_TRANSFER_BYTES:
-            raise GuestFault("it wrote to no stream, or too much at once")
-        self._output(host, stream).write(self._take_line(host, stream) + host.memory.read(address, size))
+    def on_first_system_call(self) -> None:
+        """Marks the tray, so that the guest sends its FINISH and hears whether it has files to close."""
+        if self.addresses is not None and self.addresses.tray:
+            self.memory.pack(SIZE, self.addresses.tray + SIZE.size, 1)
+
+    def _empty_tray(self) -> None:
+        if self.addresses is None or not (tray := self.addresses.tray):
+            return
+        if size := self.memory.unpack(SIZE, tray)[0]:
+            header, address = HEADERS[FINISH], tray + TRAY.size
+            operation, *fields = self.memory.unpack(header, address)
+            if operation != FINISH or not header.size <= size <= TRAY_BYTES:
+                raise GuestFault("it left something else than its result in the tray")
+            self._finish(address + header.size, size - header.size, *fields)
+
+    # Messages.
+
+    def answer_component(self, address: int, size: int, out: int) -> None:
+        """The import through which the default guest sends."""
+        reply = self.exchange(address, size)
+        # The guest frees even an empty reply, so that one must be a null pointer.
+        self.memory.pack(POINTER_AND_SIZE, out, *(self.give(reply) if reply else (0, 0)))
+
+    def exchange(self, address: int, size: int) -> bytes:
+        start = self.memory.read(address, min(size, _LONGEST_HEADER))
+        header = HEADERS.get(start[0]) if start else None
+        if header is None or size < header.size:
+            raise GuestFault("it sent a message that is not in the protocol")
+        operation, *fields = header.unpack_from(start)
+        reply = _HANDLERS[operation](self, address + header.size, size - header.size, *fields)
+        if len(reply) > self._largest_reply_bytes:
+            self._largest_reply_bytes = len(reply)
+        return reply
+
+    def _finish(self, address: int, size: int, how: int, explicit: bool, exit_code: int) -> bytes:
+        earlier = self._outcome
+        if earlier is not None and (earlier.status != "ok" or how in (protocol.OK, protocol.PREVIEW)):
+            raise GuestFault("it handed in a second result")
+        body = self.memory.borrow(address, size)
+        outcome = read_finish(body, how, explicit, exit_code, self._limits, self._keep)
+        has_failed = how not in (protocol.OK, protocol.PREVIEW)
+        self._outcome = outcome._replace(exception=self._exception) if has_failed else outcome
+        return b"\1" if self._system.has_open_writers else b""
+
+    def _note_exception(self, address: int, size: int) -> bytes:
+        self._exception = read_exception(self.memory, address, size)
         return b""
 
-    def _output(self, host: Host, stream: int) -> Output:
-        return host.system.stdout if stream == 1 else host.system.stderr
-
-    def _take_line(self, host: Host, stream: int) -> bytes:
-        address = self._line_buffers[stream]
-        (size,) = SIZE.unpack(host.memory.read(address, SIZE.size))
-        if not size:
-            return b""
-        host.memory.pack(SIZE, address, 0)
-        return host.memory.read(address + SIZE.size, min(size, protocol.LINE_BUFFER_BYTES))
-
-    def drain(self, host: Host) -> None:
-        """Takes the text that waits in the guest, however the run ended."""
-        for stream in self._line_buffers:
-            try:
-                if text := self._take_line(host, stream):
-                    self._output(host, stream).write(text)
-            except GuestFault:
-                return
-
-    def _call(self, host: Host, address: int, size: int, number: int, wait_ns: int, name_size: int) -> bytes:
-        if name_size > size:
-            raise GuestFault("it sent a tool's name that is longer than its message")
-        host.instance.charge(_TOOL_CALL_FUEL)
-        name = host.memory.read(address, name_size).decode(errors="replace")
-        size -= name_size
-        self._io.submit(
-            number, name, size if size > self._limits.payload_bytes else host.memory.read(address + name_size, size)
-        )
-        return self._wait(host, 0, 0, wait_ns)
-
-    def _wait(self, host: Host, address: int, size: int, wait_ns: int) -> bytes:
-        answer = self._io.next_answer(None if wait_ns < 0 else wait_ns)
-        return b"" if answer is None else protocol.ANSWER.pack(answer.number, answer.ok) + answer.body
-
-    def _abandon(self, host: Host, address: int, size: int, number: int) -> bytes:
-        self._io.abandon(number)
-        return b""
-
-    def _note_exception(self, host: Host, address: int, size: int) -> bytes:
-        self._exception = read_exception(host.memory, address, size)
-        return b""
-
-    def _result_limits(self, host: Host, address: int, size: int) -> bytes:
+    def _result_limits(self, address: int, size: int) -> bytes:
         return protocol.RESULT_LIMITS.pack(self._limits.payload_bytes, data.max_result_values(self._limits))
 
-    def _finish(self, host: Host, address: int, size: int, how: int, explicit: bool, exit_code: int) -> bytes:
-        succeeded = how in (protocol.OK, protocol.PREVIEW)
-        if self.ending is not None and (succeeded or self.ending.status != "ok"):
-            raise GuestFault("it handed in a second result")
-        if how == protocol.PREVIEW:
-            self.ending = previewed(self._text(host, address, size))
-        elif not succeeded:
-            text = self._text(host, address, size) or "The code failed"
-            failed = Outcome("error", text, exit_code % 256 or 1)
-            ending = out_of_memory(self._limits, text) if how == protocol.OUT_OF_MEMORY else failed
-            self.ending = ending._replace(exception=self._exception)
-        else:
-            self.ending = self._result(host, address, size, explicit)
-        return b"\1" if host.system.has_open_writers else b""
+    def _seed(self, address: int, size: int) -> bytes:
+        return self._system.entropy.generator_seed()
 
-    def _text(self, host: Host, address: int, size: int) -> str:
-        return host.memory.read(address, min(size, _MAX_ERROR_BYTES)).decode(errors="replace")
+    # Output.
 
-    def _result(self, host: Host, address: int, size: int, explicit: bool) -> Outcome:
-        def too_large(error: str) -> Outcome:
-            if explicit:
-                return Outcome("error", error, 1)
-            return previewed(self._text(host, address, size)[: protocol.MAX_PREVIEW_CHARACTERS - 3] + "...")
+    def _write(self, address: int, size: int, stream: int) -> bytes:
+        if self.addresses is None or stream not in (1, 2) or size > MAX_TRANSFER_BYTES:
+            raise GuestFault("it wrote to no stream, or too much at once")
+        output = self._system.stdout if stream == 1 else self._system.stderr
+        output.write(self._take_line(self.addresses[stream - 1]) + self.memory.read(address, size))
+        return b""
 
-        if size > self._limits.payload_bytes:
-            limit = size_text(self._limits.payload_bytes)
-            return too_large(f"The result is {size:,} bytes, over the limit of {limit}. Return less")
+    def _take_line(self, buffer: int) -> bytes:
+        (size,) = self.memory.unpack(SIZE, buffer)
         if not size:
-            return _NO_RESULT[explicit]
-        text, most = host.memory.read(address, size), data.max_result_values(self._limits)
-        if data.count_values(text, most) > most:
-            return too_large(f"The result holds more than {most:,} values. Return less, or write a file")
+            return b""
+        self.memory.pack(SIZE, buffer, 0)
+        return self.memory.read(buffer + SIZE.size, min(size, protocol.LINE_BUFFER_BYTES))
+
+    def drain(self) -> None:
+        """Takes the text that waits in the guest, however the run ended."""
+        if self.addresses is not None:
+            self._drain(self.addresses.stdout, self._system.stdout)
+            self._drain(self.addresses.stderr, self._system.stderr)
+
+    def _drain(self, buffer: int, output: Output) -> None:
         try:
-            return Outcome("ok", None, 0, *data.read_result(text, self._keep), explicit)
-        except ValueError as error:
-            raise GuestFault(f"its result is not valid JSON: {error}") from None
+            if text := self._take_line(buffer):
+                output.write(text)
+        except GuestFault:
+            pass
+
+    # Tool calls.
+
+    def _call_now(self, address: int, size: int, number: int, name_size: int) -> bytes:
+        reply = _encoded(self._tools.call(number, *self._read_call(address, size, name_size)))
+        if len(reply) > TRAY_BYTES or self.addresses is None or not (tray := self.addresses.tray):
+            return reply
+        self.memory.pack(SIZE, tray, len(reply))
+        self.memory.write(tray + TRAY.size, reply)
+        return b""
+
+    def _call(self, address: int, size: int, number: int, wait_ns: int, name_size: int) -> bytes:
+        name, arguments = self._read_call(address, size, name_size)
+        if wait_ns < 0:
+            return _encoded(self._tools.call(number, name, arguments))
+        self._tools.submit(number, name, arguments)
+        return self._wait(0, 0, wait_ns)
+
+    def _read_call(self, address: int, size: int, name_size: int) -> tuple[str, RawArguments]:
+        if name_size > size:
+            raise GuestFault("it sent a tool's name that is longer than its message")
+        self.instance.charge(_TOOL_CALL_FUEL)
+        if size - name_size > self._limits.payload_bytes:
+            return self.memory.read(address, name_size).decode("utf-8", "replace"), size - name_size
+        body = self.memory.read(address, size)
+        return body[:name_size].decode("utf-8", "replace"), body[name_size:]
+
+    def _wait(self, address: int, size: int, wait_ns: int) -> bytes:
+        answer = self._tools.next_answer(None if wait_ns < 0 else wait_ns)
+        if answer is None and wait_ns > 0:
+            self._system.io.note_wait(wait_ns)
+        return _encoded(answer)
+
+    def _abandon(self, address: int, size: int, number: int) -> bytes:
+        self._tools.abandon(number)
+        return b""
 
 
+def _encoded(answer: Answer | None) -> bytes:
+    return b"" if answer is None else ANSWER.pack(answer.number, answer.ok) + answer.body
+
+
+# Each gets the address and size of the message's body, and then the fields of its header.
 _HANDLERS: dict[int, Callable[..., bytes]] = {
-    JOB: Channel._give_job,
-    WRITE: Channel._write,
-    CALL: Channel._call,
-    WAIT: Channel._wait,
-    ABANDON: Channel._abandon,
-    FINISH: Channel._finish,
-    EXCEPTION: Channel._note_exception,
-    LIMITS: Channel._result_limits,
+    protocol.JOB: Channel._give_job,
+    protocol.WRITE: Channel._write,
+    protocol.CALL: Channel._call,
+    protocol.CALL_NOW: Channel._call_now,
+    protocol.WAIT: Channel._wait,
+    protocol.ABANDON: Channel._abandon,
+    protocol.FINISH: Channel._finish,
+    protocol.EXCEPTION: Channel._note_exception,
+    protocol.LIMITS: Channel._result_limits,
+    protocol.SEED: Channel._seed,
 }

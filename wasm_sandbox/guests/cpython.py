@@ -7,40 +7,34 @@ import zlib
 
 import python_wasm
 from python_wasm.locate import hash_files, runner_files
-from python_wasm.runner.protocol import VERSION
 
 from ..abi import preview2
-from ..abi.host import POINTER_AND_SIZE, Host
 from ..engine import cache
 from ..engine.image import Image
 from ..engine.program import Entry, Program
 from ..errors import SetupError
 from ..system.layers import Archive, Bundle, Layer
+from .channel import Channel
 from .driver import Driver
 from .guest import Guest
-from .image_builder import workshop
+from .image_builder import building
 from .job import Job
 from .parts import IMAGE, MODULE, Part, part_of, zipped
+from .tool_calls import WARM_UP_TOOL
 
-_SAMPLE_HELPER = {"name": "f", "helper": "f", "doc": "", "parameters": [], "first_takes_dict": False}
+_SAMPLE_HELPER = {"name": WARM_UP_TOOL, "helper": "f", "doc": "", "parameters": [{"helper": "a", "name": "a"}]}
 # CPython rewrites bytecode as it warms up. Doing that now spares each run the time, and the pages that it would dirty.
 _WARM_UP = [
     Job(code=b"def g(x):\n    return x\nprint(g(n), 'a')\n[n, 'a', {'b': 1.5}]", inputs=b'{"n": 1}'),
-    Job(code=b"print(1 + 1)"),
+    Job(code=b"print(1 + 1)", values="json"),
     Job(code=b"m = 1\nm + 1"),
-    Job(code=b"try: f()\nexcept ToolError: pass", helpers=json.dumps([_SAMPLE_HELPER]).encode(), has_tools=True),
+    Job(code=b"f(1, b='x')", helpers=json.dumps([_SAMPLE_HELPER]).encode(), has_tools=True, values="json"),
 ] * 40
 # What a traceback imports.
 _WARM_UP.append(Job(code=b"import traceback\ntry: [].x(1 / 0)\nexcept Exception: traceback.format_exc()"))
 
 
-def _channel_call(host: Host, address: int, size: int, out: int) -> None:
-    reply = host.channel.exchange(host, address, size)
-    # The guest frees even an empty reply, so that one must be a null pointer.
-    host.memory.pack(POINTER_AND_SIZE, out, *(host.give(reply) if reply else (0, 0)))
-
-
-IMPORTS = preview2.IMPORTS | {("$root", "call"): _channel_call}
+IMPORTS = preview2.IMPORTS | {("$root", "call"): Channel.answer_component}
 
 
 def _make() -> Guest:
@@ -71,11 +65,11 @@ def with_runner(
     parts = parts | {"/runner": Part(hash_files(runner), lambda: zlib.compress(zipped(runner)))}
 
     def make_image() -> bytes:
-        with workshop(program, None, layers) as shop:
-            shop.do(Job("set_up"), "The guest failed to start", start)
+        with building(program, None, layers) as builder:
+            builder.do(Job("set_up"), "The guest failed to start", start)
             for job in (*_WARM_UP, Job("seal")):
-                shop.do(job, "The guest failed to start")
-            return shop.instance.snapshot(VERSION)
+                builder.do(job, "The guest failed to start")
+            return builder.image()
 
     entry = cache.fetch("image", f"{[part.id for part in parts.values()]} {_WARM_UP}", make_image)
     return Guest(driver, program, Image(entry), layers, parts | {IMAGE: part_of(entry)})

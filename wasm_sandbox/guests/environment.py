@@ -4,23 +4,19 @@ from __future__ import annotations
 
 import json
 import os
-import zipfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from functools import lru_cache
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from .._util.progress import progress
-from ..contract import ExecutorInfo
 from ..engine import cache
 from ..errors import SetupError, UsageError
-from ..limits import Limits
-from ..mount import Mount
 from ..system.layers import Bundle
 from . import cpython
 from .driver import Driver
 from .guest import Guest
-from .image_builder import workshop
+from .image_builder import building
 from .job import Job, Rejected, language_of
 from .parts import zipped
 
@@ -52,17 +48,13 @@ class Environment:
             "guest": guest,
         }
 
-    def describe(self, mounts: Mapping[str, Mount], limits: Limits, values: str) -> ExecutorInfo:
-        modes = {path: mount.mode for path, mount in mounts.items()}
-        packages = (*self._driver.packages, *(self._packages.names if self._packages else ()))
-        languages = ("python", "javascript") if _javascript().is_installed() else ("python",)
-        return ExecutorInfo(
-            languages=languages,
-            mounts=modes,
-            packages=packages,
-            limits=limits,
-            values="exact" if values == "exact" else "json",
-        )
+    @property
+    def packages(self) -> tuple[str, ...]:
+        return (*self._driver.packages, *(self._packages.names if self._packages else ()))
+
+    @property
+    def languages(self) -> tuple[str, ...]:
+        return ("python", "javascript") if _javascript().is_installed() else ("python",)
 
     def language(self, name: str | None) -> str:
         """Its usual name."""
@@ -108,14 +100,16 @@ def _extended(guest: Guest, packages: Packages | None, preload: tuple[str, ...])
 
 def _with_packages(guest: Guest, packages: Packages) -> Guest:
     def make_archive() -> bytes:
+        import zipfile
+
         try:
             files = packages.read()
         except (OSError, zipfile.BadZipFile) as error:
             raise SetupError(f"Cannot read a package: {error}") from error
         layers = guest.layers | {"/packages": Bundle(files)}
-        with progress("compiling packages, once"), workshop(guest.program, guest.image, layers) as shop:
-            shop.do(Job("compile_packages"), "The packages could not be compiled")
-            files |= shop.system.changed_files()
+        with progress("compiling packages, once"), building(guest.program, guest.image, layers) as builder:
+            builder.do(Job("compile_packages"), "The packages could not be compiled")
+            files |= builder.system.changed_files()
         return zipped(files)
 
     return guest.with_layer("/packages", cache.fetch("packages", f"{guest.part_ids} {packages.key}", make_archive))
@@ -123,10 +117,10 @@ def _with_packages(guest: Guest, packages: Packages) -> Guest:
 
 def _with_preload(guest: Guest, modules: tuple[str, ...]) -> Guest:
     def make_image() -> bytes:
-        with progress("preloading modules, once"), workshop(guest.program, guest.image, guest.layers) as shop:
+        with progress("preloading modules, once"), building(guest.program, guest.image, guest.layers) as builder:
             for name in modules:
-                shop.do(Job("preload", inputs=json.dumps(name).encode()), f"{name} could not be preloaded")
-            shop.do(Job("seal"), "The preloaded modules broke the interpreter")
-            return shop.instance.snapshot(guest.image.channel)
+                builder.do(Job("preload", inputs=json.dumps(name).encode()), f"{name} could not be preloaded")
+            builder.do(Job("seal"), "The preloaded modules broke the interpreter")
+            return builder.image()
 
     return guest.with_image(cache.fetch("image", f"{guest.part_ids} {modules}", make_image))

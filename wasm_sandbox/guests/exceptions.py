@@ -2,13 +2,34 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 from python_wasm.runner.protocol import MAX_ERROR_CHARACTERS, MAX_FRAMES, MAX_SOURCE_CHARACTERS, shorten
 
-from ..contract import ExceptionInfo, Frame
 from ..engine.memory import Memory
-from ..tools import data
+from . import data
 
 _MAX_BYTES = 256 << 10
+
+
+@dataclass(frozen=True, kw_only=True)
+class Frame:
+    """One call in the code's own traceback. `source` is the text of that line."""
+
+    file: str
+    line: int
+    function: str
+    source: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExceptionInfo:
+    """The exception that ended the code. The code chose all of it, so treat it as any other output."""
+
+    type: str
+    message: str
+    # The outermost first.
+    frames: tuple[Frame, ...] = ()
 
 
 def read_exception(memory: Memory, address: int, size: int) -> ExceptionInfo | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from .._util.deadline import Deadline
 from ..engine.cache import InMemory, mapped
 from ..engine.image import Image
 from ..engine.instance import Instance
@@ -38,12 +39,16 @@ class Guest:
         layers = self.layers | {name: Archive(mapped(entry).toreadonly)}
         return Guest(self.driver, self.program, self.image, layers, self.parts | {name: part_of(entry)})
 
-    def instantiate(self, limits: Limits) -> Instance:
+    def check_memory_limit(self, limits: Limits) -> None:
         least, most = self._least_memory_bytes, self.program.engine.max_memory_bytes
         if not least <= limits.memory_bytes <= most:
             span = f"from {size_text(least)}, the interpreter's own size, to {size_text(most)}"
             raise UsageError(f"memory_bytes must be {span}, not {size_text(limits.memory_bytes)}")
+
+    def instantiate(self, limits: Limits, deadline: Deadline | None = None) -> Instance:
+        """With a deadline, it waits for room while other runs may still free some."""
+        self.check_memory_limit(limits)
         try:
-            return self.spares.take()
+            return self.spares.take(deadline)
         except (NativeError, OSError) as error:
             raise SetupError(f"The host has no room for another instance: {error}") from error

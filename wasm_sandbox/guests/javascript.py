@@ -15,7 +15,7 @@ from ..engine.instance import Instance
 from ..errors import SetupError
 from .driver import Driver
 from .guest import Guest
-from .image_builder import workshop
+from .image_builder import building
 from .job import Job
 from .parts import IMAGE, MODULE, Part, part_of
 
@@ -73,9 +73,9 @@ def _make() -> Guest:
     program = DRIVER.program(lambda: javascript.adapt(original), module_id)
 
     def make_image() -> bytes:
-        with workshop(program, None, {}) as shop:
-            shop.do(Job(), "The JavaScript guest failed to start", _start)
-            return shop.instance.snapshot()
+        with building(program, None, {}) as builder:
+            builder.do(Job(), "The JavaScript guest failed to start", _start)
+            return builder.image()
 
     entry = cache.fetch("image", f"{module_id} {javascript.runner()!r}", make_image)
     return Guest(DRIVER, program, Image(entry), {}, {MODULE: Part(module_id, None), IMAGE: part_of(entry)})

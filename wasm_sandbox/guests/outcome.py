@@ -2,26 +2,23 @@
 
 from __future__ import annotations
 
-import logging
 import re
-from collections import Counter
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from python_wasm.runner.protocol import MAX_PREVIEW_CHARACTERS, shorten
 
 from .._util.deadline import Stopped
-from ..contract import ExceptionInfo, Status
+from .._util.logs import logger
 from ..engine.faults import GuestExit, GuestFault, GuestOutOfMemory, Trapped
 from ..limits import Limits, size_text
-from ..run.journal import Diverged
 from ..system.handles import TooManyHandles
-from ..system.host_io import Pause
+from ..system.host_io import Diverged, Overslept
 from ..system.quota import Quota
-from ..tools.call import ToolRecord
+from .exceptions import ExceptionInfo
+from .tool_calls import Pause
 
-_QUOTA_ERRORS = re.compile(r"No space left on device|No file descriptors|Too many open files")
-_log = logging.getLogger("wasm_sandbox")
+Status = Literal["ok", "error", "timeout", "out_of_fuel", "out_of_memory", "crashed", "cancelled", "rejected", "paused"]
+_QUOTA_ERRORS = "No space left on device|No file descriptors|Too many open files"
 
 
 class Outcome(NamedTuple):
@@ -63,7 +60,7 @@ def interrupted(cause: Exception, limits: Limits, *, memory_is_full: bool) -> Ou
         case Diverged():
             advice = "Its mounts, limits, packages and preload must be as they were"
             return Outcome("crashed", f"The run cannot be replayed: {cause}. {advice}")
-        case Trapped(kind="out_of_fuel"):
+        case Trapped(kind="out_of_fuel") | Overslept():
             advice = "Look for an endless loop, or use a faster algorithm"
             return Outcome("out_of_fuel", f"The run used up its fuel limit of {limits.fuel:,} instructions. {advice}")
         case GuestOutOfMemory():
@@ -83,13 +80,13 @@ def interrupted(cause: Exception, limits: Limits, *, memory_is_full: bool) -> Ou
             return Outcome("crashed", f"The interpreter was stopped, because {cause}")
         case TooManyHandles():
             return Outcome("crashed", "The interpreter was stopped, because it held too many handles")
-    _log.error("The host failed while serving a guest", exc_info=cause)
+    logger().error("The host failed while serving a guest", exc_info=cause)
     return Outcome("crashed", f"The sandbox failed with {type(cause).__name__}")
 
 
 def with_quota_note(ending: Outcome, quota: Quota) -> Outcome:
     """An OSError names no limit."""
-    if ending.status != "error" or quota.reached is None or not _QUOTA_ERRORS.search(ending.error or ""):
+    if ending.status != "error" or quota.reached is None or not re.search(_QUOTA_ERRORS, ending.error or ""):
         return ending
     note = {
         "file_bytes": f"Files are limited to {size_text(quota.file_bytes)} in all. Write less, or remove some first",
@@ -97,10 +94,3 @@ def with_quota_note(ending: Outcome, quota: Quota) -> Outcome:
         "open_files": f"The limit is {quota.open_files} open files. Close each one when you are done with it",
     }[quota.reached]
     return ending._replace(error=f"{ending.error}\n{note}")
-
-
-def calls_note(records: Iterable[ToolRecord], earlier: Iterable[str] = ()) -> str:
-    """For a run whose work is lost, so that a second try does not repeat what has had its effect."""
-    calls = Counter([*earlier, *(record.call.name for record in records if record.outcome != "refused")])
-    listed = ", ".join(name if count == 1 else f"{name} ({count} times)" for name, count in calls.most_common(50))
-    return f"These tool calls did happen: {listed}" if calls else "It made no tool calls"

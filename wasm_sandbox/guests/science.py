@@ -66,7 +66,7 @@ def _from_wheel(take: Callable[[zipfile.ZipFile], bytes]) -> bytes:
 
 
 def _channel_call(host: Host, address: int, size: int, address_out: int, size_out: int) -> int:
-    reply = host.channel.exchange(host, address, size)
+    reply = host.exchange(address, size)
     # The guest frees even an empty reply.
     host.memory.pack(_U32, address_out, host.give(reply or b"\0")[0])
     host.memory.pack(_U32, size_out, len(reply))

@@ -29,7 +29,7 @@ class CodeTool:
         self._executor = executor or Sandbox()
 
     def description(self, tools: Iterable[ToolLike], user: str | None) -> str:
-        defaults = getattr(self._executor, "_defaults", None)
+        defaults = getattr(self._executor, "_settings", None)
         own: ToolIndex = defaults.tools if defaults else {}
         user = user or (defaults and defaults.user)
         catalogue = Catalogue(own | index_tools(tools), user, defaults and defaults.tool_names, None)

@@ -1,31 +1,34 @@
-"""The far end of a run: a sandbox whose tool calls go back over the line, to the caller's gate."""
+"""The far end of a run: a sandbox whose tool calls go back over the connection, to the caller's gate."""
 
 from __future__ import annotations
 
-import logging
+import asyncio
 import threading
-import time
-from collections.abc import Callable
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from .._util.deadline import TICK_SECONDS, Deadline
+from .._util import real
+from .._util.deadline import Deadline
+from .._util.logs import logger
+from .._util.watchdog import TICK_SECONDS
 from ..contract import CodeExecutionRequest, CodeExecutionResult
 from ..errors import SandboxError, UsageError
+from ..guests import data
+from ..guests.tool_calls import RawArguments
 from ..limits import MIB, Limits, capped
-from ..run import run
 from ..run.execution import Execution
+from ..run.mailbox import Mailbox, await_for
 from ..run.plan import Plan, make_plan
 from ..run.recording import recording_of
-from ..run.source import FreshStage
+from ..run.run import Run
+from ..run.source import FreshSource
 from ..sandbox import Sandbox
-from ..tools import data
-from ..tools.call import ToolCall
+from ..tools.dispatcher import Dispatcher
 from ..tools.gate import Gate
 from ..tools.invocation import Invocation
 from .protocol.connection import Connection, Lost
 from .protocol.messages import (
     Abandon,
+    Alive,
     Answer,
     Asking,
     Call,
@@ -39,62 +42,61 @@ from .protocol.messages import (
     encode,
 )
 
-if TYPE_CHECKING:
-    from asyncio import AbstractEventLoop
-
-_log = logging.getLogger("wasm_sandbox")
+# Well within the grace that a caller gives past the time limit.
+_REPORT_SECONDS = 1.0
 
 
-class _ForwardingGate(Gate):
+class _OpenGate(Gate):
     """Keeps records, and leaves every decision to the caller's gate."""
 
-    def __init__(self, plan: Plan, control: Deadline, line: Connection) -> None:
-        super().__init__(plan.catalogue, plan.limits, None, control, plan.job.values)
-        self._line = line
-        self._waiting: dict[int, Invocation] = {}
-
-    def start(
-        self,
-        name: str,
-        arguments: bytes | int,
-        on_change: Callable[[Invocation], object],
-        loop: AbstractEventLoop | None,
-        number: int = 0,
-        weight: float | None = None,
-    ) -> Invocation:
-        number = self.calls_made + 1
-        invocation = super().start(name, arguments, partial(self._ended, number, on_change), loop, 0, weight)
-        while self._line.is_congested and self._control.reason is None:
-            time.sleep(TICK_SECONDS)
-        if invocation.outcome is None and self._control.reason is None:
-            invocation.started, self._waiting[number] = time.monotonic(), invocation
-            content, size = (b"", arguments) if isinstance(arguments, int) else (arguments, None)
-            self._line.post(Call(number=number, name=invocation.call.name, arguments=content, size=size))
-        return invocation
-
-    def _admit(self, number: int, call: ToolCall, problem: str | None) -> None:
+    def _refusal(self, invocation: Invocation, problem: str | None) -> str | None:
         # The caller records the first call past the budget, and need not hear of the rest.
-        if number > self._limits.tool_calls + 1:
-            super()._admit(number, call, problem)
+        return super()._refusal(invocation, problem) if invocation.ordinal > self._limits.tool_calls + 1 else None
 
-    def hand_over(self, invocation: Invocation, work: Callable[[], object]) -> None:
-        """Nothing is carried out here."""
 
-    def _ended(self, number: int, on_change: Callable[[Invocation], object], invocation: Invocation) -> None:
-        if self._waiting.pop(number, None):
-            self._line.post(Abandon(number=number, error=invocation.error or ""))
-        on_change(invocation)
+class _Forwarder(Dispatcher):
+    """Sends each call to the caller."""
+
+    def __init__(self, plan: Plan, deadline: Deadline, connection: Connection, run_id: str) -> None:
+        gate = _OpenGate(plan.catalogue, plan.limits, None, deadline, plan.job.values, run_id)
+        super().__init__(gate, deadline, None)
+        self._connection = connection
+        self._most_answer_bytes = plan.limits.payload_bytes
+        self._unanswered: dict[int, Invocation] = {}
+        self._reported_wait = 0.0
+
+    def hand_over(self, invocation: Invocation, arguments: RawArguments) -> None:
+        while self._connection.is_congested and self._deadline.reason is None:
+            real.sleep(TICK_SECONDS)
+        if invocation.outcome is None and self._deadline.reason is None:
+            invocation.begin()
+            self._unanswered[invocation.ordinal] = invocation
+            content, size = (b"", arguments) if isinstance(arguments, int) else (arguments, None)
+            self._connection.post(
+                Call(number=invocation.ordinal, name=invocation.call.name, arguments=content, size=size)
+            )
+
+    def give_up(self, invocation: Invocation, reason: str) -> None:
+        if self._unanswered.pop(invocation.ordinal, None):
+            self._connection.post(Abandon(number=invocation.ordinal, error=reason))
+        super().give_up(invocation, reason)
 
     def hear(self, message: Answer | Asking) -> None:
         if isinstance(message, Asking):
-            self._control.set_asking("the caller", message.is_asking)
-        elif len(message.answer) > self._limits.payload_bytes:
+            self._deadline.set_asking("the caller", message.is_asking)
+        elif len(message.answer) > self._most_answer_bytes:
             raise Lost("it sent an answer over the limit")
-        elif invocation := self._waiting.pop(message.number, None):
+        elif invocation := self._unanswered.pop(message.number, None):
             invocation.end(message.outcome, answer=message.answer, error=message.error)
 
+    def report_wait_for_cores(self) -> None:
+        """The caller keeps a deadline too, which must not count that time either."""
+        if (waited := self._deadline.suspended_seconds) > self._reported_wait:
+            self._reported_wait = waited
+            self._connection.post(Alive(waited_seconds=waited))
 
-class _RecordingStage(FreshStage):
+
+class _RecordingSource(FreshSource):
     recording: dict[str, Any] | None = None
 
     def conclude(self, execution: Execution, result: CodeExecutionResult) -> CodeExecutionResult:
@@ -103,40 +105,51 @@ class _RecordingStage(FreshStage):
 
 
 class HostedRun:
-    def __init__(self, sandbox: Sandbox, line: Connection, start: Start, *, serves_strangers: bool) -> None:
+    def __init__(self, sandbox: Sandbox, connection: Connection, start: Start, *, serves_strangers: bool) -> None:
         """A stranger gets no mounts, and at most the sandbox's own limits."""
-        self._sandbox, self._line, self._start = sandbox, line, start
+        self._sandbox, self._connection, self._start = sandbox, connection, start
         self._serves_strangers = serves_strangers
         self._cancel = threading.Event()
-        self._gate: _ForwardingGate | None = None
+        self._forwarder: _Forwarder | None = None
 
     def hear(self, message: Answer | Asking | Cancel) -> None:
         if isinstance(message, Cancel):
             self._cancel.set()
-        elif self._gate is not None:
-            self._gate.hear(message)
+        elif self._forwarder is not None:
+            self._forwarder.hear(message)
 
     async def perform(self) -> CodeExecutionResult | None:
         """Posts the result too. None if there is none, since something was raised."""
-        sandbox = self._sandbox
-        stage = (_RecordingStage if self._start.wants_recording else FreshStage)(sandbox._environment)
+        source = (_RecordingSource if self._start.wants_recording else FreshSource)(self._sandbox._environment)
+
+        def submit(plan: Plan, mailbox: Mailbox) -> None:
+            Run(plan, source, self._sandbox._scheduler, mailbox).submit()
+
+        self._report_waits()
         try:
-            with self._line.beating():
-                result = await run.aexecute(self._plan(), stage, sandbox._scheduler)
-            content = encode(_as_message(result, self._start.values, getattr(stage, "recording", None)))
+            with self._connection.beating():
+                result = await await_for(submit, self._plan())
+            content = encode(_as_message(result, self._start.values, getattr(source, "recording", None)))
         except Exception as error:
-            self._line.post(as_raised(error))
+            self._connection.post(as_raised(error))
             return None
+        finally:
+            self._next_report.cancel()
         if len(content) > MIB:
-            self._line.post(Ended())
-        self._line.post(content)
+            self._connection.post(Ended())
+        self._connection.post(content)
         return result
 
+    def _report_waits(self) -> None:
+        if self._forwarder is not None:
+            self._forwarder.report_wait_for_cores()
+        self._next_report = asyncio.get_running_loop().call_later(_REPORT_SECONDS, self._report_waits)
+
     def _plan(self) -> Plan:
-        start, defaults = self._start, self._sandbox._defaults
+        start, settings = self._start, self._sandbox._settings
         if self._serves_strangers and start.mounts:
             raise UsageError("The server takes no mounts. Use files= instead")
-        asked: dict[str, Any] = {name: value for name, value in start.limits.items() if name in vars(defaults.limits)}
+        asked: dict[str, Any] = {name: value for name, value in start.limits.items() if name in vars(settings.limits)}
         request = CodeExecutionRequest(
             start.code.decode(errors="replace"),
             language=start.language,
@@ -144,21 +157,21 @@ class HostedRun:
             stdin=start.stdin,
             files=start.files,
             mounts=start.mounts or (),
-            limits=capped(Limits(**asked), defaults.limits) if self._serves_strangers else Limits(**asked),
+            limits=capped(Limits(**asked), settings.limits) if self._serves_strangers else Limits(**asked),
             timeout_ms=start.timeout_ms,
             seed=start.seed,
             on_output=self._send_output if start.wants_output else None,
             cancel=self._cancel,
         )
-        plan = make_plan(request, defaults)
+        plan = make_plan(request, settings)
         values = "plain" if plan.job.values == "plain" else start.values
         job = plan.job._replace(inputs=start.inputs, helpers=start.helpers, has_tools=start.has_tools, values=values)
-        return plan._replace(job=job, make_gate=self._make_gate, is_recorded=plan.is_recorded or start.wants_recording)
+        is_recorded = plan.is_recorded or start.wants_recording
+        return plan._replace(job=job, make_dispatcher=self._make_dispatcher, is_recorded=is_recorded)
 
-    def _make_gate(self, plan: Plan, control: Deadline) -> Gate:
-        self._gate = gate = _ForwardingGate(plan, control, self._line)
-        gate.id, limits = self._start.id, plan.limits
-        self._line.post(
+    def _make_dispatcher(self, plan: Plan, deadline: Deadline) -> Dispatcher:
+        self._forwarder, limits = _Forwarder(plan, deadline, self._connection, self._start.id), plan.limits
+        self._connection.post(
             Started(
                 timeout=limits.timeout,
                 tool_calls=limits.tool_calls,
@@ -166,18 +179,18 @@ class HostedRun:
                 knows_tags=True,
             )
         )
-        return gate
+        return self._forwarder
 
     async def _send_output(self, stream: Any, text: str) -> None:
-        self._line.post(Output(stream=stream, text=text))
-        if self._line.is_congested:
-            await self._line.flush()
+        self._connection.post(Output(stream=stream, text=text))
+        if self._connection.is_congested:
+            await self._connection.flush()
 
 
 def as_raised(error: Exception) -> Raised:
     if isinstance(error, SandboxError):
         return Raised(is_callers_fault=isinstance(error, UsageError), message=str(error))
-    _log.error("A run could not be hosted", exc_info=error)
+    logger().error("A run could not be hosted", exc_info=error)
     return Raised(is_callers_fault=False, message=f"The sandbox failed with {type(error).__name__}")
 
 

@@ -1,38 +1,37 @@
-"""One job on one instance: its gate, its system, its mounts, and its result."""
+"""A run on one instance: it gives the guest its world, lets it do the job, and writes the result."""
 
 from __future__ import annotations
 
 import errno
-import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from types import MappingProxyType
-from typing import TYPE_CHECKING, NamedTuple
+from time import monotonic
+from typing import NamedTuple
 
 from .._util.deadline import Deadline, Stopped
+from .._util.objects import assemble
 from ..contract import CodeExecutionResult, Usage
 from ..engine.instance import Instance
 from ..errors import UsageError
+from ..guests.channel import Channel
 from ..guests.guest import Guest
 from ..guests.job import Job, Rejected
 from ..guests.outcome import Outcome, interrupted
-from ..guests.turn import Turn
 from ..limits import DEFAULTS, MIB, Limits, size_text
 from ..system.frozen import Frozen, freeze, thaw
-from ..system.host_io import HostIO
+from ..system.host_io import Diverged, HostIO
+from ..system.live_io import LiveIO, SeededIO
 from ..system.system import READ_ONLY, System, Times
+from ..system.tree import MountKind
 from ..tools.approval import Decided
 from ..tools.call import ToolCall
+from ..tools.dispatcher import NO_DECISIONS, Dispatcher
 from ..tools.gate import Gate
-from ..tools.inline import Inline
-from .journal import Diverged, Player, Recorder
-from .live_io import LiveIO
+from .journal import Player, Recorder
+from .mailbox import Mailbox
 from .mounts import Mounts
 from .plan import Plan
-
-if TYPE_CHECKING:
-    from asyncio import AbstractEventLoop
 
 
 def max_journal_bytes(limits: Limits) -> int:
@@ -57,143 +56,120 @@ class Paused:
 
 
 class Start(NamedTuple):
+    """What an execution starts from. All but the first two is a session's."""
+
     guest: Guest
     instance: Instance
     system: Frozen | None = None
     times: Times | None = None
     paused: Paused | None = None
-    decided: Mapping[str, Decided] = MappingProxyType({})
+    decided: Mapping[str, Decided] = NO_DECISIONS
 
 
 class Execution:
-    def __init__(self, plan: Plan, start: Start, control: Deadline, loop: AbstractEventLoop | None) -> None:
-        self.plan, self.start, self._control = plan, start, control
-        self.job, self._seed = (start.paused.job, start.paused.seed) if start.paused else (plan.job, plan.request.seed)
-        make = plan.make_gate
-        self.gate = (
-            make(plan, control) if make else Gate(plan.catalogue, plan.limits, plan.approve, control, self.job.values)
+    outcome: Outcome
+    # Set if the run pauses.
+    paused: Paused | None = None
+    recorder: Recorder | None = None
+    player: Player | None = None
+    _mounts: Mounts | None = None
+
+    def __init__(
+        self,
+        plan: Plan,
+        start: Start,
+        deadline: Deadline,
+        mailbox: Mailbox,
+        on_stuck: Callable[[Execution], object] | None,
+    ) -> None:
+        """`on_stuck` is called on another thread, if the run is stopped while this one is in a tool."""
+        self.plan = plan
+        self.start = start
+        self._deadline = deadline
+        self._mailbox = mailbox
+        self.job = job = start.paused.job if start.paused else plan.job
+        self._seed = seed = start.paused.seed if start.paused else plan.request.seed
+        self._io = LiveIO(deadline, plan.limits) if seed is None else SeededIO(deadline, plan.limits, seed)
+        may_pause = job.continues and plan.approve is None and plan.catalogue.needs_approval
+        is_recorded = may_pause or plan.is_recorded or start.paused is not None
+        end_the_run = partial(on_stuck, self) if on_stuck and job.has_tools else None
+        self._dispatcher = self._make_dispatcher(end_the_run, may_hold=is_recorded and job.continues)
+        if is_recorded:
+            self._record()
+
+    def _make_dispatcher(self, end_the_run: Callable[[], object] | None, *, may_hold: bool) -> Dispatcher:
+        plan, start, deadline = self.plan, self.start, self._deadline
+        if plan.make_dispatcher is not None:
+            return plan.make_dispatcher(plan, deadline)
+        run_id = start.paused.id if start.paused else None
+        gate = Gate(plan.catalogue, plan.limits, plan.approve, deadline, self.job.values, run_id)
+        return Dispatcher(
+            gate, deadline, self._mailbox.loop, end_the_run=end_the_run, may_hold=may_hold, decided=start.decided
         )
-        self._live = LiveIO(self.gate, control, plan.limits, seed=self._seed, loop=loop)
-        self.outside: HostIO = self._live
-        self.recorder: Recorder | None = None
-        self.player: Player | None = None
-        self.paused: Paused | None = None
-        self.saves_to_host = True
-        may_pause = self.job.continues and any(tool.needs_approval for tool in plan.catalogue.tools.values())
-        if start.paused or (may_pause and plan.approve is None) or plan.is_recorded:
-            self._record(start.paused.journal if start.paused else b"")
-        if start.paused:
-            self.gate.id, self.gate.decided = start.paused.id, dict(start.decided)
-            self._resume(start.paused.journal)
 
-    def _record(self, earlier: bytes) -> None:
-        self.outside = self.recorder = Recorder(self._live, max_journal_bytes(self.plan.limits), earlier)
-        self.gate.can_hold = self.job.continues
+    def _record(self) -> None:
+        """A paused run is played from its journal, up to where it paused, and recorded from there on."""
+        paused, most = self.start.paused, max_journal_bytes(self.plan.limits)
+        self.recorder = Recorder(self._io, self._dispatcher, most, paused.journal if paused else b"")
+        if paused is not None:
+            go_on = self.plan.at_replays_end or partial(_go_live, self._io, self._dispatcher, self.recorder)
+            self.player = Player(paused.journal, go_on)
 
-    def _resume(self, journal: bytes) -> None:
-        live, recorder = self._live, self.outside
+    @property
+    def run_id(self) -> str:
+        return self._dispatcher.gate.run_id
 
-        def go_on(player: Player, is_waiting: bool) -> HostIO:
-            if not is_waiting or not player.in_flight:
-                raise Diverged("it does not stop where it was paused")
-            live.take_over(player)
-            return recorder
-
-        self.outside = self.player = Player(journal, go_on)
-
-    def perform(
-        self, on_output: Callable[[str, str], object] | None, inline: Inline | None = None
-    ) -> CodeExecutionResult:
-        limits, self._started = self.plan.limits, time.monotonic()
+    def perform(self) -> CodeExecutionResult:
+        limits, start, journal = self.plan.limits, self.start, self.player or self.recorder
+        self._started = monotonic()
         try:
-            self._set_up(on_output)
-        except Diverged as cause:
-            self.ending = interrupted(cause, limits, memory_is_full=False)
-            return CodeExecutionResult(error=self.ending.error, status=self.ending.status)
-        if inline is not None:
-            self._live.call_inline(inline)
-        self._turn = Turn(self.start.instance, self.job, self._system, self.outside, limits)
-        self._control.start_clock(limits.timeout)
-        try:
-            ending = self._turn.take(self._control)
-            ending = self._pause(ending) if ending.status == "paused" and self.saves_to_host else ending
+            try:
+                system = self._system = self._make_system(journal or self._io)
+            except Diverged as cause:
+                self.outcome = interrupted(cause, limits, memory_is_full=False)
+                return CodeExecutionResult(error=self.outcome.error, status=self.outcome.status)
+            self._channel = Channel(
+                start.instance, start.guest.image.addresses, system, journal or self._dispatcher, limits
+            )
+            # A replay must take the same path through the guest, whoever listens.
+            is_listened_to = journal is not None or self.plan.request.on_output is not None
+            self._deadline.start_clock(limits.timeout)
+            outcome = self._channel.run(self.job, self._deadline, is_listened_to=is_listened_to)
+            if outcome.status == "paused" and self.plan.at_replays_end is None:
+                outcome = self._pause(outcome)
         finally:
-            self._live.close()
-        return self._result(ending)
+            self._dispatcher.close()
+        return self._result(outcome)
 
-    def cut_short(self) -> CodeExecutionResult:
-        """From another thread, while the guest's is inside a tool."""
-        self._live.close()
-        return self._result(self._turn.cut_short(Stopped(self._control.reason or "cancelled")))
-
-    def abandon(self) -> None:
-        """After `cut_short`. The tool's thread may keep this object for ever, so it must keep nothing large."""
-        self.start.instance.abandon()
-        for holder in (self._system, self._mounted, self.recorder):
-            if holder is not None:
-                vars(holder).clear()
-
-    def _result(self, ending: Outcome) -> CodeExecutionResult:
-        limits, instance, system = self.plan.limits, self.start.instance, self._system
-        if self.player and not self.player.is_finished and ending.status in ("ok", "error"):
-            ending = interrupted(Diverged("it ends earlier than before"), limits, memory_is_full=False)
-        self.ending = ending = self._mounted.settle(ending, self._control, limits) if self.saves_to_host else ending
-        pending = self.paused.pending if self.paused else ()
-        records, held = self.gate.records, {call.id for call in pending}
-        return CodeExecutionResult(
-            system.stdout.finish(),
-            ending.text,
-            ending.error,
-            status=ending.status,
-            value=ending.value,
-            explicit=ending.explicit,
-            stderr=system.stderr.finish(),
-            exit_code=ending.exit_code,
-            truncated=system.stdout.truncated or system.stderr.truncated or ending.is_cut,
-            exception=ending.exception,
-            files=system.changed_files(),
-            tool_calls=tuple(record for record in records if record.call.id not in held) if pending else records,
-            pending=pending,
-            usage=Usage(
-                fuel=instance.fuel_used,
-                peak_memory_bytes=instance.memory.size,
-                seconds=time.monotonic() - self._started,
-                tool_seconds=self._live.waited_for_tools,
-            ),
-        )
-
-    def _set_up(self, on_output: Callable[[str, str], object] | None) -> None:
-        start, limits, layers = self.start, self.plan.limits, self.start.guest.layers
-        self._mounted = Mounts(self.plan.mounts, self.outside, self.plan.own_mounts)
-        kinds = dict.fromkeys(layers, READ_ONLY) | self._mounted.kinds
-        self._system = system = System(
-            self.outside,
-            limits,
-            layers,
-            make_state=start.system and partial(thaw, start.system, limits, kinds),
+    def _make_system(self, io: HostIO) -> System:
+        plan, start, job = self.plan, self.start, self.job
+        if plan.mounts:
+            self._mounts = Mounts(plan.mounts, io, plan.own_mounts)
+        system = System(
+            io,
+            plan.limits,
+            start.guest.layers,
+            make_state=start.system and partial(thaw, start.system, plan.limits, self._mount_kinds()),
+            had_open_writers=bool(start.system and start.system.layout.descriptors),
             times=start.times,
-            stdin=self.job.stdin,
-            on_output=on_output,
+            stdin=job.stdin,
+            on_output=self._mailbox.put_output if plan.request.on_output else None,
             shown=start.paused.shown if start.paused else (0, 0),
         )
-        # A replay must take the same path through the guest, whoever listens.
-        system.is_listened_to |= self.recorder is not None
-        system.had_open_writers = bool(start.system and start.system.layout.descriptors)
-        if self.plan.mounts:
-            self._mounted.attach(system)
+        if self.recorder is not None:
+            _ = system.origin  # a journal starts with it
+        if self._mounts is not None:
+            self._mounts.attach(system)
             # Only the first release's Python runs are plain, and their journals hold listings entry by entry.
-            system.state.tree.pages.is_offered = self.job.values != "plain"
-        for path, content in self.job.files.items():
-            try:
-                self._system.put_file(path, content)
-            except OSError as error:
-                if error.errno == errno.ENOSPC:
-                    raise Rejected("The files do not fit in the file_bytes limit, or are too many") from None
-                raise UsageError(f"files[{path!r}] cannot be made: {error.strerror}") from None
-            except UnicodeEncodeError:
-                raise UsageError(f"files[{path!r}] cannot be made: its name is not valid Unicode") from None
+            system.state.tree.pages.is_offered = job.values != "plain"
+        for path, content in job.files.items():
+            _put_file(system, path, content)
+        return system
 
-    def _pause(self, ending: Outcome) -> Outcome:
+    def _mount_kinds(self) -> dict[str, MountKind]:
+        return dict.fromkeys(self.start.guest.layers, READ_ONLY) | (self._mounts.kinds if self._mounts else {})
+
+    def _pause(self, outcome: Outcome) -> Outcome:
         if self.recorder is None or self.recorder.journal is None:
             limit = size_text(max_journal_bytes(self.plan.limits))
             reason = f"its tool answers and clock readings exceed {limit}. Make the call in a run of its own"
@@ -201,11 +177,83 @@ class Execution:
         shown = self._system.stdout.written, self._system.stderr.written
         bounds = self.plan.limits, self.plan.catalogue.whitelist, tuple(self.plan.mounts)
         journal = bytes(self.recorder.journal)
-        self.paused = Paused(self.gate.id, self.job, self._seed, journal, self._live.held, shown, *bounds)
-        return ending
+        self.paused = Paused(self.run_id, self.job, self._seed, journal, self._dispatcher.held, shown, *bounds)
+        return outcome
+
+    def _result(self, outcome: Outcome) -> CodeExecutionResult:
+        limits, instance, system = self.plan.limits, self.start.instance, self._system
+        if self.player and not self.player.is_finished and outcome.status in ("ok", "error"):
+            outcome = interrupted(Diverged("it ends earlier than before"), limits, memory_is_full=False)
+        if self._mounts is not None and self.plan.at_replays_end is None:
+            outcome = self._mounts.settle(outcome, self._deadline, limits)
+        self.outcome = outcome
+        records, pending = self._dispatcher.gate.records, self.paused.pending if self.paused else ()
+        if pending:
+            held = {call.id for call in pending}
+            records = tuple(record for record in records if record.call.id not in held)
+        usage = {
+            "fuel": instance.fuel_used,
+            "peak_memory_bytes": instance.memory.size,
+            "seconds": monotonic() - self._started,
+            "tool_seconds": self._dispatcher.seconds_waited,
+        }
+        fields = {
+            "stdout": system.stdout.finish(),
+            "result": outcome.text,
+            "error": outcome.error,
+            "status": outcome.status,
+            "value": outcome.value,
+            "explicit": outcome.explicit,
+            "stderr": system.stderr.finish(),
+            "exit_code": outcome.exit_code,
+            "truncated": system.stdout.truncated or system.stderr.truncated or outcome.is_cut,
+            "files": system.changed_files() if system.has_state else {},
+            "tool_calls": records,
+            "pending": pending,
+            "rolled_back": False,
+            "usage": assemble(Usage, usage),
+            "exception": outcome.exception,
+        }
+        return assemble(CodeExecutionResult, fields)
+
+    def cut_short(self) -> CodeExecutionResult:
+        """In place of the rest of `perform`, from another thread, while the guest's is inside a tool."""
+        self._dispatcher.close()
+        return self._result(self._channel.cut_short(Stopped(self._deadline.reason or "cancelled")))
+
+    def abandon(self) -> None:
+        """After `cut_short`. The tool's thread may keep this object for ever, so it must keep nothing large."""
+        self.start.instance.abandon()
+        for holder in (self._system, self._mounts, self.recorder):
+            if holder is not None:
+                vars(holder).clear()
 
     def final_state(self) -> tuple[Frozen | None, Times]:
+        """For a session's next run."""
         if not self._system.has_state:
             return self.start.system, self._system.times
-        self._mounted.rebase(self._system)
+        if self._mounts is not None:
+            self._mounts.rebase(self._system)
         return freeze(self._system.state), self._system.times
+
+
+def _go_live(io: LiveIO, dispatcher: Dispatcher, recorder: Recorder, player: Player, is_waiting: bool) -> Recorder:
+    """Where a paused run's journal ends, the calls that it waited for are made."""
+    if not is_waiting or not player.in_flight:
+        raise Diverged("it does not stop where it was paused")
+    io.continue_from(player.last_elapsed_ns)
+    dispatcher.gate.continue_after(player.calls_made)
+    for number, call in player.in_flight.items():
+        dispatcher.submit(number, call.name, call.arguments, call.ordinal)
+    return recorder
+
+
+def _put_file(system: System, path: str, content: bytes) -> None:
+    try:
+        system.put_file(path, content)
+    except OSError as error:
+        if error.errno == errno.ENOSPC:
+            raise Rejected("The files do not fit in the file_bytes limit, or are too many") from None
+        raise UsageError(f"files[{path!r}] cannot be made: {error.strerror}") from None
+    except UnicodeEncodeError:
+        raise UsageError(f"files[{path!r}] cannot be made: its name is not valid Unicode") from None

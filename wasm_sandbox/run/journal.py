@@ -13,7 +13,8 @@ from typing import NamedTuple
 
 from python_wasm.runner.protocol import MAX_CALLS_IN_FLIGHT
 
-from ..system.host_io import Answer, HostIO, Origin
+from ..guests.tool_calls import Answer, RawArguments, ToolCalls
+from ..system.host_io import Diverged, HostIO, Origin
 
 ORIGIN, CLOCK, SLEEP, SEEN, CALL, ABANDON, ANSWER, FAILURE, REFUSAL, NO_ANSWER = range(10)
 _DOES = ["starts", "reads the clock", "sleeps", "reads a mount", "calls a tool", "abandons a call", *["waits"] * 4]
@@ -21,15 +22,11 @@ _ENTRY = Struct("<BQI")
 _LATEST_NS = 2**62
 
 
-class Diverged(Exception):
-    """The run did something else than its journal says."""
-
-
 class Call(NamedTuple):
     # Its place among the run's calls, from 1.
     ordinal: int
     name: str
-    arguments: bytes | int
+    arguments: RawArguments
 
 
 def _digest(seen: object) -> bytes:
@@ -39,8 +36,11 @@ def _digest(seen: object) -> bytes:
 
 
 class Recorder:
-    def __init__(self, outside: HostIO, max_bytes: int, earlier: bytes = b"") -> None:
-        self._io = outside
+    """Stands between a run and both its HostIO and its ToolCalls."""
+
+    def __init__(self, io: HostIO, tools: ToolCalls, max_bytes: int, earlier: bytes = b"") -> None:
+        self._io = io
+        self._tools = tools
         self._max_bytes = max_bytes
         # None once it has outgrown its limit.
         self.journal: bytearray | None = bytearray(earlier)
@@ -65,19 +65,30 @@ class Recorder:
         self._io.sleep(duration_ns)
         self._add(SLEEP, duration_ns)
 
+    def note_wait(self, duration_ns: int) -> None:
+        self._io.note_wait(duration_ns)
+
     def record_read(self, seen: object) -> None:
         self._add(SEEN, 0, _digest(seen))
 
-    def submit(self, number: int, name: str, arguments: bytes | int) -> None:
-        self._io.submit(number, name, arguments)
+    def submit(self, number: int, name: str, arguments: RawArguments) -> None:
+        self._tools.submit(number, name, arguments)
         self._add(CALL, number, _digest(name) + _digest(arguments))
 
     def abandon(self, number: int) -> None:
-        self._io.abandon(number)
+        self._tools.abandon(number)
         self._add(ABANDON, number)
 
+    def call(self, number: int, name: str, arguments: RawArguments) -> Answer | None:
+        # Noted first, since the run may pause in the call.
+        self._add(CALL, number, _digest(name) + _digest(arguments))
+        return self._add_answer(self._tools.call(number, name, arguments))
+
     def next_answer(self, timeout_ns: int | None) -> Answer | None:
-        if (answer := self._io.next_answer(timeout_ns)) is None:
+        return self._add_answer(self._tools.next_answer(timeout_ns))
+
+    def _add_answer(self, answer: Answer | None) -> Answer | None:
+        if answer is None:
             self._add(NO_ANSWER, 0)
         else:
             self._add(ANSWER if answer.ok else REFUSAL if answer.was_refused else FAILURE, answer.number, answer.body)
@@ -85,9 +96,9 @@ class Recorder:
 
 
 class Player:
-    """Serves a run from its journal. Where that ends, `go_on` gives the outside that takes over, or raises."""
+    """Serves a run from its journal. Where that ends, `go_on` gives the recorder that takes over, or raises."""
 
-    def __init__(self, journal: bytes, go_on: Callable[[Player, bool], HostIO]) -> None:
+    def __init__(self, journal: bytes, go_on: Callable[[Player, bool], Recorder]) -> None:
         """`go_on` is also told whether the run is waiting for an answer, as a paused one was."""
         self.last_elapsed_ns = self.calls_made = 0
         self.in_flight: dict[int, Call] = {}
@@ -95,13 +106,13 @@ class Player:
         self._journal = journal
         self._position = 0
         self._go_on = go_on
-        self._after: HostIO | None = None
+        self._after: Recorder | None = None
 
     @property
     def is_finished(self) -> bool:
         return self._position >= len(self._journal)
 
-    def _live(self, *, is_waiting: bool = False) -> HostIO | None:
+    def _live(self, *, is_waiting: bool = False) -> Recorder | None:
         if self._after is None and self.is_finished:
             self._after = self._go_on(self, is_waiting)
         return self._after
@@ -137,12 +148,16 @@ class Player:
         self._expect(SLEEP, duration_ns, b"", "it sleeps for another time than before")
         self.last_elapsed_ns += duration_ns
 
+    def note_wait(self, duration_ns: int) -> None:
+        if self._after is not None:
+            self._after.note_wait(duration_ns)
+
     def record_read(self, seen: object) -> None:
         if live := self._live():
             return live.record_read(seen)
         self._expect(SEEN, 0, _digest(seen), "a mounted file or folder has changed")
 
-    def submit(self, number: int, name: str, arguments: bytes | int) -> None:
+    def submit(self, number: int, name: str, arguments: RawArguments) -> None:
         if live := self._live():
             return live.submit(number, name, arguments)
         self._expect(CALL, number, _digest(name) + _digest(arguments), f"its call of {name[:128]!r} is not as before")
@@ -150,6 +165,12 @@ class Player:
             raise Diverged("it has too many calls in flight")
         self.calls_made += 1
         self.in_flight[number] = Call(self.calls_made, name, arguments)
+
+    def call(self, number: int, name: str, arguments: RawArguments) -> Answer | None:
+        if live := self._live():
+            return live.call(number, name, arguments)
+        self.submit(number, name, arguments)
+        return self.next_answer(None)
 
     def abandon(self, number: int) -> None:
         if live := self._live():

@@ -22,7 +22,7 @@ from ..system.tree import MountKind
 
 
 class Mounts:
-    def __init__(self, mounts: Mapping[str, Mount], outside: HostIO, for_one_run: Collection[Mount]) -> None:
+    def __init__(self, mounts: Mapping[str, Mount], io: HostIO, for_one_run: Collection[Mount]) -> None:
         self._mounts = sorted(mounts.items())
         self.kinds: dict[str, MountKind] = {}
         self._folders: dict[str, HostFolder] = {}
@@ -30,7 +30,7 @@ class Mounts:
         self._applied: dict[str, Commit] = {}
         for path, mount in self._mounts:
             with _explained(mount):
-                folder = HostFolder(str(mount.host_path), outside.record_read, writable=mount.mode == "rw")
+                folder = HostFolder(str(mount.host_path), io.record_read, writable=mount.mode == "rw")
             # A session's own overlay may move with it to another machine.
             is_bound = mount.mode == "rw" or mount in for_one_run
             place = hashlib.sha256(os.fsencode(mount.host_path)).hexdigest()[:16] if is_bound else ""
@@ -56,27 +56,27 @@ class Mounts:
         for descriptor, file in current:
             descriptor.version = file.version
 
-    def settle(self, ending: Outcome, control: Deadline, limits: Limits) -> Outcome:
+    def settle(self, outcome: Outcome, deadline: Deadline, limits: Limits) -> Outcome:
         """Writes to the host if the run ended well."""
-        if ending.status != "ok" or not self._writable:
-            return ending
-        outcome = "none was"
+        if outcome.status != "ok" or not self._writable:
+            return outcome
+        saved = "none was"
         try:
             with ExitStack() as clean_up:
                 commits = {
-                    path: Commit(self._tree, path, folder, clean_up, control.check)
+                    path: Commit(self._tree, path, folder, clean_up, deadline.check)
                     for path, folder in self._writable.items()
                 }
-                outcome = "only some were"
+                saved = "only some were"
                 for path, commit in commits.items():
                     commit.apply()
                     self._applied[path] = commit
         except Stopped as stop:
             return interrupted(stop, limits, memory_is_full=False)
         except OSError as error:
-            text = f"The code ran, but of its changes to mounted files {outcome} saved: {error.strerror}"
+            text = f"The code ran, but of its changes to mounted files {saved} saved: {error.strerror}"
             return Outcome("error", text, 1, can_continue=False)
-        return ending
+        return outcome
 
 
 @contextmanager

@@ -2,23 +2,35 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Callable, Collection, Iterable
+import keyword
+import posixpath
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from python_wasm.runner.values import MODES, NotData
+from python_wasm.runner.values.encode import to_json
 
 from .._util.deadline import Deadline
-from ..audit.log import AuditLog
-from ..contract import CodeExecutionRequest
+from .._util.objects import lazy
+from ..contract import CodeExecutionRequest, ExecutorInfo
 from ..errors import UsageError
-from ..guests.job import Job, make_job
+from ..guests.environment import Environment
+from ..guests.job import Job, language_of
 from ..limits import Limits, for_request, inherit
 from ..mount import Mount, check_writes, index_mounts
 from ..precheck import Precheck
 from ..tools.catalogue import Catalogue
-from ..tools.gate import Approver, Gate
+from ..tools.dispatcher import Dispatcher
+from ..tools.gate import Approver
+from ..tools.names import identifier
 from ..tools.tool import ToolIndex, ToolLike, index_tools
+from .journal import Player, Recorder
+
+if TYPE_CHECKING:
+    from .recording import Auditor
+
+_RESERVED_NAMES = ("callTool", "ToolError", "__builtins__", "__sandbox__")
 
 
 @dataclass(frozen=True)
@@ -30,14 +42,23 @@ class Settings:
     approve: Approver | None
     mounts: dict[str, Mount]
     precheck: Precheck | None = None
-    audit: AuditLog | None = None
+    audit: Auditor | None = None
     user: str | None = None
     tool_names: tuple[str, ...] | None = None
     values: str = "json"
 
-    @cached_property
+    @lazy
     def catalogue(self) -> Catalogue:
         return Catalogue(self.tools, self.user, self.tool_names, None)
+
+    def describe(self, environment: Environment) -> ExecutorInfo:
+        return ExecutorInfo(
+            languages=environment.languages,
+            packages=environment.packages,
+            mounts={path: mount.mode for path, mount in self.mounts.items()},
+            limits=self.limits,
+            values="exact" if self.values == "exact" else "json",
+        )
 
 
 def make_settings(
@@ -47,7 +68,7 @@ def make_settings(
     approve: Approver | None,
     mounts: Iterable[Mount],
     precheck: Precheck | None,
-    audit: AuditLog | str | os.PathLike[str] | None,
+    audit: Auditor | None,
     values: str,
 ) -> Settings:
     if (mode := str(values).strip().lower()) not in ("json", "exact"):
@@ -55,11 +76,10 @@ def make_settings(
     for name, hook in (("approve", approve), ("precheck", precheck)):
         if hook is not None and not callable(hook):
             raise UsageError(f"{name} must be a function, not {hook!r}")
-    log = audit if isinstance(audit, AuditLog | None) else AuditLog(audit)
     limits = inherit(limits, outer_limits)
-    defaults = Settings(index_tools(tools), limits, approve, index_mounts(mounts), precheck, log, values=mode)
-    _ = defaults.catalogue  # raises now if two helpers would clash
-    return defaults
+    settings = Settings(index_tools(tools), limits, approve, index_mounts(mounts), precheck, audit, values=mode)
+    _ = settings.catalogue  # raises now if two helpers would clash
+    return settings
 
 
 class Plan(NamedTuple):
@@ -70,11 +90,13 @@ class Plan(NamedTuple):
     mounts: dict[str, Mount]
     job: Job
     precheck: Precheck | None
-    audit: AuditLog | None
+    audit: Auditor | None
     own_mounts: Collection[Mount]
     is_recorded: bool
     # For a run whose calls are decided elsewhere.
-    make_gate: Callable[[Plan, Deadline], Gate] | None = None
+    make_dispatcher: Callable[[Plan, Deadline], Dispatcher] | None = None
+    # For the replay of an audit record, which changes nothing. It raises what ended the recorded run.
+    at_replays_end: Callable[[Player, bool], Recorder] | None = None
 
 
 def require_request(request: object) -> None:
@@ -82,27 +104,70 @@ def require_request(request: object) -> None:
         raise UsageError(f"execute() takes a CodeExecutionRequest, not {type(request).__name__}. run() takes code")
 
 
-def make_plan(request: CodeExecutionRequest, defaults: Settings, *, continues: bool = False) -> Plan:
+def make_plan(request: CodeExecutionRequest, settings: Settings, *, continues: bool = False) -> Plan:
     require_request(request)
-    limits = for_request(request.limits, request.timeout_ms, defaults.limits)
-    catalogue, mounts = _catalogue(request, defaults), defaults.mounts
-    job = make_job(request, catalogue, defaults.values, continues=continues)
+    limits = for_request(request.limits, request.timeout_ms, settings.limits)
+    catalogue, mounts = _catalogue(request, settings), settings.mounts
+    job = _job(request, catalogue, settings.values, continues=continues)
     own = {} if request.mounts == () else index_mounts(request.mounts)
     mounts = mounts | own if own else mounts
     if mounts:
         check_writes(mounts, job.files)
-    approve = request.approve or defaults.approve
-    audit, precheck = defaults.audit, defaults.precheck
+    approve = request.approve or settings.approve
+    audit, precheck = settings.audit, settings.precheck
     is_recorded = audit is not None and audit.full
     return Plan(request, limits, catalogue, approve, mounts, job, precheck, audit, own.values(), is_recorded)
 
 
-def _catalogue(request: CodeExecutionRequest, defaults: Settings) -> Catalogue:
-    user, names = request.user or defaults.user, request.tool_names
-    if request.tools == () and user == defaults.user and names is None and request.tool_executor is None:
-        return defaults.catalogue
+def _catalogue(request: CodeExecutionRequest, settings: Settings) -> Catalogue:
+    user, names = request.user or settings.user, request.tool_names
+    if request.tools == () and user == settings.user and names is None and request.tool_executor is None:
+        return settings.catalogue
     if names is None:
-        names = defaults.tool_names
-    elif defaults.tool_names is not None and not isinstance(names, str):
-        names = [name for name in names if name in defaults.tool_names]
-    return Catalogue(defaults.tools | index_tools(request.tools), user, names, request.tool_executor)
+        names = settings.tool_names
+    elif settings.tool_names is not None and not isinstance(names, str):
+        names = [name for name in names if name in settings.tool_names]
+    return Catalogue(settings.tools | index_tools(request.tools), user, names, request.tool_executor)
+
+
+def _job(request: CodeExecutionRequest, catalogue: Catalogue, values: str, *, continues: bool) -> Job:
+    values = values if language_of(request.language) == "python" else "plain"
+    code = request.code.removeprefix("\ufeff").encode("utf-8", "replace")
+    inputs = _inputs(request.inputs, catalogue.helper_names, MODES[values]) if request.inputs else b""
+    stdin = as_bytes("stdin", request.stdin) if request.stdin else b""
+    files = _files(request.files) if request.files else {}
+    return Job("run", code, inputs, catalogue.helpers(values), not catalogue.is_empty, continues, stdin, files, values)
+
+
+def _inputs(inputs: Mapping[str, Any], helper_names: Collection[str], keep: int) -> bytes:
+    members = []
+    for name, value in inputs.items():
+        if not isinstance(name, str) or not name.isidentifier() or keyword.iskeyword(name):
+            raise UsageError(f"The input {name!r} becomes a variable, so its name must be a Python identifier")
+        if (variable := identifier(name)) in helper_names or variable in _RESERVED_NAMES:
+            raise UsageError(f"The input {name!r} has the same name as a tool, or as something of the sandbox's")
+        try:
+            members.append(to_json(variable) + b":" + to_json(value, keep))
+        except NotData as error:
+            raise UsageError(f"The input {name!r} cannot be sent: {error}") from None
+    return b"{" + b",".join(members) + b"}"
+
+
+def _files(files: Mapping[str, str | bytes]) -> dict[str, bytes]:
+    found: dict[str, bytes] = {}
+    for name, content in files.items():
+        path = posixpath.normpath(posixpath.join("/work", name)) if isinstance(name, str) else ""
+        if not path.startswith("/work/"):
+            raise UsageError(f"A name in files is text, and a path inside /work, not {name!r}")
+        if (relative := path.removeprefix("/work/")) in found:
+            raise UsageError(f"Two names in files stand for {relative!r}")
+        found[relative] = as_bytes(f"files[{name!r}]", content)
+    return found
+
+
+def as_bytes(what: str, content: object) -> bytes:
+    if isinstance(content, str):
+        return content.encode(errors="replace")
+    if isinstance(content, bytes | bytearray | memoryview):
+        return bytes(content)
+    raise UsageError(f"{what} must be text or bytes, not {type(content).__name__}")

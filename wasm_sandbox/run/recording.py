@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import base64
 import zlib
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 if TYPE_CHECKING:
+    from ..contract import CodeExecutionResult
     from .execution import Execution
+    from .plan import Plan
 
 
 class RunInfo(NamedTuple):
@@ -16,6 +19,14 @@ class RunInfo(NamedTuple):
     resumed: bool = False
     session: str | None = None
     recording: dict[str, Any] | None = None
+
+
+class Auditor(Protocol):
+    """What a run needs of an AuditLog."""
+
+    full: bool
+
+    def _add(self, plan: Plan, outcome: CodeExecutionResult | BaseException, facts: Callable[[], RunInfo]) -> None: ...
 
 
 def pack(content: bytes | bytearray) -> str:

@@ -3,103 +3,138 @@
 from __future__ import annotations
 
 import atexit
-import threading
+import math
+import time
 import weakref
 from collections import deque
+from collections.abc import Callable
 from functools import partial
 from typing import Protocol
 
-from .._util import forking
+from .._util import forking, real
 from .._util.deadline import Deadline
-from .._util.threads import guest_threads
+from .._util.logs import logger
+from ..engine.room import places
+from ..engine.threads import guest_threads
 from ..errors import ClosedError, SetupError
 
-# A stopped guest is gone within a tick. Only the first compile takes longer, and that is not waited for.
-_DRAIN_SECONDS = 2.0
+# A stopped guest is gone within a tick. Longer waits are for the caller's own hooks, or for a disk.
+PATIENCE_SECONDS = 2.0
 
 
 class Work(Protocol):
-    control: Deadline
+    deadline: Deadline
     # Of those with the same lane, only one is active at a time.
     lane: object | None
+    # Whether a tool or hook of another run started it.
+    is_nested: bool
 
     def wait_in_line(self) -> None: ...
 
-    def perform(self) -> None: ...
+    def perform(self) -> None:
+        """It must not raise."""
 
     def end_unstarted(self, outcome: BaseException) -> None: ...
+
+    def can_be_waited_for(self) -> bool:
+        """False once it is over, and for code that it is itself waiting for."""
 
 
 class Scheduler:
     def __init__(self, max_concurrency: int) -> None:
         self._max_concurrency = max_concurrency
-        self._closed = False
+        self._is_closed = False
         self._reset()
         _schedulers.add(self)
 
     def _reset(self) -> None:
-        self._changed = threading.Condition(threading.Lock())
+        self._lock = real.Lock()
         self._active: set[Work] = set()
         self._queue: deque[Work] = deque()
 
     def submit(self, work: Work) -> None:
-        with self._changed:
-            if self._closed:
+        with self._lock:
+            if self._is_closed:
                 raise ClosedError("The sandbox is closed")
             work.wait_in_line()
-            if len(self._active) >= self._max_concurrency or self._is_blocked(work):
+            if len(self._active) >= self._max_concurrency or (work.lane is not None and self._is_blocked(work)):
                 self._queue.append(work)
                 return
             self._active.add(work)
-        self._start(work)
+        if self._take_place(work):
+            self._start(work)
 
     def go_on_without(self, stuck: Work) -> None:
         """Frees the place of work that has ended, although its thread has not come back."""
         if (work := self._next_after(stuck)) is not None:
             self._start(work)
 
-    def _start(self, work: Work) -> None:
-        try:
-            guest_threads.submit(partial(self._serve, work))
-        except RuntimeError as error:
-            failed: Work | None = work
-            while failed is not None:
-                failed.end_unstarted(SetupError(f"The host has no thread for the run: {error}"))
-                failed = self._next_after(failed)
+    def _take_place(self, work: Work) -> bool:
+        """If the process has no room now, the work is started when it has."""
+        # The run that waits for a nested one keeps its own place meanwhile, so that one must not wait for a place.
+        return not places.are_limited or places.take(partial(self._start, work), may_wait=not work.is_nested)
+
+    def _start(self, first: Work) -> None:
+        work: Work | None = first
+        while work is not None:
+            try:
+                return guest_threads.submit(partial(self._serve, work))
+            except RuntimeError as error:
+                work.end_unstarted(SetupError(f"The host has no thread for the run: {error}"))
+                work = self._next_after(work)
 
     def _serve(self, work: Work | None) -> None:
         while work is not None:
-            try:
-                work.perform()
-            finally:
-                work = self._next_after(work)
+            work.perform()
+            work = self._next_after(work)
 
     def _is_blocked(self, work: Work) -> bool:
         return work.lane is not None and any(other.lane is work.lane for other in self._active)
 
     def _next_after(self, finished: Work) -> Work | None:
-        with self._changed:
+        """The work to start now, if there is any."""
+        with self._lock:
             if finished not in self._active:
                 return None
             self._active.remove(finished)
-            self._changed.notify_all()
-            work = next((item for item in self._queue if not self._is_blocked(item)), None)
+            work = next((item for item in self._queue if not self._is_blocked(item)), None) if self._queue else None
             if work is not None:
                 self._queue.remove(work)
                 self._active.add(work)
-            return work
+        if places.are_limited:
+            places.give_back()
+        return work if work is not None and self._take_place(work) else None
 
-    def cancel_all(self, lane: object | None = None) -> None:
-        """Cancels that lane's work, or else all work for good."""
-        with self._changed:
-            self._closed |= lane is None
+    def close(self, lane: object | None = None) -> None:
+        """Cancels that lane's work, or else all work for good, and waits until it is over."""
+        unfinished = self._cancel(lane)
+        wait_until_over(lambda: not any(work.can_be_waited_for() for work in unfinished), PATIENCE_SECONDS)
+
+    def _cancel(self, lane: object | None) -> list[Work]:
+        with self._lock:
+            self._is_closed |= lane is None
             unfinished = [work for work in (*self._queue, *self._active) if lane in (None, work.lane)]
         for work in unfinished:
-            work.control.stop("cancelled")
+            work.deadline.stop("cancelled")
+        return unfinished
 
-    def drain(self, lane: object | None = None) -> None:
-        with self._changed:
-            self._changed.wait_for(lambda: all(lane not in (None, work.lane) for work in self._active), _DRAIN_SECONDS)
+
+def wait_until_over(is_over: Callable[[], bool], usual_seconds: float) -> None:
+    """For `close`. It never gives up, and says so when the wait is longer than usual."""
+    if not _wait_until(is_over, usual_seconds):
+        logger().warning("close() is still waiting for a cancelled run, which is held up in a hook or by a disk")
+        _wait_until(is_over, math.inf)
+
+
+def _wait_until(is_true: Callable[[], bool], seconds: float) -> bool:
+    """It polls, so that it suits threads and greenlets alike."""
+    due, pause = time.monotonic() + seconds, 0.00002
+    while not is_true():
+        if time.monotonic() > due:
+            return False
+        time.sleep(pause)
+        pause = min(2 * pause, 0.01)
+    return True
 
 
 _schedulers: weakref.WeakSet[Scheduler] = weakref.WeakSet()
@@ -107,12 +142,14 @@ _schedulers: weakref.WeakSet[Scheduler] = weakref.WeakSet()
 
 @atexit.register
 def _stop_before_exit() -> None:
-    """A daemon thread that is inside a guest when the interpreter ends can abort the process."""
+    """A thread that is inside a guest when the interpreter ends can abort the process."""
     remaining = list(_schedulers)
-    for scheduler in remaining:
-        scheduler.cancel_all()
-    for scheduler in remaining:
-        scheduler.drain()
+    unfinished = [work for scheduler in remaining for work in scheduler._cancel(None)]
+
+    def are_all_gone() -> bool:
+        return not (any(each._active for each in remaining) or any(work.can_be_waited_for() for work in unfinished))
+
+    _wait_until(are_all_gone, PATIENCE_SECONDS)
 
 
 def _forget_parents_runs() -> None:

@@ -17,6 +17,7 @@ from .._util import envelope
 from .._util.inflate import TooLarge, inflate
 from ..engine.checkpoint import Checkpoint, new_buffer
 from ..errors import LoadError
+from ..guests import data as guest_data
 from ..guests.foreign import foreign_guest
 from ..guests.guest import Guest
 from ..guests.job import Job
@@ -24,7 +25,6 @@ from ..limits import MIB, Limits, size_text
 from ..run.execution import Paused, max_journal_bytes
 from ..system.frozen import Frozen, Layout
 from ..system.system import Times
-from ..tools import data as guest_data
 from ..tools.call import ToolCall
 from ..tools.names import name_problem, qualify
 from . import checks

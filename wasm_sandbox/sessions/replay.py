@@ -13,18 +13,20 @@ from pydantic import BaseModel, ValidationError
 
 from .._util.deadline import Deadline, Stopped
 from .._util.inflate import inflate
-from .._util.threads import on_guest_thread
 from ..audit.record import FORMAT
 from ..contract import CodeExecutionRequest, CodeExecutionResult
+from ..engine.threads import on_guest_thread
 from ..errors import LoadError, UsageError
 from ..guests.environment import Environment
 from ..guests.job import Job, Rejected, require_sizes
+from ..guests.tool_calls import Pause
 from ..limits import Limits, tighter
 from ..mount import Mount
 from ..run.execution import Execution, Paused, Start, max_journal_bytes
-from ..run.journal import Diverged, Player
+from ..run.journal import Player, Recorder
+from ..run.mailbox import Mailbox
 from ..run.plan import Settings, make_plan
-from ..system.host_io import HostIO, Pause
+from ..system.host_io import Diverged
 from .blob import Blob
 from .snapshot import Snapshot
 
@@ -95,13 +97,15 @@ def replay(
         same_mounts = {path: replace(mounts[path], mode=mode) for path, mode in recorded.mounts.items()}  # type: ignore[arg-type]
     except (TypeError, ValueError, Rejected) as error:
         raise LoadError(f"The record is damaged, or over the limits given: {error}") from None
-    plan = make_plan(CodeExecutionRequest(""), Settings({}, limits, None, same_mounts))._replace(job=job)
-    control = Deadline()
+    deadline = Deadline()
 
-    def at_the_end(player: Player, is_waiting: bool) -> HostIO:
+    def at_the_end(player: Player, is_waiting: bool) -> Recorder:
         if recorded.status in _STOPPED:
             raise Stopped("cancelled")
         raise Pause if is_waiting and recorded.status == "paused" else Diverged("it goes on past its journal's end")
+
+    plan = make_plan(CodeExecutionRequest(""), Settings({}, limits, None, same_mounts))
+    plan = plan._replace(job=job, at_replays_end=at_the_end)
 
     def perform() -> CodeExecutionResult:
         own = environment.load(environment.language("js" if recorded.recording.guest == "javascript" else "python"))
@@ -111,10 +115,8 @@ def replay(
             if snapshot.memory is not None:
                 snapshot.memory.restore(instance)
             skipped = Paused("", job, None, journal, (), recorded.recording.shown)
-            execution = Execution(plan, Start(own, instance, snapshot.system, snapshot.times, skipped), control, None)
-            execution.outside = execution.player = Player(journal, at_the_end)
-            execution.saves_to_host = False
-            return execution.perform(None)
+            before = Start(own, instance, snapshot.system, snapshot.times, skipped)
+            return Execution(plan, before, deadline, Mailbox(), None).perform()
         finally:
             instance.close()
 
@@ -123,7 +125,7 @@ def replay(
     except Rejected as rejection:
         raise LoadError(str(rejection)) from None
     finally:
-        control.stop("cancelled")
+        deadline.stop("cancelled")
 
 
 def _capped(recorded: Recorded, most: Limits) -> Limits:

@@ -1,28 +1,31 @@
 from __future__ import annotations
 
 import copy
-import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypedDict, Unpack
 
 from .._util.closing import Closing
-from .._util.threads import off_loop, on_guest_thread
+from .._util.threads import off_loop
 from ..contract import CodeExecutionRequest, CodeExecutionResult, ExecutorInfo, RequestFields
+from ..engine.threads import on_guest_thread
 from ..errors import ClosedError, LoadError, UsageError
 from ..guests.environment import Environment
 from ..guests.job import Rejected
 from ..limits import Limits, inherit, tighter
 from ..mount import Mount, check_writes, index_mounts
-from ..run import run
+from ..run.batches import Batches
+from ..run.mailbox import Mailbox, await_for, wait_for
 from ..run.plan import Plan, Settings, make_plan, require_request
+from ..run.run import Run
 from ..run.scheduler import Scheduler
 from ..tools.approval import Decisions, match_decisions
 from ..tools.call import ToolCall
 from ..tools.catalogue import Catalogue
 from ..tools.tool import ToolLike, index_tools
 from .snapshot import Snapshot
-from .state import Holder, SessionStage
+from .state import SessionSource, State
 
 
 class SessionFields(TypedDict, total=False):
@@ -37,13 +40,15 @@ class SessionFields(TypedDict, total=False):
 _FIXED_BY_THE_PAUSED_RUN = ("language", "inputs", "stdin", "files", "seed")
 
 
-class Session(Closing):
+class Session(Batches, Closing):
     """An interpreter whose state lasts, from `Sandbox.session` or `Sandbox.load`. Its runs take turns."""
 
-    def __init__(self, holder: Holder, defaults: Settings, scheduler: Scheduler):
-        holder.id = os.urandom(12).hex()
-        self._holder = holder
-        self._defaults = defaults
+    # So that no run of a batch changes the state before the caller has asked for its result.
+    _batch_concurrency = 1
+
+    def __init__(self, state: State, settings: Settings, scheduler: Scheduler) -> None:
+        self._state = state
+        self._settings = settings
         self._scheduler = scheduler
 
     def run(self, code: str, **fields: Unpack[RequestFields]) -> CodeExecutionResult:
@@ -53,43 +58,49 @@ class Session(Closing):
         return await self.aexecute(self._request(code, fields))
 
     def _request(self, code: str, fields: RequestFields) -> CodeExecutionRequest:
-        return CodeExecutionRequest(code, **fields | {"language": fields.get("language") or self._holder.language})
+        return CodeExecutionRequest(code, **fields | {"language": fields.get("language") or self._state.language})
 
     def execute(self, request: CodeExecutionRequest) -> CodeExecutionResult:
-        return run.execute(self._plan(request), SessionStage(self._holder), self._scheduler)
+        return wait_for(self._submit, request)
 
     async def aexecute(self, request: CodeExecutionRequest) -> CodeExecutionResult:
-        return await run.aexecute(self._plan(request), SessionStage(self._holder), self._scheduler)
+        return await await_for(self._submit, request)
+
+    def _submit(self, request: CodeExecutionRequest, mailbox: Mailbox) -> None:
+        Run(self._plan(request), SessionSource(self._state), self._scheduler, mailbox).submit()
+
+    def _request_for(self, code: str) -> CodeExecutionRequest:
+        return self._request(code, {})
 
     def _plan(self, request: CodeExecutionRequest) -> Plan:
         require_request(request)
-        if self._holder.is_closed:
+        if self._state.is_closed:
             raise ClosedError("The session is closed")
-        if request.user and request.user != self._holder.user:
+        if request.user and request.user != self._state.user:
             raise UsageError("A session belongs to the user that it was made for")
-        return make_plan(request, self._defaults, continues=True)
+        return make_plan(request, self._settings, continues=True)
 
     @property
     def pending(self) -> tuple[ToolCall, ...]:
         """The calls that a paused run waits for."""
-        paused = self._holder.snapshot.paused
+        paused = self._state.snapshot.paused
         return copy.deepcopy(paused.pending) if paused else ()
 
     def resume(self, decisions: Decisions, **fields: Unpack[RequestFields]) -> CodeExecutionResult:
         """`decisions` is a bool for all pending calls, or for each call's id a bool or a reason to refuse."""
-        return run.execute(*self._resumption(decisions, fields), self._scheduler)
+        return wait_for(partial(self._submit_resumption, decisions), fields)
 
     async def aresume(self, decisions: Decisions, **fields: Unpack[RequestFields]) -> CodeExecutionResult:
-        return await run.aexecute(*self._resumption(decisions, fields), self._scheduler)
+        return await await_for(partial(self._submit_resumption, decisions), fields)
 
-    def _resumption(self, decisions: Decisions, fields: RequestFields) -> tuple[Plan, SessionStage]:
-        if (paused := self._holder.snapshot.paused) is None:
+    def _submit_resumption(self, decisions: Decisions, fields: RequestFields, mailbox: Mailbox) -> None:
+        if (paused := self._state.snapshot.paused) is None:
             raise UsageError("The session is not paused")
         if fixed := [name for name in _FIXED_BY_THE_PAUSED_RUN if name in fields]:
             raise UsageError(f"A paused run keeps its {fixed[0]}")
-        earlier = self._holder.paused_plan
+        earlier = self._state.paused_plan
         bounds: RequestFields = {
-            "limits": tighter(paused.limits, self._defaults.limits),
+            "limits": tighter(paused.limits, self._settings.limits),
             "tool_names": paused.tool_names,
         }
         request = earlier.request if earlier else self._request(paused.job.code.decode(errors="replace"), bounds)
@@ -100,69 +111,65 @@ class Session(Closing):
         if missing := [path for path in paused.mounts if path not in plan.mounts]:
             raise UsageError(f"The paused run had a mount at {missing[0]!r}. Give it again")
         check_writes(plan.mounts, paused.job.files)
-        stage = SessionStage(self._holder, paused, match_decisions(paused.pending, decisions))
-        return plan._replace(job=paused.job), stage
+        source = SessionSource(self._state, paused, match_decisions(paused.pending, decisions))
+        Run(plan._replace(job=paused.job), source, self._scheduler, mailbox).submit()
 
     def fork(self) -> Session:
         """An independent copy, of the state after the last run that has ended."""
-        holder = self._holder
-        if (snapshot := holder.snapshot).paused:
+        state = self._state
+        if (snapshot := state.snapshot).paused:
             raise UsageError("A paused session cannot be forked, since both could make the approved calls")
-        twin = Holder(holder.environment, holder.user, holder.language, snapshot)
-        return Session(twin, self._defaults, self._scheduler)
+        twin = State(state.environment, state.user, state.language, snapshot)
+        return Session(twin, self._settings, self._scheduler)
 
     async def afork(self) -> Session:
-
         return await off_loop(self.fork)
 
     def save(self, *, compact: bool = False, key: bytes | str | None = None) -> bytes:
         """For `Sandbox.load`. A compact blob leaves out the guest's files, and opens only under this same build."""
         from .blob import encode
 
-        holder = self._holder
-        snapshot = holder.snapshot
-        guest = snapshot.guest or on_guest_thread(lambda: holder.environment.load(holder.language))
-        return encode(replace(snapshot, guest=guest), holder.user, compact=compact, key=key)
+        state = self._state
+        snapshot = state.snapshot
+        guest = snapshot.guest or on_guest_thread(lambda: state.environment.load(state.language))
+        return encode(replace(snapshot, guest=guest), state.user, compact=compact, key=key)
 
     async def asave(self, *, compact: bool = False, key: bytes | str | None = None) -> bytes:
-
         return await off_loop(self.save, compact=compact, key=key)
 
     def describe(self) -> ExecutorInfo:
-        info = self._holder.environment.describe(self._defaults.mounts, self._defaults.limits, self._defaults.values)
-        return replace(info, languages=(self._holder.language,))
+        info = self._settings.describe(self._state.environment)
+        return replace(info, languages=(self._state.language,))
 
     def close(self) -> None:
         """Cancels its runs, and frees its memory."""
-        with self._holder.settling:
-            self._holder.settle(None)
-        self._scheduler.cancel_all(self._holder.key)
-        self._scheduler.drain(self._holder.key)
+        self._state.close()
+        self._scheduler.close(self._state.key)
 
 
-def new_session(environment: Environment, defaults: Settings, scheduler: Scheduler, fields: SessionFields) -> Session:
+def new_session(environment: Environment, settings: Settings, scheduler: Scheduler, fields: SessionFields) -> Session:
     if unknown := sorted(fields.keys() - SessionFields.__annotations__.keys()):
         raise UsageError(f"A session has no option {unknown[0]!r}")
     try:
         language = environment.language(CodeExecutionRequest("", **fields).language)
     except Rejected as rejection:
         raise UsageError(str(rejection)) from None
-    defaults = replace(
-        defaults,
-        tools=defaults.tools | index_tools(fields.get("tools", ())),
-        mounts=defaults.mounts | index_mounts(fields.get("mounts", ())),
-        limits=inherit(fields.get("limits"), defaults.limits),
+    settings = replace(
+        settings,
+        tools=settings.tools | index_tools(fields.get("tools", ())),
+        mounts=settings.mounts | index_mounts(fields.get("mounts", ())),
+        limits=inherit(fields.get("limits"), settings.limits),
     )
     names = fields.get("tool_names")
     names = list(names) if isinstance(names, Iterator) else names
-    user = Catalogue(defaults.tools, fields.get("user"), names, None).user
-    defaults = replace(defaults, user=user, tool_names=None if names is None else tuple(names))
-    return Session(Holder(environment, user, language, Snapshot()), defaults, scheduler)
+    user = Catalogue(settings.tools, fields.get("user"), names, None).user
+    settings = replace(settings, user=user, tool_names=None if names is None else tuple(names))
+    return Session(State(environment, user, language, Snapshot()), settings, scheduler)
 
 
 def load_session(
     environment: Environment,
-    defaults: Settings,
+    settings: Settings,
     scheduler: Scheduler,
     fields: SessionFields,
     data: bytes,
@@ -173,16 +180,15 @@ def load_session(
 
     blob = Blob(data, key)
     session = new_session(
-        environment, defaults, scheduler, fields | {"language": fields.get("language") or blob.language}
+        environment, settings, scheduler, fields | {"language": fields.get("language") or blob.language}
     )
-    holder, limits = session._holder, session._defaults.limits
-    if blob.user != holder.user:
+    state, limits = session._state, session._settings.limits
+    if blob.user != state.user:
         raise LoadError("The session was saved for another user. Pass its own as user=")
-    if blob.language != holder.language:
+    if blob.language != state.language:
         raise LoadError(f"The session is one of {blob.language}")
-    snapshot = on_guest_thread(lambda: blob.open(environment.load(holder.language), limits, trusted=trusted))
-    with holder.settling:
-        holder.settle(snapshot)
-    if snapshot.guest is not None and snapshot.guest.image.channel < 2:
-        session._defaults = replace(session._defaults, values="plain")
+    snapshot = on_guest_thread(lambda: blob.open(environment.load(state.language), limits, trusted=trusted))
+    state.go_to(snapshot)
+    if snapshot.guest is not None and snapshot.guest.image.addresses is None:
+        session._settings = replace(session._settings, values="plain")
     return session

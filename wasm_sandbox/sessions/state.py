@@ -1,98 +1,140 @@
-"""A session's state, and the stage on which each of its runs goes on from that state or rolls back to it."""
+"""A session's state, and how each of its runs goes on from that state or rolls back to it."""
 
 from __future__ import annotations
 
 import base64
 import copy
-import logging
-import threading
+import os
 import weakref
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 
+from .._util import forking, real
+from .._util.deadline import Deadline
+from .._util.logs import logger
 from ..contract import CodeExecutionResult
-from ..engine import idle as warm
 from ..engine.checkpoint import take_checkpoint
+from ..engine.idle import warm_sessions
 from ..engine.instance import Instance
 from ..engine.native import NativeError
 from ..errors import ClosedError, SetupError, UsageError
 from ..guests.environment import Environment
 from ..guests.guest import Guest
 from ..guests.job import Rejected, language_of
-from ..guests.outcome import calls_note
 from ..run.execution import Execution, Paused, Start
 from ..run.plan import Plan
 from ..tools.approval import Decided
+from ..tools.call import calls_note
+from ..tools.dispatcher import NO_DECISIONS
 from .snapshot import Snapshot
 
-_log = logging.getLogger("wasm_sandbox")
 
+class State:
+    """The snapshot of a turn is taken after the caller has its result, by whichever thread needs it first."""
 
-class Holder:
     def __init__(self, environment: Environment, user: str | None, language: str, snapshot: Snapshot) -> None:
         self.environment = environment
         self.user = user
         self.language = language
+        self.id = os.urandom(12).hex()
+        # The session's lane, and the name of its warm instance.
         self.key = object()
-        self.id = ""
-        self._snapshot: Snapshot | None = snapshot
-        # Held from before a caller has its result until the snapshot says the same.
-        self.settling = threading.RLock()
         # The plan of the paused run, if that was made in this process.
         self.paused_plan: Plan | None = None
-        weakref.finalize(self, warm.drop, self.key).atexit = False
+        # None once the session is closed.
+        self._snapshot: Snapshot | None = snapshot
+        # The last turn, until its snapshot is taken.
+        self._unsaved: Execution | None = None
+        self._lock = real.RLock()
+        weakref.finalize(self, warm_sessions.close, self.key).atexit = False
 
-    @property
-    def snapshot(self) -> Snapshot:
-        with self.settling:
-            if self._snapshot is None:
-                raise ClosedError("The session is closed")
-            return self._snapshot
-
-    def settle(self, snapshot: Snapshot | None, instance: Instance | None = None) -> None:
-        """The caller holds `settling`. None closes the session."""
-        self._snapshot = self._snapshot and snapshot
-        if instance is not None:
-            warm.keep(self.key, instance)
-        if self._snapshot is None:
-            self.paused_plan = None
-            warm.drop(self.key)
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        # A forked child would find the lock taken for ever, and the state half changed.
+        with forking.postponed(), self._lock:
+            yield
 
     @property
     def is_closed(self) -> bool:
         return self._snapshot is None
 
+    @property
+    def snapshot(self) -> Snapshot:
+        with self._locked():
+            self.settle()
+            if self._snapshot is None:
+                raise ClosedError("The session is closed")
+            return self._snapshot
 
-class SessionStage:
-    def __init__(self, holder: Holder, resumes: Paused | None = None, decided: Mapping[str, Decided] | None = None):
-        self.lane: object | None = holder.key
-        self._holder = holder
+    def keep(self, turn: Execution) -> None:
+        """Its instance is the state's from here on."""
+        with self._locked():
+            self._unsaved, self.paused_plan = turn, None
+
+    def settle(self) -> None:
+        """Takes the snapshot of the last turn, unless that is done."""
+        with self._locked():
+            if (turn := self._unsaved) is None:
+                return
+            guest, instance = turn.start.guest, turn.start.instance
+            if self._snapshot is not None:
+                try:
+                    self._snapshot = Snapshot(guest, take_checkpoint(instance, guest.image), *turn.final_state())
+                except Exception:
+                    self._snapshot = None
+                    logger().exception("A session's state could not be kept, so the session is closed")
+            self._unsaved = None
+            if self._snapshot is None:
+                instance.close()
+            else:
+                warm_sessions.put(self.key, instance)
+
+    def go_to(self, snapshot: Snapshot, paused_plan: Plan | None = None) -> None:
+        with self._locked():
+            if self._snapshot is not None:
+                self._snapshot, self.paused_plan = snapshot, paused_plan
+
+    def close(self) -> None:
+        with self._locked():
+            self._snapshot = self.paused_plan = None
+            warm_sessions.close(self.key)
+
+
+class SessionSource:
+    """For one run of a session."""
+
+    _is_kept = False
+
+    def __init__(
+        self, state: State, resumes: Paused | None = None, decided: Mapping[str, Decided] = NO_DECISIONS
+    ) -> None:
+        self.lane: object | None = state.key
+        self._state = state
         self._resumes = resumes
-        self._decided = decided or {}
-        self._kept: Execution | None = None
+        self._decided = decided
 
     def check(self, plan: Plan) -> None:
-        if language_of(plan.request.language) != self._holder.language:
-            raise Rejected(f"This session runs {self._holder.language}. Write that")
+        if language_of(plan.request.language) != self._state.language:
+            raise Rejected(f"This session runs {self._state.language}. Write that")
 
-    def enter(self, plan: Plan) -> Start:
-        holder = self._holder
-        self._before = before = holder.snapshot
+    def enter(self, plan: Plan, deadline: Deadline) -> Start:
+        state = self._state
+        self._before = before = state.snapshot
         if before.paused is not self._resumes:
             raise UsageError("The run was resumed already" if self._resumes else "The session is paused. Call resume()")
-        guest = before.guest or holder.environment.load(holder.language)
-        instance = warm.take(holder.key) or _restored(guest, before, plan)
+        guest = before.guest or state.environment.load(state.language)
+        guest.check_memory_limit(plan.limits)
+        instance = warm_sessions.take(state.key) or _restored(guest, before, plan, deadline)
         return Start(guest, instance, before.system, before.times, before.paused, self._decided)
 
     def conclude(self, execution: Execution, result: CodeExecutionResult) -> CodeExecutionResult:
-        holder = self._holder
-        if result.status in ("ok", "error") and execution.ending.can_continue:
-            holder.settling.acquire()
-            self._kept, holder.paused_plan = execution, None
+        if result.status in ("ok", "error") and execution.outcome.can_continue:
+            self._state.keep(execution)
+            self._is_kept = True
             return result
-        with holder.settling:
-            holder.settle(replace(self._before, guest=execution.start.guest, paused=execution.paused))
-            holder.paused_plan = execution.plan if execution.paused else None
+        before = replace(self._before, guest=execution.start.guest, paused=execution.paused)
+        self._state.go_to(before, execution.plan if execution.paused else None)
         if execution.paused:
             return replace(result, files={}, pending=copy.deepcopy(result.pending))
         status = "error" if result.status == "ok" else result.status
@@ -100,31 +142,23 @@ class SessionStage:
         return replace(result, status=status, error=error, files={}, rolled_back=True)
 
     def leave(self, start: Start) -> None:
-        guest, instance = start.guest, start.instance
-        if (execution := self._kept) is None:
-            return instance.close()
-        try:
-            snapshot = Snapshot(guest, take_checkpoint(instance, guest.image), *execution.final_state())
-        except Exception:
-            _log.exception("A session's state could not be kept, so the session is closed")
-            self._holder.settle(None, instance)
+        if self._is_kept:
+            self._state.settle()
         else:
-            self._holder.settle(snapshot, instance)
-        finally:
-            self._holder.settling.release()
+            start.instance.close()
 
     def describe(self, execution: Execution | None, *, full: bool) -> dict[str, str]:
-        fields = {"session": self._holder.id}
+        fields = {"session": self._state.id}
         if full and execution is not None:
             from .blob import encode
 
             before = replace(self._before, guest=execution.start.guest, paused=None)
-            fields["start"] = base64.b64encode(encode(before, self._holder.user, compact=True, key=None)).decode()
+            fields["start"] = base64.b64encode(encode(before, self._state.user, compact=True, key=None)).decode()
         return fields
 
 
-def _restored(guest: Guest, snapshot: Snapshot, plan: Plan) -> Instance:
-    instance = guest.instantiate(plan.limits)
+def _restored(guest: Guest, snapshot: Snapshot, plan: Plan, deadline: Deadline) -> Instance:
+    instance = guest.instantiate(plan.limits, deadline)
     try:
         if snapshot.memory is not None:
             snapshot.memory.restore(instance)

@@ -9,8 +9,8 @@ _MAX_NS = 2**63 - 1
 class Clock:
     """Never goes back, and never gives the same reading twice, so that no measured duration is zero."""
 
-    def __init__(self, outside: HostIO, *, start_ns: int, wall_ns: int) -> None:
-        self._io = outside
+    def __init__(self, io: HostIO, *, start_ns: int, wall_ns: int) -> None:
+        self._io = io
         self._start_ns = self.last_ns = start_ns
         self._wall_offset_ns = wall_ns - start_ns
 

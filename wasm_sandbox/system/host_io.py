@@ -1,4 +1,4 @@
-"""All that is not deterministic reaches a run through this one interface. Recording it is enough to replay the run."""
+"""Time, entropy and mounted files reach a run through this one interface, so that they can be recorded and replayed."""
 
 from __future__ import annotations
 
@@ -10,33 +10,25 @@ class Origin(NamedTuple):
     wall_ns: int
 
 
-class Answer(NamedTuple):
-    number: int
-    ok: bool
-    body: bytes
-    was_refused: bool = False
+class Diverged(Exception):
+    """A run that is being replayed did something else than before."""
 
 
-class Pause(Exception):
-    """The run waits only for calls that somebody has yet to approve."""
+class Overslept(Exception):
+    """A run with no timeout has slept for as long as its fuel would last."""
 
 
 class HostIO(Protocol):
     def origin(self) -> Origin:
-        """Asked once, when the run starts."""
+        """How things stood when the run started. Asked at most once."""
 
     def elapsed_ns(self) -> int:
         """Since the run started. Coarse."""
 
     def sleep(self, duration_ns: int) -> None: ...
 
+    def note_wait(self, duration_ns: int) -> None:
+        """Is told that a wait for a tool lasted as long as the guest allowed."""
+
     def record_read(self, seen: object) -> None:
         """Is shown each thing that is read from a mount, so that a replay can tell whether it has changed."""
-
-    def submit(self, number: int, name: str, arguments: bytes | int) -> None:
-        """Starts a tool call. For arguments past the size limit, `arguments` is only their size."""
-
-    def abandon(self, number: int) -> None: ...
-
-    def next_answer(self, timeout_ns: int | None) -> Answer | None:
-        """The answers come in their order of completion."""

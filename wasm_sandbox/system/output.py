@@ -13,15 +13,15 @@ class Output:
     The first half of the limit is emitted as it comes. The rest waits for the end, when it is known what is kept.
     """
 
+    written = _dropped = 0
+
     def __init__(self, limit: int, emit: Callable[[str], object] | None = None, skip: int = 0) -> None:
-        self.written = 0
         self._skip = skip
         self._emit = emit
         self._head_room = limit - limit // 2
         self._tail_limit = limit // 2
         self._head = bytearray()
         self._tail = bytearray()
-        self._dropped = 0
         self._decoder = emit and _Decoder("replace")
 
     @property
@@ -29,6 +29,11 @@ class Output:
         return self._dropped > 0
 
     def write(self, data: bytes | memoryview) -> None:
+        if self._emit is None and not self._skip and len(data) <= self._head_room:
+            self.written += len(data)
+            self._head_room -= len(data)
+            self._head += data
+            return
         repeated = max(0, self._skip - self.written)
         self.written += len(data)
         data = data[repeated:]

@@ -5,9 +5,10 @@ from __future__ import annotations
 import errno
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import NamedTuple
 
+from .._util.objects import lazy
 from ..limits import Limits
 from . import tree
 from .clock import Clock
@@ -15,7 +16,7 @@ from .devices import device
 from .entropy import Entropy
 from .files import Descriptor, Files
 from .handles import ROOT, Handles
-from .host_io import HostIO
+from .host_io import HostIO, Origin
 from .layers import Bundle, Layer
 from .nodes import Directory, File, failure
 from .output import Output
@@ -55,38 +56,65 @@ class _Layers(dict[str, Layer]):
 
 
 class System:
-    """Most runs never touch a file, so the state is made when it is first needed."""
+    """Most runs only print, so all else is made when it is first needed."""
+
+    has_state = False
+    _has_clock = False
+    # Whether the guest may have put a buffered file of its own around descriptor 1 or 2.
+    _has_wrapped_output = False
+    _stdin_position = 0
 
     def __init__(
         self,
-        outside: HostIO,
+        io: HostIO,
         limits: Limits,
         layers: Mapping[str, Layer],
         *,
         make_state: Callable[[], State] | None = None,
+        had_open_writers: bool = False,
         times: Times | None = None,
         stdin: bytes = b"",
         on_output: Callable[[str, str], object] | None = None,
         shown: tuple[int, int] = (0, 0),
     ) -> None:
-        """Each layer's name is the path at which it is mounted. `shown` is how much output a replay is to skip."""
-        origin, (monotonic_ns, last_wall_ns) = outside.origin(), times or _FIRST_TIMES
-        self._limits, self._make_state = limits, make_state
-        self._started_ns = max(origin.wall_ns, last_wall_ns)
-        self.layers = _Layers(layers)
-        self.has_state = self.had_open_writers = False
-        # Whether the guest may have put a buffered file of its own around descriptor 1 or 2.
-        self._has_wrapped_output = False
-        self.is_listened_to = on_output is not None
-        idle_ns = self._started_ns - (last_wall_ns or self._started_ns)
-        self.clock = Clock(outside, start_ns=monotonic_ns + idle_ns, wall_ns=self._started_ns)
-        self.entropy = Entropy(origin.entropy_seed)
-        self.stdin = memoryview(stdin)
-        self._stdin_size = len(stdin)
+        """Each layer's name is the path at which it is mounted. `shown` is how much output a replay is to skip.
+
+        `make_state`, `had_open_writers` and `times` are what a session's last run left.
+        """
+        self.io = io
+        self.had_open_writers = had_open_writers
+        self._limits = limits
+        self._given_layers = layers
+        self._make_state = make_state
+        self._last_times = times or _FIRST_TIMES
+        self._stdin = stdin
         self.stdout = Output(limits.output_bytes, on_output and partial(on_output, "stdout"), shown[0])
         self.stderr = Output(limits.output_bytes, on_output and partial(on_output, "stderr"), shown[1])
 
-    @cached_property
+    @lazy
+    def origin(self) -> Origin:
+        return self.io.origin()
+
+    @lazy
+    def _started_ns(self) -> int:
+        return max(self.origin.wall_ns, self._last_times.wall_ns)
+
+    @lazy
+    def clock(self) -> Clock:
+        monotonic_ns, last_wall_ns = self._last_times
+        idle_ns = self._started_ns - (last_wall_ns or self._started_ns)
+        self._has_clock = True
+        return Clock(self.io, start_ns=monotonic_ns + idle_ns, wall_ns=self._started_ns)
+
+    @lazy
+    def entropy(self) -> Entropy:
+        return Entropy(self.origin.entropy_seed)
+
+    @lazy
+    def layers(self) -> dict[str, Layer]:
+        return _Layers(self._given_layers)
+
+    @lazy
     def state(self) -> State:
         state = self._make_state() if self._make_state else new_state(self._limits, self._started_ns)
         self.has_state, state.tree.layers = True, self.layers
@@ -98,20 +126,23 @@ class System:
         self._files_before = _files_under_work(state)
         return state
 
-    @cached_property
+    @lazy
     def is_extended(self) -> bool:
         return "/runner" not in self.layers or self.layers["/runner"].info(_FIRST_RUNNER_FILE) is None
 
-    @cached_property
+    @lazy
     def files(self) -> Files:
         return Files(self.state.tree, self.state.quota, self.clock.wall_ns)
 
-    @cached_property
+    @lazy
     def handles(self) -> Handles:
         return self.state.handles
 
     @property
     def times(self) -> Times:
+        """For a session's next run."""
+        if not (self._has_clock or self.has_state):
+            return self._last_times
         return Times(self.clock.last_ns, self.clock.last_wall_ns)
 
     def descriptor(self, handle: int) -> Descriptor:
@@ -124,7 +155,7 @@ class System:
 
     def size_of(self, file: File) -> int:
         """Standard input is a pipe that is full from the start, so its size is known."""
-        return self._stdin_size if file.kind == "stdin" else file.size
+        return len(self._stdin) if file.kind == "stdin" else file.size
 
     def close(self, handle: int) -> None:
         if isinstance(resource := self.handles.resources.pop(handle, None), Descriptor):
@@ -141,7 +172,8 @@ class System:
         descriptor.listing = names
 
     def read_stdin(self, size: int) -> bytes:
-        data, self.stdin = bytes(self.stdin[:size]), self.stdin[size:]
+        data = self._stdin[self._stdin_position : self._stdin_position + size]
+        self._stdin_position += len(data)
         return data
 
     @property

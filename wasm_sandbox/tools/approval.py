@@ -10,7 +10,7 @@ from typing import NamedTuple
 from python_wasm.runner.values import for_arguments
 
 from ..errors import UsageError
-from . import data
+from ..guests import data
 from .call import ToolCall
 from .tool import Tool
 from .validation.arguments import Bound, InvalidArguments

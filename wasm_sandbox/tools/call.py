@@ -1,5 +1,7 @@
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -25,3 +27,10 @@ class ToolRecord:
     outcome: CallOutcome
     error: str | None = None
     seconds: float = 0.0
+
+
+def calls_note(records: Iterable[ToolRecord], earlier: Iterable[str] = ()) -> str:
+    """For a run whose work is lost, so that a second try does not repeat what has had its effect."""
+    calls = Counter([*earlier, *(record.call.name for record in records if record.outcome != "refused")])
+    listed = ", ".join(name if count == 1 else f"{name} ({count} times)" for name, count in calls.most_common(50))
+    return f"These tool calls did happen: {listed}" if calls else "It made no tool calls"

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import inspect
-import logging
 from collections.abc import Callable, Iterable
 from functools import cache, lru_cache
 from typing import Any
 
+from .._util.logs import logger
 from ..errors import UsageError
 from .call import ToolCall
 from .names import RESERVED_IN_GUEST, identifier, name_problem
@@ -15,7 +15,6 @@ from .stubs import helper_description, hides_builtin, render_stubs
 from .tool import ToolIndex, ToolSpec
 
 ToolExecutor = Callable[[ToolCall], Any]
-_log = logging.getLogger("wasm_sandbox")
 
 
 class Catalogue:
@@ -40,14 +39,16 @@ class Catalogue:
         }
         self._bare = [name for name in self._whitelist or () if name not in self.tools] if executor else []
         self.helper_names = _helper_names([*self.tools, *self._bare])
+        self.is_empty = not self.helper_names and executor is None
+        self._helpers: dict[str, bytes] = {}
 
     @property
     def whitelist(self) -> tuple[str, ...] | None:
         return None if self._whitelist is None else tuple(self._whitelist)
 
     @property
-    def is_empty(self) -> bool:
-        return not self.helper_names and self.executor is None
+    def needs_approval(self) -> bool:
+        return any(item.needs_approval for item in self.tools.values())
 
     def served_by_executor(self, name: str) -> bool:
         allowed = self._whitelist is None or name in self._whitelist
@@ -62,8 +63,11 @@ class Catalogue:
         )
 
     def helpers(self, values: str) -> bytes:
-        described = [item._helper(values) for item in self.tools.values()] + [_bare_helper(name) for name in self._bare]
-        return b"[" + b",".join(described) + b"]" if described else b""
+        """As the guest is told of them."""
+        if values not in self._helpers:
+            described = [item._helper(values) for item in self.tools.values()] + list(map(_bare_helper, self._bare))
+            self._helpers[values] = b"[" + b",".join(described) + b"]" if described else b""
+        return self._helpers[values]
 
 
 def _bare_spec(name: str) -> ToolSpec:
@@ -77,7 +81,7 @@ def _bare_helper(name: str) -> bytes:
 
 @cache
 def _warn_of_hiding(name: str) -> None:
-    _log.warning("The tool %s hides Python's own %s() from the code. Consider another name", name, name)
+    logger().warning("The tool %s hides Python's own %s() from the code. Consider another name", name, name)
 
 
 def _helper_names(names: list[str]) -> dict[str, str]:

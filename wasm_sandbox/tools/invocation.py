@@ -3,19 +3,26 @@
 from __future__ import annotations
 
 import inspect
-import threading
-import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from contextvars import copy_context
+from functools import partial
+from time import monotonic
 from typing import TYPE_CHECKING, Any
 
-from .._util.deadline import watchdog
+from .._util import real
+from .._util.logs import logger
 from .._util.loop import shared_loop
-from .call import CallOutcome, ToolCall
+from .._util.watchdog import watchdog
+from .call import CallOutcome, ToolCall, ToolRecord
+from .observer import announce
 from .stragglers import stragglers
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
     from concurrent.futures import Future
+
+    from .tool import Tool
 
 _PLAIN = frozenset({dict, list, str, int, float, bool, type(None)})
 
@@ -25,88 +32,129 @@ class Abandoned(Exception):
 
 
 class Invocation:
+    """Any thread may end it. Only the first outcome counts."""
+
+    outcome: CallOutcome | None = None
+    answer = b""
+    error: str | None = None
+    seconds = 0.0
+    # It is valid, and waits for a decision that only a later run can bring.
+    is_held = False
+    _started: float | None = None
+    _has_thread = _is_straggling = False
+    _listener: Callable[[Invocation], object] | None = None
+    _awaited: Future[Any] | None = None
+
     def __init__(
-        self, call: ToolCall, on_end: Callable[[Invocation], object], loop: AbstractEventLoop | None, weight: float
+        self,
+        ordinal: int,
+        call: ToolCall,
+        tool: Tool | None,
+        as_json: bytes,
+        weight: float,
+        loop: AbstractEventLoop | None,
+        record: Callable[[Invocation], ToolRecord] | None,
     ) -> None:
+        """`ordinal` is its place among the run's calls, from 1. An async tool runs on `loop`, or on a shared one."""
+        self.ordinal = ordinal
         self.call = call
+        self.tool = tool
+        self.as_json = as_json
         self.weight = weight
-        self.outcome: CallOutcome | None = None
-        self.is_held = False
-        self.answer = b""
-        self.error: str | None = None
-        self.started: float | None = None
-        self.seconds = 0.0
-        self._on_end: Callable[[Invocation], object] | None = on_end
+        self.context = copy_context()
         self._loop = loop
-        self._lock = threading.Lock()
-        self._has_thread = self._straggling = False
-        self._awaited: Future[Any] | None = None
+        self._record = record
+        self._lock = real.Lock()
+        self._observer = self.context.run(announce, call) if record else None
 
     @property
     def holds_arguments(self) -> bool:
-        return self.outcome is None or (self._straggling and self._has_thread)
+        return self.outcome is None or (self._is_straggling and self._has_thread)
+
+    def watch(self, listener: Callable[[Invocation], object]) -> None:
+        """Tells the listener when the call is held, and when it ends. Call it before another thread has the call."""
+        if self.outcome is None:
+            self._listener = listener
+        else:
+            listener(self)
 
     def hold(self) -> None:
-        """It is valid, and waits for a decision that only a later run can bring."""
         self.is_held = True
-        if (on_change := self._on_end) is not None:
-            on_change(self)
+        if (listener := self._listener) is not None:
+            listener(self)
 
     def end(self, outcome: CallOutcome, *, answer: bytes = b"", error: str | None = None) -> None:
-        """Only the first outcome counts. A call that never reached its tool was refused, however it ends."""
+        """A call that never reached its tool was refused, however it ends."""
         with self._lock:
-            on_end, self._on_end = self._on_end, None
-            if on_end is None:
+            if self.outcome is not None:
                 return
-            self.seconds = 0.0 if self.started is None else time.monotonic() - self.started
-            self.answer, self.error, self.outcome = answer, error, "refused" if self.started is None else outcome
+            self.answer, self.error = answer, error
+            if self._started is None:
+                self.outcome = "refused"
+            else:
+                self.seconds = monotonic() - self._started
+                self.outcome = outcome
             awaited = self._awaited
             if outcome == "abandoned" and self._has_thread and awaited is None and not self.is_held:
-                self._straggling = True
+                self._is_straggling = True
                 stragglers.change(self.call, +1)
+            # Under the lock, so that whoever finds the call ended also finds its record.
+            record = self._record and self._record(self)
         if awaited is not None:
             awaited.cancel()
-        on_end(self)
+        if self._observer is not None and record is not None:
+            try:
+                self._observer(record, answer)
+            except Exception:
+                logger().exception("An observer of the call %s failed", self.call.id)
+        listener, self._listener = self._listener, None
+        if listener is not None:
+            listener(self)
+
+    # The rest is for the thread that carries the call out.
 
     def __enter__(self) -> None:
-        """Entered by the thread that carries the call out."""
-        with self._lock:
-            self._has_thread = True
+        self._has_thread = True
 
     def __exit__(self, *_: object) -> None:
         with self._lock:
             self._has_thread = False
-            if self._straggling:
+            if self._is_straggling:
                 stragglers.change(self.call, -1)
 
-    def dispatch(
-        self, timeout: float | None, function: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]
-    ) -> Any:
+    def check(self) -> None:
+        if self.outcome is not None:
+            raise Abandoned
+
+    def begin(self) -> None:
+        """From here on, the call may have an effect."""
         with self._lock:
-            started = self.started = time.monotonic()
-        if timeout is None:
-            return self.invoke(function, *args, **kwargs)
+            if self.outcome is not None:
+                raise Abandoned
+            self._started = monotonic()
+
+    @contextmanager
+    def time_limit(self, seconds: float) -> Iterator[None]:
+        due = monotonic() + seconds
 
         def poll() -> None:
-            if time.monotonic() - started > timeout:
-                self.end("abandoned", error=f"{self.call.name} did not answer within its limit of {timeout:g} s")
+            if monotonic() > due:
+                watchdog.forget(poll)
+                error = f"{self.call.name} did not answer within its limit of {seconds:g} s"
+                watchdog.hand_off(partial(self.end, "abandoned", error=error))
 
         watchdog.watch(poll)
         try:
-            return self.invoke(function, *args, **kwargs)
+            yield
         finally:
             watchdog.forget(poll)
 
-    def invoke(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        """Calls a sync or async function from a tool thread, and waits for its value."""
-        if self.outcome is not None:
-            raise Abandoned
-        value = function(*args, **kwargs)
-        return self._wait_for(value) if type(value) not in _PLAIN and inspect.isawaitable(value) else value
+    def value_of(self, returned: Any) -> Any:
+        """What a sync function returned, or what an async one gives in the end."""
+        return self._wait_for(returned) if type(returned) not in _PLAIN and inspect.isawaitable(returned) else returned
 
     def _wait_for(self, value: Awaitable[Any]) -> Any:
         import asyncio
-        from concurrent.futures import CancelledError
 
         async def settle() -> tuple[Any, BaseException | None]:
             try:
@@ -116,23 +164,22 @@ class Invocation:
 
         coroutine = settle()
         try:
+            loop = self._loop or shared_loop()
             with self._lock:
-                if self.outcome is not None:
-                    raise Abandoned
-                self._awaited = asyncio.run_coroutine_threadsafe(coroutine, self._loop or shared_loop())
+                self.check()
+                awaited = self._awaited = asyncio.run_coroutine_threadsafe(coroutine, loop)
         except (Abandoned, RuntimeError):
             for unstarted in (coroutine, value):
                 if inspect.iscoroutine(unstarted):
                     unstarted.close()
             raise
-        try:
-            result, error = self._awaited.result()
-        except CancelledError:
-            if self.outcome is None:
-                raise
-            raise Abandoned from None
-        finally:
-            self._awaited = None
+        done: real.SimpleQueue[object] = real.SimpleQueue()
+        awaited.add_done_callback(done.put)
+        done.get()
+        self._awaited = None
+        if awaited.cancelled():
+            self.check()
+        result, error = awaited.result()
         if error is not None:
             raise error
         return result
@@ -151,5 +198,4 @@ class HeldArguments:
 
     def has_room_for(self, weight: float) -> bool:
         self._calls = [call for call in self._calls if call.holds_arguments]
-        held = sum(call.weight for call in self._calls) if self._calls else 0
-        return held + min(weight, 1) <= self._MAX_WEIGHT
+        return sum(call.weight for call in self._calls) + min(weight, 1) <= self._MAX_WEIGHT

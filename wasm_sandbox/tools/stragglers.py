@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import threading
 from collections import Counter
 
-from .._util import forking
+from .._util import forking, real
 from .call import ToolCall
 
 # One hung tool must leave a user its other tools, and one user must leave the others theirs.
@@ -20,7 +19,7 @@ class Stragglers:
         forking.in_child(self._reset)
 
     def _reset(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = real.Lock()
         self._counts = Counter[tuple[str | None, ...]]()
 
     def change(self, call: ToolCall, by: int) -> None:

@@ -1,29 +1,34 @@
 from __future__ import annotations
 
 import copy
-import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from queue import SimpleQueue
+from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
 from python_wasm.runner.values import NotData
 from python_wasm.runner.values.encode import to_json
 
-from .._util.deadline import Deadline, watchdog
+from .._util.deadline import Deadline
 from .._util.loop import refuse_to_block_shared_loop
+from .._util.waiting import TaskSignal, new_signal
+from .._util.watchdog import watchdog
 from ..errors import ToolError, UsageError
+from ..guests import data
 from ..limits import DEFAULTS, Limits, inherit
-from . import data
 from .approval import Decided
 from .call import ToolRecord
 from .catalogue import Catalogue, ToolExecutor
+from .dispatcher import start_on_tool_thread
 from .gate import Approver, Gate
 from .invocation import Invocation
 from .tool import ToolLike, ToolSpec, index_tools
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
+    from threading import Event
+
+_STOPS = {"timeout": "The run's time is up", "cancelled": "The run was cancelled"}
 
 
 class Toolbox:
@@ -40,40 +45,54 @@ class Toolbox:
         limits: Limits | None = None,
     ) -> None:
         catalogue = Catalogue(index_tools(tools), user, tool_names, tool_executor)
-        self._control = Deadline()
-        self._gate = Gate(catalogue, inherit(limits, DEFAULTS), approve, self._control)
+        self._make_gate = partial(Gate, catalogue, inherit(limits, DEFAULTS), approve)
+        self._deadline = Deadline()
+        self._gate = self._make_gate(self._deadline)
 
-    def _stop_with(self, timeout: float | None, cancel: threading.Event | None) -> None:
-        self._control.cancel = cancel
-        self._control.start_clock(timeout)
-        self._control.set_blocked(True)
+    def _stop_with(self, timeout: float | None, cancel: Event | None) -> None:
+        """Before any call."""
+        self._deadline = Deadline(cancel)
+        self._deadline.start_clock(timeout)
+        self._deadline.set_waiting(True)
+        self._gate = self._make_gate(self._deadline)
+
+    @property
+    def _position(self) -> tuple[str, int]:
+        """What `_resume` needs to go on in another process."""
+        return self._gate.run_id, self._gate.calls_made
+
+    def _resume(self, run_id: str, calls_made: int) -> None:
+        """Before any call."""
+        self._gate = self._make_gate(self._deadline, run_id=run_id)
+        self._gate.continue_after(calls_made)
 
     @contextmanager
     def _calling(
         self,
         name: str,
         arguments: Mapping[str, Any] | str | None,
-        on_end: Callable[[Invocation], object],
+        notify: Callable[[], object],
         loop: AbstractEventLoop | None,
-        number: int = 0,
+        may_hold: bool = False,
+        decided: Decided | None = None,
     ) -> Iterator[Invocation]:
-        def problem() -> str | None:
-            self._control.poll()
-            return {"timeout": "The run's time is up", "cancelled": "The run was cancelled", None: None}[
-                self._control.reason
-            ]
-
         def poll() -> None:
-            if error := problem():
-                invocation.end("abandoned", error=error)
+            self._deadline.poll()
+            if reason := self._deadline.reason:
+                watchdog.forget(poll)
+                watchdog.hand_off(partial(invocation.end, "abandoned", error=_STOPS[reason]))
 
         if not isinstance(name, str):
             raise UsageError(f"A tool's name is text, not {name!r}")
-        if error := problem():
-            raise ToolError(error)
-        invocation = self._gate.start(name, _as_json(name, arguments), on_end, loop, number)
-        watchdog.watch(poll)
+        self._deadline.poll()
+        if self._deadline.reason:
+            raise ToolError(_STOPS[self._deadline.reason])
+        as_json, ordinal = _as_json(name, arguments), int(decided.call.id.rpartition("-")[2]) if decided else 0
+        invocation = self._gate.admit(name, as_json, self._gate.weigh(as_json), loop, ordinal)
         try:
+            invocation.watch(lambda _: notify())
+            watchdog.watch(poll)
+            start_on_tool_thread(self._gate, invocation, may_hold=may_hold, decided=decided)
             yield invocation
         finally:
             watchdog.forget(poll)
@@ -96,29 +115,26 @@ class Toolbox:
     def call(self, name: str, arguments: Mapping[str, Any] | str | None = None) -> Any:
         """Returns the answer as JSON data. A refusal or a failure raises ToolError."""
         refuse_to_block_shared_loop()
-        ended: SimpleQueue[Invocation] = SimpleQueue()
-        with self._calling(name, arguments, ended.put, None):
-            return _answer(ended.get())
+        signal = new_signal()
+        with self._calling(name, arguments, signal.notify, None) as invocation:
+            signal.wait()
+            return _answer(invocation)
 
     async def acall(self, name: str, arguments: Mapping[str, Any] | str | None = None) -> Any:
-        return await self._acall(name, arguments, None)
+        return await self._acall(name, arguments)
 
-    async def _acall(self, name: str, arguments: Mapping[str, Any] | str | None, decided: Decided | None) -> Any:
-        """If the gate can hold calls, the answer may be the ToolCall that waits for a decision."""
-        import asyncio
-
-        number = 0
-        if decided is not None:
-            self._gate.decided[decided.call.id] = decided
-            number = int(decided.call.id.rpartition("-")[2])
-        loop, ended = asyncio.get_running_loop(), asyncio.Event()
-
-        def wake(_: Invocation) -> None:
-            with suppress(RuntimeError):  # the loop has closed
-                loop.call_soon_threadsafe(ended.set)
-
-        with self._calling(name, arguments, wake, loop, number) as invocation:
-            await ended.wait()
+    async def _acall(
+        self,
+        name: str,
+        arguments: Mapping[str, Any] | str | None,
+        *,
+        may_hold: bool = False,
+        decided: Decided | None = None,
+    ) -> Any:
+        """With `may_hold`, the answer may be the ToolCall that waits for a decision."""
+        signal = TaskSignal()
+        with self._calling(name, arguments, signal.notify, signal.loop, may_hold, decided) as invocation:
+            await signal.wait()
             return invocation.call if invocation.is_held else _answer(invocation)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from .. import channel
 from ..concurrency import scheduler
-from ..protocol import CALL, WAIT
+from ..protocol import CALL, CALL_NOW, WAIT
 
 _native_send, _native_info = channel.send, time.get_clock_info
 _waited = 0.0
@@ -17,7 +17,7 @@ _latest = 0.0
 
 def _timed_send(operation: int, *fields: int, **options: Any) -> bytes:
     global _waited
-    if operation not in (CALL, WAIT):
+    if operation not in (CALL, CALL_NOW, WAIT):
         return _native_send(operation, *fields, **options)
     start = time.monotonic()
     try:

@@ -16,7 +16,7 @@ from typing import Any, NoReturn
 
 from ..concurrency import multiprocessing_pool, polling
 from ..tools import helpers
-from . import ctypes_numbers, scientific
+from . import ctypes_numbers, scientific, seeding
 
 NO_NETWORK = "The sandbox has no network. Use a tool to reach the outside, if you were given one"
 NO_PROCESSES = "The sandbox cannot start processes. Do the work in Python itself, with os, shutil or pathlib for files"
@@ -75,7 +75,7 @@ _AFTER_IMPORT: dict[str, Callable[[Any], object]] = {
     "queue": polling.adapt_queues,
     "urllib.request": lambda module: setattr(module.UnknownHandler, "https_open", no_network),
     "http.client": lambda module: setattr(module, "__getattr__", _https_connection),
-    "numpy.random": scientific.note_seeding,
+    "numpy.random": seeding.watch_numpy,
     "matplotlib.figure": scientific.note_saving,
     "matplotlib.pyplot": scientific.show_as_files,
     "multiprocessing.context": _patch_multiprocessing,

@@ -7,34 +7,13 @@ import os
 import sys
 from typing import Any
 
-_is_seeded = False
 # The figures that this run has saved, each with its path if it has one.
 _saved: dict[Any, str | None] = {}
 _DEEPEST_FIGURE = 3
 
 
-def note_seeding(random: Any) -> None:
-    def noting(native: Any) -> Any:
-        @functools.wraps(native)
-        def seed(*args: Any, **kwargs: Any) -> None:
-            global _is_seeded
-            native(*args, **kwargs)
-            _is_seeded = (*args, *kwargs.values(), None)[0] is not None
-
-        return seed
-
-    random.seed, random.set_state = noting(random.seed), noting(random.set_state)
-
-
-def begin_run(seed: bytes) -> None:
+def forget_figures() -> None:
     _saved.clear()
-    if not _is_seeded and (random := sys.modules.get("numpy.random")):
-        random.seed.__wrapped__(list(memoryview(seed).cast("I")))
-
-
-def forget_seeding() -> None:
-    global _is_seeded
-    _is_seeded = False
 
 
 def note_saving(figures: Any) -> None:

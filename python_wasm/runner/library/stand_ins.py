@@ -4,24 +4,14 @@ from __future__ import annotations
 
 import functools
 import importlib.util
-import os
 import random
 import sys
-import tempfile
-from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
 from . import alarms, cpu_time, key_derivation, strftime
 
-_native_chdir, _native_sample = os.chdir, random.Random.sample
-
-
-@functools.wraps(_native_chdir)
-def _chdir(path: Any) -> None:
-    _native_chdir(path)
-    # libc would leave `..` in the name of the current folder.
-    _native_chdir(os.path.normpath(os.getcwd()))
+_native_sample = random.Random.sample
 
 
 @functools.wraps(_native_sample)
@@ -49,33 +39,7 @@ def cache_without_c_stack() -> None:
     vars(functools)["_lru_cache_wrapper"] = pure._lru_cache_wrapper
 
 
-is_seeded = False
-_generator = vars(random)["_inst"]
-_seed_generator = super(random.Random, _generator).seed
-
-
-def _noting(native: Callable[..., None]) -> Callable[..., None]:
-    @functools.wraps(native)
-    def seed(*args: Any, **kwargs: Any) -> None:
-        global is_seeded
-        native(*args, **kwargs)
-        is_seeded = (*args, *kwargs.values(), None)[0] is not None
-
-    return seed
-
-
-def reseed(seed: int) -> None:
-    """Each run and each fork gets its own random numbers, unless the code chose them."""
-    if not is_seeded:
-        _seed_generator(seed)
-        _generator.gauss_next = None
-    if tempfile._name_sequence is not None:  # type: ignore[attr-defined]
-        vars(tempfile)["_name_sequence"] = None
-
-
 def install() -> None:
-    vars(random).update(seed=_noting(random.seed), setstate=_noting(random.setstate))
-    vars(os)["chdir"] = _chdir
     setattr(random.Random, "sample", _sample)  # noqa: B010
     vars(random)["sample"] = vars(random)["_inst"].sample
     for part in (alarms, cpu_time, key_derivation, strftime):

@@ -10,12 +10,12 @@ from contextlib import suppress
 from types import ModuleType
 from typing import Any
 
-_lost_writes: list[OSError] = []
+lost_writes: list[OSError] = []
 
 
 def note_if_lost(error: BaseException | None) -> bool:
     if isinstance(error, OSError) and error.errno == errno.ENOSPC:
-        _lost_writes.append(OSError(*error.args))
+        lost_writes.append(OSError(*error.args))
         return True
     return False
 
@@ -59,11 +59,11 @@ def flush_open_files() -> None:
                 try:
                     item.flush()
                 except OSError as error:
-                    _lost_writes.append(error)
+                    lost_writes.append(error)
 
 
 def raise_for_lost_writes() -> None:
     """Python ignores a failure to write a file that was never closed. A run that lost data must not end `ok`."""
-    if _lost_writes:
-        error, _lost_writes[:] = _lost_writes[0], []
+    if lost_writes:
+        error, lost_writes[:] = lost_writes[0], []
         raise OSError(error.errno, f"{error.strerror}: the end of a file that was never closed is lost")

@@ -157,6 +157,13 @@ def _replace(name: str, stream: io.TextIOBase) -> None:
     setattr(sys, f"__{name}__", stream)
 
 
+def is_plain() -> bool:
+    """Whether `flush` would have nothing to do."""
+    out, err = _streams[1], _streams[2]
+    is_ours = _sys_names.get("stdout") is out and _sys_names.get("stderr") is err
+    return is_ours and out.write_through and err.write_through and not _is_wrapped
+
+
 def flush() -> None:
     """For streams that the code put in place of ours or around them, and for ours if it made them buffer."""
     for ours, current in ((_streams[1], _sys_names.get("stdout")), (_streams[2], _sys_names.get("stderr"))):

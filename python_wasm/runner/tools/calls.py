@@ -8,7 +8,7 @@ from collections.abc import Generator
 from typing import Any
 
 from .. import channel
-from ..protocol import ABANDON, ANSWER, CALL, FOREVER, MAX_CALLS_IN_FLIGHT, MAX_NAME_CHARACTERS, WAIT
+from ..protocol import ABANDON, ANSWER, CALL, CALL_NOW, FOREVER, MAX_CALLS_IN_FLIGHT, MAX_NAME_CHARACTERS, WAIT
 from ..values import incoming
 
 
@@ -43,7 +43,7 @@ class Call:
             raise
         return self._result()
 
-    def run(self) -> Any:
+    def run_beside_others(self) -> Any:
         while len(_in_flight) >= MAX_CALLS_IN_FLIGHT:
             _receive(channel.send(WAIT, FOREVER))
         self.send(FOREVER)
@@ -56,7 +56,7 @@ class Call:
     def send(self, wait_ns: int) -> None:
         global _last_number
         self.number = _last_number = _last_number + 1
-        name = self.name[: MAX_NAME_CHARACTERS + 1].encode(errors="replace")
+        name = _encoded(self.name)
         reply = channel.send(CALL, self.number, wait_ns, len(name), body=name + self.arguments)
         _in_flight[self.number] = self
         _receive(reply)
@@ -82,6 +82,24 @@ class Call:
 _in_flight: dict[int, Call] = {}
 _waiting: deque[Call] = deque()
 _last_number = 0
+_OK_AT, _BODY_AT = ANSWER.size - 1, ANSWER.size
+
+
+def answer_to(name: str, arguments: bytes) -> Any:
+    """Makes a call, and waits for it."""
+    global _last_number
+    if _in_flight or _waiting:
+        return Call(name, arguments).run_beside_others()
+    _last_number += 1
+    encoded = _encoded(name)
+    reply = channel.send(CALL_NOW, _last_number, len(encoded), body=encoded + arguments) or channel.take()
+    if not reply[_OK_AT]:
+        raise ToolError(reply[_BODY_AT:].decode())
+    return incoming.read(reply[_BODY_AT:])
+
+
+def _encoded(name: str) -> bytes:
+    return name[: MAX_NAME_CHARACTERS + 1].encode("utf-8", "replace")
 
 
 def reset() -> None:

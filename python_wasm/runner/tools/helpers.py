@@ -12,7 +12,7 @@ from typing import Any
 
 from ..values import NotData, for_arguments, incoming
 from ..values.encode import to_json
-from .calls import Call, ToolError
+from .calls import Call, ToolError, answer_to
 
 tools = ModuleType("tools", "The tools that this run may call. Each is also a global function.")
 # Whether this run has tools at all. If it has none, `await` and asyncio stay as strict as they normally are.
@@ -29,10 +29,14 @@ def deferred(function: Any) -> Any:
 
 def callTool(name: str, arguments: Any = None, /, **keywords: Any) -> Any:
     """Calls a tool by its name. The arguments are a dict, JSON text or keywords."""
-    return _prepare_by_name(name, arguments, **keywords).run()
+    return answer_to(name, _arguments_for(name, arguments, keywords))
 
 
 def _prepare_by_name(name: str, arguments: Any = None, /, **keywords: Any) -> Call:
+    return Call(name, _arguments_for(name, arguments, keywords))
+
+
+def _arguments_for(name: str, arguments: Any, keywords: dict[str, Any]) -> bytes:
     if not isinstance(name, str):
         raise TypeError(f"callTool() takes the tool's name as text, not {type(name).__name__}")
     if isinstance(arguments, str):
@@ -42,12 +46,12 @@ def _prepare_by_name(name: str, arguments: Any = None, /, **keywords: Any) -> Ca
             raise ToolError(f"The arguments for {name} are not valid JSON: {error}") from None
     if not (arguments is None or isinstance(arguments, dict)):
         raise ToolError(f"The arguments for {name} must be a dict, JSON text or keywords")
-    return _prepare(name, {**(arguments or {}), **keywords})
+    return _as_json(name, {**(arguments or {}), **keywords})
 
 
-def _prepare(name: str, arguments: dict[str, Any]) -> Call:
+def _as_json(name: str, arguments: dict[str, Any]) -> bytes:
     try:
-        return Call(name, to_json(arguments, for_arguments(incoming.keep)))
+        return to_json(arguments, for_arguments(incoming.keep))
     except NotData as error:
         raise ToolError(f"The arguments for {name} cannot be sent: {error}") from None
 
@@ -64,11 +68,15 @@ class _Binder:
 
     def __init__(self, description: dict[str, Any]) -> None:
         self._description = description
+        self._name = description["name"]
         self._names = {parameter["helper"]: parameter["name"] for parameter in description["parameters"]}
 
     def __call__(self, /, *values: Any, **keywords: Any) -> Call:
+        return Call(self._name, self.bind(values, keywords))
+
+    def bind(self, values: tuple[Any, ...], keywords: dict[str, Any]) -> bytes:
         if len(values) == 1 and not keywords and isinstance(values[0], dict) and self._is_argument_set(values[0]):
-            return _prepare(self._description["name"], values[0])
+            return _as_json(self._name, values[0])
         if len(values) > len(self._names):
             raise TypeError(f"too many positional arguments for {self._description['helper']}{self.__signature__}")
         arguments = dict(zip(self._names.values(), values, strict=False))
@@ -76,7 +84,7 @@ class _Binder:
             if (name := self._names.get(keyword, keyword)) in arguments:
                 raise TypeError(f"{self._description['helper']}() got multiple values for argument {keyword!r}")
             arguments[name] = value
-        return _prepare(self._description["name"], arguments)
+        return _as_json(self._name, arguments)
 
     def _is_argument_set(self, value: dict[Any, Any]) -> bool:
         takes_dict = self._description["first_takes_dict"]
@@ -102,10 +110,10 @@ class _Binder:
 
 
 def _make_helper(description: dict[str, Any]) -> Callable[..., Any]:
-    binder = _Binder(description)
+    name, binder = description["name"], _Binder(description)
 
     def helper(*values: Any, **keywords: Any) -> Any:
-        return binder(*values, **keywords).run()
+        return answer_to(name, binder.bind(values, keywords))
 
     helper.__name__ = helper.__qualname__ = description["helper"]
     helper.__doc__ = description["doc"]

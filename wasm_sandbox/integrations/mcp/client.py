@@ -12,13 +12,13 @@ from mcp import Client, MCPError, types
 
 from ..._util.loop import BackgroundLoop
 from ...errors import SetupError, ToolError, UsageError
+from ...guests.data import as_plain
 from ...limits import check_duration
-from ...tools.data import as_plain
 from ...tools.tool import Tool
 from ..code_tool import foreign_tool, guarded
 
 # A connection belongs to one loop, and its tools are called from any.
-_loop = BackgroundLoop("wasm-sandbox-mcp")
+_loop = BackgroundLoop()
 _log = logging.getLogger("wasm_sandbox")
 
 

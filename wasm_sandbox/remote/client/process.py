@@ -98,14 +98,14 @@ class ProcessExecutor(Relay):
         require_count("workers", workers := os.cpu_count() or 1 if workers is None else workers)
         # It checks the options and describes them. It never runs anything.
         self._sandbox = sandbox = Sandbox(**options)
-        limits = sandbox._defaults.limits
-        # With every field set, so that a worker chooses none.
-        super().__init__(replace(sandbox._defaults, limits=tighter(limits, limits)))
+        limits = sandbox._settings.limits
         self._workers = min(workers, options.get("max_concurrency", workers))
+        # With every field set, so that a worker chooses none.
+        super().__init__(replace(sandbox._settings, limits=tighter(limits, limits)), 4 * self._workers)
         self._folder = os.getcwd()
         self._setup = Setup(
             **sandbox._environment.options,
-            mounts=list(self._defaults.mounts.values()),
+            mounts=list(self._settings.mounts.values()),
             cache=str(cache.folder()),
             room_bytes=_room(limits),
         )
@@ -116,7 +116,7 @@ class ProcessExecutor(Relay):
         return self._sandbox.describe()
 
     async def _carry_out(self, run: RelayedRun, start: bytes) -> CodeExecutionResult:
-        self._sandbox._stage.check(run.plan)
+        self._sandbox._source.check(run.plan)
         if self._pid != os.getpid():
             self._pid, self._idle, self._places = os.getpid(), [], asyncio.Semaphore(self._workers)
         # A run with higher limits gets a worker of its own.

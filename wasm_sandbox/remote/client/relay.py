@@ -3,81 +3,76 @@
 from __future__ import annotations
 
 import asyncio
-from concurrent.futures import Future, wait
+from concurrent.futures import Future
+from contextvars import ContextVar
 from functools import partial
 from typing import Unpack
 
 from ..._util.closing import Closing
-from ..._util.deadline import Stopped, watchdog
+from ..._util.deadline import Stopped
 from ..._util.forking import Lock
-from ..._util.loop import BackgroundLoop, refuse_to_block_shared_loop
+from ..._util.loop import BackgroundLoop
 from ..._util.threads import off_loop
-from ...contract import CodeExecutionRequest, CodeExecutionResult, RequestFields
+from ..._util.watchdog import watchdog
+from ...contract import CodeExecutionRequest, CodeExecutionResult, RequestFields, make_request
 from ...errors import ClosedError
 from ...guests.job import Rejected, require_sizes
 from ...guests.outcome import interrupted
 from ...limits import Limits
 from ...precheck import require_no_reason
-from ...run.mailbox import Mailbox
+from ...run.batches import Batches
+from ...run.mailbox import Mailbox, await_for, wait_for
 from ...run.plan import Settings, make_plan
+from ...run.scheduler import wait_until_over
 from ..protocol.connection import Lost
 from . import relayed
 from .relayed import RelayedRun
 
 # Not the tools' loop, where an async tool that blocks would hold up every deadline.
-relay_loop = BackgroundLoop("wasm-sandbox-relay")
+relay_loop = BackgroundLoop()
 _lock = Lock()
+_hook_of: ContextVar[RelayedRun] = ContextVar("wasm_sandbox_relayed_run")
 
 
-class Relay(Closing):
+class Relay(Batches, Closing):
     # What an error text calls the other process.
     _host = ""
 
-    def __init__(self, defaults: Settings) -> None:
-        self._defaults = defaults
+    def __init__(self, settings: Settings, batch_concurrency: int) -> None:
+        self._settings = settings
+        self._batch_concurrency = batch_concurrency
         self._is_closed = False
         self._runs: dict[RelayedRun, Future[None]] = {}
 
     async def _carry_out(self, run: RelayedRun, start: bytes) -> CodeExecutionResult:
-        """Finds a line, and has the run follow it."""
+        """Finds a connection, and has the run follow it."""
         raise NotImplementedError
 
     def run(self, code: str, **fields: Unpack[RequestFields]) -> CodeExecutionResult:
         """Shorthand for `execute(CodeExecutionRequest(code, **fields))`."""
-        return self.execute(CodeExecutionRequest(code, **fields))
+        return self.execute(make_request(code, fields))
 
     async def arun(self, code: str, **fields: Unpack[RequestFields]) -> CodeExecutionResult:
-        return await self.aexecute(CodeExecutionRequest(code, **fields))
+        return await self.aexecute(make_request(code, fields))
 
     def execute(self, request: CodeExecutionRequest) -> CodeExecutionResult:
-        refuse_to_block_shared_loop()
-        run = self._submit(request, Mailbox())
-        try:
-            return run.mailbox.wait(request.on_output)
-        except BaseException:
-            run.control.stop("cancelled")
-            raise
+        return wait_for(self._submit, request)
 
     async def aexecute(self, request: CodeExecutionRequest) -> CodeExecutionResult:
-        run = self._submit(request, Mailbox(asyncio.get_running_loop()))
-        try:
-            return await run.mailbox.await_end(request.on_output)
-        except BaseException:
-            run.control.stop("cancelled")
-            raise
+        return await await_for(self._submit, request)
 
-    def _submit(self, request: CodeExecutionRequest, mailbox: Mailbox[CodeExecutionResult]) -> RelayedRun:
-        run = RelayedRun(make_plan(request, self._defaults), mailbox, relay_loop.get())
+    def _submit(self, request: CodeExecutionRequest, mailbox: Mailbox) -> None:
+        run = RelayedRun(make_plan(request, self._settings), mailbox, relay_loop.get())
+        mailbox.expect(run.deadline, request.on_output)
         with _lock:
             if self._is_closed:
                 raise ClosedError("The executor is closed")
             self._runs[run] = relay_loop.submit(self._perform(run))
-        return run
 
     async def _perform(self, run: RelayedRun) -> None:
         outcome: CodeExecutionResult | BaseException
         try:
-            watchdog.watch(run.control.poll)
+            watchdog.watch(run.deadline.poll)
             outcome = await self._until_stopped(run)
         except Rejected as rejection:
             outcome = CodeExecutionResult(error=str(rejection), status="rejected")
@@ -88,9 +83,10 @@ class Relay(Closing):
             outcome = run.without_result(ending.status, ending.error or "")
         except BaseException as error:
             outcome = error
-        watchdog.forget(run.control.poll)
-        run.control.release()
+        watchdog.forget(run.deadline.poll)
+        run.deadline.forget_listeners()
         try:
+            _hook_of.set(run)
             if (audit := run.plan.audit) is not None:
                 await off_loop(audit._add, run.plan, outcome, lambda: run.facts)
         finally:
@@ -103,21 +99,21 @@ class Relay(Closing):
 
         def stop() -> None:
             if not is_over:
-                may_answer = run.control.reason == "cancelled" and run.ask_to_stop()
+                may_answer = run.deadline.reason == "cancelled" and run.ask_to_stop()
                 patience.reschedule(loop.time() + relayed.GRACE_SECONDS * may_answer)
 
-        run.control.check()
+        run.deadline.check()
         require_sizes(plan.job, plan.limits)
         try:
             async with asyncio.timeout(None) as patience:
-                run.control.on_stop(partial(loop.call_soon_threadsafe, stop))
+                run.deadline.on_stop(partial(loop.call_soon_threadsafe, stop))
                 if plan.precheck is not None:
                     require_no_reason(await off_loop(plan.precheck, plan.request))
                 return await self._carry_out(run, run.start_message())
         except TimeoutError:
             if not patience.expired():
                 raise
-            raise Stopped(run.control.reason or "cancelled") from None
+            raise Stopped(run.deadline.reason or "cancelled") from None
         finally:
             is_over = True
 
@@ -128,5 +124,7 @@ class Relay(Closing):
             # After a fork, the parent's runs are not this process's to wait for.
             runs = {run: future for run, future in self._runs.items() if run.is_on(relay_loop.current)}
         for run in runs:
-            run.control.stop("cancelled")
-        wait(runs.values(), 2 * relayed.GRACE_SECONDS)
+            run.deadline.stop("cancelled")
+        # An audit log's `redact` may be what called this, and its run waits for it.
+        others = [future for run, future in runs.items() if run is not _hook_of.get(None)]
+        wait_until_over(lambda: all(future.done() for future in others), 2 * relayed.GRACE_SECONDS)

@@ -8,20 +8,23 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from threading import Event
 from typing import Any
 
 from python_wasm.runner.protocol import MAX_CALLS_IN_FLIGHT
 from python_wasm.runner.values import EXACT, PLAIN, TAG_IN_JSON
 
-from ..._util.deadline import TICK_SECONDS, Deadline
+from ..._util.deadline import Deadline
+from ..._util.watchdog import TICK_SECONDS
 from ...contract import CodeExecutionResult
 from ...errors import SetupError, UsageError
-from ...guests.outcome import calls_note
+from ...guests import data
 from ...limits import Limits, chosen
 from ...run.mailbox import Mailbox
 from ...run.plan import Plan
 from ...run.recording import RunInfo
-from ...tools import data
+from ...tools.call import calls_note
+from ...tools.dispatcher import start_on_tool_thread
 from ...tools.gate import Gate
 from ...tools.invocation import HeldArguments, Invocation
 from ..protocol.connection import Connection, Lost
@@ -29,6 +32,7 @@ from ..protocol.messages import (
     FROM_HOST,
     TRANSFER_SECONDS,
     Abandon,
+    Alive,
     Answer,
     Asking,
     Call,
@@ -44,6 +48,8 @@ from ..protocol.messages import (
 
 # How long past its deadline, or past a cancel, the other process has to hand in a result.
 GRACE_SECONDS = 3.0
+# The most that the other process may say that a run has waited for a core.
+_MOST_CORE_WAIT_SECONDS = 600.0
 _ALWAYS_THE_CALLERS = ("tool_calls", "payload_bytes", "file_bytes", "output_bytes")
 
 
@@ -52,28 +58,29 @@ def asked_for(limits: Limits) -> dict[str, Any]:
     return chosen(limits) | {name: getattr(limits, name) + 0 for name in _ALWAYS_THE_CALLERS}
 
 
-class _ReportingControl(Deadline):
-    on_asking: Callable[[], object]
+class _ReportingDeadline(Deadline):
+    def __init__(self, cancel: Event | None, on_asking: Callable[[], object]) -> None:
+        super().__init__(cancel)
+        self._on_asking = on_asking
 
-    def set_asking(self, question: object, asking: bool) -> None:
-        super().set_asking(question, asking)
-        self.on_asking()
+    def set_asking(self, question: object, is_asking: bool) -> None:
+        super().set_asking(question, is_asking)
+        self._on_asking()
 
 
 class RelayedRun:
     """But for its making, it lives on the relay's event loop."""
 
-    def __init__(self, plan: Plan, mailbox: Mailbox[CodeExecutionResult], loop: asyncio.AbstractEventLoop) -> None:
+    def __init__(self, plan: Plan, mailbox: Mailbox, loop: asyncio.AbstractEventLoop) -> None:
         self.plan, self.mailbox = plan, mailbox
-        self.control = _ReportingControl(plan.request.cancel)
-        self.control.on_asking = partial(loop.call_soon_threadsafe, self._report_asking)
-        self.control.set_blocked(True)
+        self.deadline = _ReportingDeadline(plan.request.cancel, partial(loop.call_soon_threadsafe, self._report_asking))
+        self.deadline.set_waiting(True)
         self.facts = RunInfo(id=os.urandom(12).hex())
         # Of the attempt that is under way, or the last one.
         self.has_started = False
         self.timeout = plan.limits.timeout
         self._loop = loop
-        self._line: Connection | None = None
+        self._connection: Connection | None = None
         self._gate: Gate | None = None
         self._in_flight: dict[int, Invocation] = {}
         self._arguments = HeldArguments()
@@ -114,19 +121,19 @@ class RelayedRun:
 
     def ask_to_stop(self) -> bool:
         """False if there is nobody to ask."""
-        if self._line is not None:
-            self._line.post(Cancel())
-        return self._line is not None
+        if self._connection is not None:
+            self._connection.post(Cancel())
+        return self._connection is not None
 
-    async def follow(self, line: Connection, start: bytes) -> CodeExecutionResult:
-        """One attempt. After anything but a result or a UsageError, the line is of no more use."""
-        self._line, self.has_started, self._is_ending, self._is_asking = line, False, False, False
+    async def follow(self, connection: Connection, start: bytes) -> CodeExecutionResult:
+        """One attempt. After anything but a result or a UsageError, the connection is of no more use."""
+        self._connection, self.has_started, self._is_ending, self._is_asking = connection, False, False, False
         self._heard = dict.fromkeys(self._shown, 0)
         self._skip = {stream: sum(map(len, pieces)) for stream, pieces in self._shown.items()}
-        line.post(start)
+        connection.post(start)
         try:
             while True:
-                match message := await line.receive(FROM_HOST):
+                match message := await connection.receive(FROM_HOST):
                     case Result():
                         break
                     case Raised():
@@ -134,19 +141,21 @@ class RelayedRun:
                     case Started() if not self.has_started:
                         self._begin(message)
                     case Call() if self.has_started:
-                        await self._call(line, message)
+                        await self._call(connection, message)
                     case Abandon() if invocation := self._in_flight.pop(message.number, None):
                         invocation.end("abandoned", error=message.error)
+                    case Alive() if self.has_started:
+                        self._allow_for_wait(min(message.waited_seconds, _MOST_CORE_WAIT_SECONDS))
                     case Output():
                         self._show(message)
                     case Ended() if not self._is_ending:
                         self._is_ending = True
-                        self.control.start_clock(TRANSFER_SECONDS)
+                        self.deadline.start_clock(TRANSFER_SECONDS)
                 # A flood of messages must not keep the loop from other runs, or from this one's deadline.
                 await asyncio.sleep(0)
         finally:
-            self._line = None
-            self.control.start_clock(None)
+            self._connection = None
+            self.deadline.start_clock(None)
             while self._in_flight:
                 self._in_flight.popitem()[1].end("abandoned", error="The run ended before the answer came")
         return self._result(message)
@@ -161,39 +170,47 @@ class RelayedRun:
         if not started.knows_tags and (plan.job.values == "exact" or TAG_IN_JSON in plan.job.inputs):
             raise SetupError("The server is too old for exact values, or for an input that is NaN or infinite")
         values = plan.job.values if started.knows_tags else "plain"
-        self._gate = Gate(plan.catalogue, self._limits, plan.approve, self.control, values)
-        self._gate.id, self.has_started, self.facts = self.facts.id, True, self.facts._replace(was_run=True)
-        self.control.start_clock(self.timeout and self.timeout + GRACE_SECONDS)
+        self._gate = Gate(plan.catalogue, self._limits, plan.approve, self.deadline, values, self.facts.id)
+        self.has_started, self.facts, self._waited = True, self.facts._replace(was_run=True), 0.0
+        self.deadline.start_clock(self.timeout and self.timeout + GRACE_SECONDS)
 
-    async def _call(self, line: Connection, call: Call) -> None:
+    def _allow_for_wait(self, waited: float) -> None:
+        if waited > self._waited:
+            self.deadline.extend(waited - self._waited)
+            self._waited = waited
+
+    async def _call(self, connection: Connection, call: Call) -> None:
         assert self._gate is not None
         too_many = len(self._in_flight) >= MAX_CALLS_IN_FLIGHT or self._gate.calls_made > self._limits.tool_calls
         if too_many or call.number in self._in_flight or self._is_ending:
             raise Lost("it made more tool calls than it may")
         arguments = call.arguments if call.size is None else call.size
         weight = self._gate.weigh(arguments)
-        while line.is_congested or not self._arguments.has_room_for(weight):
+        while connection.is_congested or not self._arguments.has_room_for(weight):
             await asyncio.sleep(TICK_SECONDS)
-        self.control.poll()
-        if self.control.reason is None:
+        self.deadline.poll()
+        if self.deadline.reason is None:
 
             def on_end(ended: Invocation) -> None:
                 self._loop.call_soon_threadsafe(self._answer, call.number, ended)
 
-            invocation = self._gate.start(call.name, arguments, on_end, self.mailbox.loop, 0, weight)
-            self._in_flight[call.number] = invocation
+            invocation = self._in_flight[call.number] = self._gate.admit(
+                call.name, arguments, weight, self.mailbox.loop
+            )
             self._arguments.add(invocation)
+            invocation.watch(on_end)
+            start_on_tool_thread(self._gate, invocation)
 
     def _answer(self, number: int, ended: Invocation) -> None:
-        if self._line is not None and self._in_flight.get(number) is ended and ended.outcome:
+        if self._connection is not None and self._in_flight.get(number) is ended and ended.outcome:
             del self._in_flight[number]
             error = ended.error and ended.error.encode(errors="replace").decode()
-            self._line.post(Answer(number=number, outcome=ended.outcome, answer=ended.answer, error=error))
+            self._connection.post(Answer(number=number, outcome=ended.outcome, answer=ended.answer, error=error))
 
     def _report_asking(self) -> None:
-        if self._line is not None and self._is_asking != self.control.is_asking:
+        if self._connection is not None and self._is_asking != self.deadline.is_asking:
             self._is_asking = not self._is_asking
-            self._line.post(Asking(is_asking=self._is_asking))
+            self._connection.post(Asking(is_asking=self._is_asking))
 
     def _show(self, output: Output) -> None:
         """A second attempt shows only what goes past the first."""

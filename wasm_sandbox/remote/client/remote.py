@@ -15,7 +15,7 @@ from pydantic import TypeAdapter
 
 from ..._util.backoff import backoff
 from ..._util.extras import needing
-from ...audit.log import AuditLog
+from ...audit.log import AuditLog, as_audit_log
 from ...contract import CodeExecutionResult, ExecutorInfo, Values
 from ...errors import SetupError, UsageError
 from ...guests.job import Rejected
@@ -34,6 +34,7 @@ from .relayed import RelayedRun, asked_for
 _BUSY = (429, 503)
 _GATEWAY_FAILED = (502, 504)
 _CONNECT_SECONDS = 10.0
+_BATCH_CONCURRENCY = 16
 _backoff = partial(backoff, first=0.1, factor=3, longest=5, jitter=0.5)
 _log = logging.getLogger("wasm_sandbox")
 
@@ -66,7 +67,10 @@ class RemoteExecutor(Relay):
             from . import websocket  # noqa: F401
         require_count("max_retries", max_retries, lowest=0)
         check_duration("queue_timeout", queue_timeout)
-        super().__init__(make_settings(tools, limits, DEFAULTS, approve, (), precheck, audit, values))
+        super().__init__(
+            make_settings(tools, limits, DEFAULTS, approve, (), precheck, as_audit_log(audit), values),
+            _BATCH_CONCURRENCY,
+        )
         base = server_url("url", url)
         self._url = base.copy_with(path=base.path.rstrip("/") + "/")
         self._headers = {"authorization": f"Bearer {clean_token(token)}"}
@@ -78,8 +82,8 @@ class RemoteExecutor(Relay):
         """What the server offers, within this executor's limits. Only the first call asks the server."""
         if self._info is None:
             info = decode(self._fetch_info(), TypeAdapter(ExecutorInfo))
-            limits = capped(Limits(**asked_for(self._defaults.limits)), info.limits)
-            self._info = replace(info, limits=limits, values="exact" if self._defaults.values == "exact" else "json")
+            limits = capped(Limits(**asked_for(self._settings.limits)), info.limits)
+            self._info = replace(info, limits=limits, values="exact" if self._settings.values == "exact" else "json")
         return self._info
 
     def _fetch_info(self) -> bytes:

@@ -8,9 +8,9 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 from ...contract import ExceptionInfo, Status, Usage
 from ...errors import UsageError
+from ...guests import data
 from ...limits import MIB, Limits
 from ...mount import Mount
-from ...tools import data
 from ...tools.call import CallOutcome
 from ...tools.validation.arguments import InvalidArguments
 
@@ -80,6 +80,8 @@ class Cancel(Message):
 
 class Alive(Message):
     kind: Literal["alive"] = "alive"
+    # How long the run has waited for a core in all, which does not count against its time limit.
+    waited_seconds: float = Field(default=0, ge=0, lt=1e12)
 
 
 class Started(Message):

@@ -74,7 +74,7 @@ def make_app(sandbox: Sandbox, admission: Admission, max_request_bytes: int) -> 
                         body += chunk
                         if len(body) > max_request_bytes:
                             raise Refusal(413, too_large)
-                asked = read_request(bytes(body), sandbox._defaults.limits)
+                asked = read_request(bytes(body), sandbox._settings.limits)
                 result = await _unless(request.receive(), sandbox.aexecute(asked))
         except UsageError as error:
             raise Refusal(400, str(error)) from None

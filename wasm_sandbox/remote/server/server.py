@@ -36,7 +36,7 @@ def serve(
 ) -> None:
     config = uvicorn.Config(
         make_app(sandbox, admission, max_request_bytes),
-        ws_max_size=max(max_request_bytes, max_answer_bytes(sandbox._defaults.limits)),
+        ws_max_size=max(max_request_bytes, max_answer_bytes(sandbox._settings.limits)),
         ws_per_message_deflate=False,
         log_level="warning",
         lifespan="off",

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 from python_wasm.runner.protocol import shorten
 from python_wasm.runner.values import EXACT, FLOATS, NOT_UTF8, PLAIN, NotData
 
-from .. import data
+from ...guests import data
 from ..call import ToolCall
 
 if TYPE_CHECKING:

@@ -13,7 +13,7 @@ import jsonschema_rs
 from python_wasm.runner.values import FLOATS
 
 from ...errors import UsageError
-from .. import data
+from ...guests import data
 from ..call import ToolCall
 from ..shapes import accepts_more, properties
 from .arguments import Bound, InvalidArguments, Schema, narrow

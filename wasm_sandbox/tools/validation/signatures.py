@@ -21,7 +21,7 @@ from python_wasm.runner.values.encode import to_data
 from python_wasm.runner.values.foreign import from_pydantic
 
 from ...errors import UsageError
-from .. import data
+from ...guests import data
 from ..call import ToolCall
 from .arguments import Bound, InvalidArguments, Schema, narrow, shown
 from .functions import call_parameters, fixed_keywords, resolve
