@@ -5,14 +5,13 @@ from contextlib import contextmanager
 from functools import cache
 
 from harness import SECRET, beside_canaries, host_stays_sound
-from wasm_sandbox.run.live_io import LiveIO
+from wasm_sandbox.system.live_io import SeededIO
 
 import python_wasm
 from python_wasm import javascript
 from python_wasm.build.wasm.module import I32, parse_module
 from wasm_sandbox import Limits, Mount, Tool
 from wasm_sandbox._util.deadline import Deadline, Stopped
-from wasm_sandbox.abi.host import Host
 from wasm_sandbox.engine.instance import Instance
 from wasm_sandbox.engine.start import engine, program_from_text
 from wasm_sandbox.guests import cpython, science
@@ -26,6 +25,7 @@ from wasm_sandbox.system.handles import Cursor
 from wasm_sandbox.system.layers import Bundle
 from wasm_sandbox.system.system import READ_ONLY, System
 from wasm_sandbox.tools.catalogue import Catalogue
+from wasm_sandbox.tools.dispatcher import Dispatcher
 from wasm_sandbox.tools.gate import Gate
 from wasm_sandbox.tools.tool import index_tools
 
@@ -77,20 +77,21 @@ def _program():
     return program_from_text(engine(), _MODULE.format(imports="".join(imports), exports="".join(exports)), HANDLERS)
 
 
-class _Impatient(LiveIO):
+class _Impatient(SeededIO):
     def sleep(self, duration_ns):
         assert duration_ns > 0
 
 
 class Puppet:
     def __init__(self, instance, top, mode):
-        self.control, self.memory = Deadline(), instance.memory
-        self.control.start_clock(20)
-        self.gate = Gate(Catalogue(TOOLS, "user", ["allowed"], None), LIMITS, None, self.control)
-        self.outside = _Impatient(self.gate, self.control, LIMITS, seed=0, loop=None)
-        self.system = System(self.outside, LIMITS, {"/python": Bundle({"a/b": b"library"})}, stdin=b"input")
+        self.deadline, self.memory = Deadline(), instance.memory
+        self.deadline.start_clock(20)
+        self.gate = Gate(Catalogue(TOOLS, "user", ["allowed"], None), LIMITS, None, self.deadline)
+        self.dispatcher = Dispatcher(self.gate, self.deadline, None)
+        self.io = _Impatient(self.deadline, LIMITS, 0)
+        self.system = System(self.io, LIMITS, {"/python": Bundle({"a/b": b"library"})}, stdin=b"input")
         mounts = [Mount(top / "data", "/data", mode), Mount(top / "file", "/file", mode)]
-        self.mounted = Mounts({mount.guest_path: mount for mount in mounts}, self.outside, ())
+        self.mounted = Mounts({mount.guest_path: mount for mount in mounts}, self.io, ())
         self.mounted.attach(self.system)
         # Files that are open already, so that a short input reaches reads and writes.
         for path, how in (
@@ -102,22 +103,26 @@ class Puppet:
                 self.system.files.open(self.system.state.tree.root, path, read=True, **how)
             )
             self.system.handles.add(Cursor(handle))
-        self.channel = Channel(Job(code=b"1"), self.outside, LIMITS)
-        self._host = Host(instance, self.system, self.channel)
+        self.channel = Channel(instance, None, self.system, self.dispatcher, LIMITS)
+        self.channel._offer(Job(code=b"1"))
         self.memory.write(0, HEAP.to_bytes(4, "little"))
 
     def call(self, key, *arguments):
         """A real run ends at the first fault. Going on from there reaches more."""
         try:
             entry = lambda instance: instance.call(" ".join(key), *arguments)  # noqa: E731
-            self._host.instance.run(entry, self._host, self.control, fuel=LIMITS.fuel, memory_bytes=SIZE)
+            self.channel.instance.run(entry, self.channel, self.deadline, fuel=LIMITS.fuel, memory_bytes=SIZE)
         except Exception as cause:
             assert not isinstance(cause, Stopped), "it hung"
             interrupted(cause, LIMITS, memory_is_full=False)
 
     def check(self):
-        self.channel.drain(self._host)
-        self.outside.close()
+        try:
+            self.channel._empty_tray()
+        except Exception as cause:
+            interrupted(cause, LIMITS, memory_is_full=False)
+        self.channel.drain()
+        self.dispatcher.close()
         system, quota = self.system, self.system.state.quota
         assert SECRET not in self.memory.read(0, SIZE)
         assert not entered, "a tool off the whitelist ran"
@@ -144,6 +149,6 @@ def puppet(mode="overlay"):
             made = Puppet(instance, top, mode)
             yield made
             made.check()
-            made.mounted.settle(Outcome("ok"), made.control, LIMITS)
+            made.mounted.settle(Outcome("ok"), made.deadline, LIMITS)
     finally:
         instance.close()

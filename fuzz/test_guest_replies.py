@@ -33,6 +33,6 @@ def test_guest_replies(data):
             message = (message + data.draw(BODIES))[: data.draw(st.sampled_from([None, None, None, 0, 3]))]
             guest.memory.write(8192, message)
             guest.call(("$root", "call"), 8192, len(message), 64)
-        if ending := guest.channel.ending:
+        if ending := guest.channel._outcome:
             assert (ending.status == "ok") == (not ending.error)
             json.dumps([ending.value, ending.error], allow_nan=False, ensure_ascii=False).encode()
