@@ -16,6 +16,7 @@ from ..protocol import connection
 from ..protocol.connection import Lost
 
 _FAILURES = (httpcore.NetworkError, OSError)
+_HANDSHAKE_ANSWER = ("connection", "upgrade", "sec-websocket-accept")
 
 
 class WebSocketLink:
@@ -34,8 +35,8 @@ class WebSocketLink:
         return {name: value for name, value in self._protocol.connect().headers.items() if name != "host"}
 
     def open(self, answer: httpx.Response) -> None:
-        headers = Headers((name, value) for name, value in answer.headers.multi_items() if value.isascii())
         try:
+            headers = Headers(item for item in answer.headers.multi_items() if item[0] in _HANDSHAKE_ANSWER)
             self._protocol.process_response(Response(answer.status_code, answer.reason_phrase, headers))
         except InvalidHandshake as error:
             raise Lost(f"its handshake is wrong: {error}") from None
