@@ -19,10 +19,11 @@ SECONDS = 10
 CLIENTS = 32
 ROOT = Path(__file__).resolve().parent.parent
 TOKEN = secrets.token_urlsafe()
-# Left to choose, uvicorn takes httptools if it is installed. A release that does not ask for it is measured without.
+# uvicorn takes these whenever they are installed, so they are hidden from a checkout that does not ask for them.
+SPEEDUPS = ("httptools", "uvloop", "zttp")
 MAIN = """
-import sys, uvicorn.protocols.http.auto as auto, uvicorn.protocols.http.h11_impl as h11
-auto.AutoHTTPProtocol = h11.H11Protocol
+import sys
+sys.modules |= dict.fromkeys({hidden})
 from wasm_sandbox.cli.main import main
 sys.exit(main())
 """
@@ -36,22 +37,23 @@ class Load(NamedTuple):
     p99_seconds: float
 
     def __str__(self):
-        return (
-            f"{self.rate:.0f} a second, median {self.median_seconds * 1e3:.1f} ms, p99 {self.p99_seconds * 1e3:.1f} ms"
-        )
+        median, p99 = self.median_seconds * 1e3, self.p99_seconds * 1e3
+        return f"{self.rate:.0f} a second, median {median:.1f} ms, p99 {p99:.1f} ms"
 
 
-def post_rate(pythonpath, seconds=SECONDS, python=sys.executable):
-    """How many `POST /v1/run` of `1 + 1` a new server answers a second. It imports the library from `pythonpath`."""
-    with serving(pythonpath, python) as (_, url):
+def post_rate(checkout, seconds=SECONDS, python=sys.executable):
+    """How many `POST /v1/run` of `1 + 1` a new server answers a second. `checkout` is a built checkout's folder."""
+    with serving(checkout, python) as (_, url):
         return asyncio.run(measure_posts(url, seconds)).rate
 
 
 @contextmanager
-def serving(pythonpath, python=sys.executable):
+def serving(checkout, python=sys.executable):
     """Gives a server's process and URL. It starts in an empty folder, because `-c` imports from the current one."""
-    env = os.environ | {"PYTHONPATH": os.path.abspath(pythonpath), "WASM_SANDBOX_TOKEN": TOKEN}
-    command = [python, "-c", MAIN, "serve", "--port", "0"]
+    env = os.environ | {"PYTHONPATH": os.path.abspath(checkout), "WASM_SANDBOX_TOKEN": TOKEN}
+    project = Path(checkout, "pyproject.toml").read_text(encoding="utf-8")
+    hidden = [name for name in SPEEDUPS if name not in project]
+    command = [python, "-c", MAIN.format(hidden=hidden), "serve", "--port", "0"]
     with (
         tempfile.TemporaryDirectory() as folder,
         subprocess.Popen(command, cwd=folder, env=env, stderr=subprocess.PIPE, text=True) as server,
