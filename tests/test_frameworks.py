@@ -214,6 +214,7 @@ def test_langchain_refuses_what_it_cannot_honour(price):
 
 EXTRAS = [
     "fastapi",
+    "httptools",
     "langchain_core",
     "mcp",
     "prometheus_client",
@@ -222,6 +223,7 @@ EXTRAS = [
     "smolagents",
     "starlette",
     "uvicorn",
+    "uvloop",
     "websockets",
 ]
 

@@ -1,11 +1,14 @@
 import base64
 import json
 import os
+import re
 import shutil
 import signal
+import socket
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import httpx
 import pytest
@@ -57,8 +60,57 @@ def test_bad_requests_get_clear_answers(server, options, status, words):
     assert words in response.json()["detail"]
 
 
+def exchange(server, content):
+    """Sends raw bytes, and gives all that comes back until the server closes the connection."""
+    answer = b""
+    with socket.create_connection(("127.0.0.1", httpx.URL(server.url).port), timeout=60) as client:
+        with suppress(ConnectionError):
+            client.sendall(content)
+        with suppress(ConnectionError):
+            while piece := client.recv(1 << 16):
+                answer += piece
+    return answer
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"GET /health HTTP/1.1\r\nhost: a\r\nlong: " + b"a" * 70_000,
+        b"GET /health HTTP/1.1\r\nhost: a\r\n" + b"a: b\r\n" * 20_000,
+        b"GET /" + b"a" * 70_000,
+        b"POST /v1/run HTTP/1.1\r\nhost: a\r\nauthorization: Bearer %b\r\ntransfer-encoding: chunked\r\n\r\n0\r\n"
+        % TOKEN.encode()
+        + b"a: b\r\n" * 100_000,
+        b"GET /health HTTP/1.1\r\nhost: a\r\n\r\n" * 1100,
+        b"nonsense\r\n\r\n",
+    ],
+    ids=["long header", "many headers", "long path", "many trailers", "long pipeline", "not HTTP"],
+)
+def test_endless_or_malformed_http_is_refused(server, content):
+    assert b"HTTP/1.1 400 " in exchange(server, content)
+
+
+@pytest.mark.parametrize("in_chunks", [False, True])
+def test_a_client_that_offers_http2_is_served_over_http1(server, in_chunks):
+    offer = {"connection": "Upgrade, HTTP2-Settings", "upgrade": "h2c", "http2-settings": ""}
+    with httpx.Client(headers=AUTHORIZED | offer, timeout=60) as client:
+        for number in range(2):
+            body = b'{"code": "%d"}' % number + b" " * 80_000
+            response = client.post(f"{server.url}/v1/run", content=iter([body]) if in_chunks else body)
+            assert response.json()["value"] == number
+
+
+def test_the_schema_says_which_routes_need_the_token(server):
+    paths = httpx.get(f"{server.url}/openapi.json").json()["paths"]
+    assert {path for path, methods in paths.items() for route in methods.values() if route.get("security")} == {
+        "/v1/info",
+        "/v1/run",
+    }
+
+
 def test_its_limits_are_the_most_that_a_client_gets(server):
     greedy = {"timeout": 1000, "memory_bytes": 1 << 30}
+    assert post(server, json={"code": "bytearray(99 << 20)"}).json()["status"] == "out_of_memory"
     assert post(server, json={"code": "bytearray(99 << 20)", "limits": greedy}).json()["status"] == "out_of_memory"
     with RemoteExecutor(server.url, token=TOKEN, limits=Limits(**greedy), tools=[os.getpid]) as remote:
         assert remote.describe().limits.timeout == 2
@@ -137,6 +189,36 @@ def test_a_client_that_leaves_frees_its_place():
             httpx.post(
                 f"{server.url}/v1/run", headers=AUTHORIZED, json={"code": FOREVER}, timeout=httpx.Timeout(9, read=0.5)
             )
+        eventually(lambda: server.metric("runs_in_flight") == 0)
+
+
+def raw_post(code, *headers):
+    body = json.dumps({"code": code})
+    head = ["POST /v1/run HTTP/1.1", "host: a", f"authorization: Bearer {TOKEN}", f"content-length: {len(body)}"]
+    return "\r\n".join([*head, *headers, "", body]).encode()
+
+
+@pytest.mark.parametrize("offer", [(), ("connection: upgrade", "upgrade: h2c")])
+def test_pipelined_requests_are_answered_in_order(server, offer):
+    answer = exchange(server, raw_post("0", *offer) + raw_post("1") + raw_post("2", "connection: close"))
+    assert re.findall(rb'"value": (.)', answer) == [b"0", b"1", b"2"]
+
+
+def test_a_length_may_have_leading_zeros(server):
+    request = raw_post("1", "connection: close").replace(b"content-length: ", b"content-length: " + b"0" * 5000)
+    assert exchange(server, request).startswith(b"HTTP/1.1 200 ")
+
+
+def test_an_upgrade_cannot_overtake_an_earlier_request(server):
+    answer = exchange(server, raw_post(FOREVER) + raw_post("1", "connection: upgrade", "upgrade: h2c"))
+    assert re.findall(rb"HTTP/1.1 (...)", answer) == [b"400"]
+
+
+def test_a_client_that_leaves_with_a_request_pipelined_frees_its_place():
+    with replica("--timeout", "none", "--fuel", "1e15") as server:
+        with socket.create_connection(("127.0.0.1", httpx.URL(server.url).port)) as client:
+            client.sendall(raw_post(FOREVER) + raw_post("1"))
+            eventually(lambda: server.metric("runs_in_flight"))
         eventually(lambda: server.metric("runs_in_flight") == 0)
 
 

@@ -22,7 +22,7 @@ class Refusal(Exception):
 
 
 class Admission:
-    """It lives on the server's event loop."""
+    """Checks tokens, bounds the runs in flight and keeps the metrics. It has no lock: only the event loop uses it."""
 
     def __init__(self, token: str, places: int) -> None:
         self.is_draining = False

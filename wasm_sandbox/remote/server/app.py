@@ -3,32 +3,31 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from typing import Annotated, Any, TypeVar
 
 from fastapi import Depends, FastAPI, Request, Response, WebSocket, WebSocketDisconnect
 from fastapi.responses import JSONResponse
+from fastapi.routing import APIRoute
 from fastapi.security import HTTPBearer
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
-from starlette.requests import ClientDisconnect
 
-from ...contract import ExecutorInfo, as_json
+from ...contract import ExecutorInfo
 from ...errors import UsageError
-from ...limits import size_text
 from ...sandbox import Sandbox
 from ..hosting import HostedRun, as_raised
 from ..protocol.connection import Connection, Lost
 from ..protocol.messages import FROM_CALLER, MAX_REQUEST_HEADER, TRANSFER_SECONDS, Start
 from .admission import Admission, Refusal
-from .bodies import Problem, read_request, request_schema
+from .bodies import Problem, request_schema
+from .run_route import RunRoute
 
 T = TypeVar("T")
 
 
 def make_app(sandbox: Sandbox, admission: Admission, max_request_bytes: int) -> FastAPI:
     app = FastAPI(title="wasm-sandbox", version="1", docs_url=None, redoc_url=None)
-    too_large = f"The request is over the server's limit of {size_text(max_request_bytes)}"
 
     async def authorized(request: Request, _: Annotated[object, Depends(_BEARER)]) -> None:
         admission.require_token(request.headers.get("authorization"))
@@ -54,38 +53,17 @@ def make_app(sandbox: Sandbox, admission: Admission, max_request_bytes: int) -> 
     async def info() -> ExecutorInfo:
         return sandbox.describe()
 
-    @app.post(
+    app.router.add_api_route(
         "/v1/run",
-        dependencies=[Depends(authorized)],
+        RunRoute(sandbox, admission, max_request_bytes).run,
+        methods=["POST"],
+        route_class_override=_DirectRoute,
+        dependencies=[Depends(_BEARER)],
         responses=_problems(400, 401, 408, 413, 429, 503),
         openapi_extra={
             "requestBody": {"required": True, "content": {"application/json": {"schema": request_schema()}}}
         },
     )
-    async def run(request: Request) -> Response:
-        """Runs code that calls no tool."""
-        if int(request.headers.get("content-length", 0)) > max_request_bytes:
-            raise Refusal(413, too_large)
-        try:
-            with admission.place():
-                body = bytearray()
-                async with asyncio.timeout(TRANSFER_SECONDS):
-                    async for chunk in request.stream():
-                        body += chunk
-                        if len(body) > max_request_bytes:
-                            raise Refusal(413, too_large)
-                asked = read_request(bytes(body), sandbox._defaults.limits)
-                result = await _unless(request.receive(), sandbox.aexecute(asked))
-        except UsageError as error:
-            raise Refusal(400, str(error)) from None
-        except (TimeoutError, ClientDisconnect, Lost):
-            raise Refusal(408, "The request did not arrive in time, or its client left") from None
-        except asyncio.CancelledError:
-            # As uvicorn does to requests that outlast the drain.
-            admission.require_service()
-            raise
-        admission.count(result)
-        return Response(as_json(result), media_type="application/json")
 
     @app.get("/v1/connect", include_in_schema=False)
     async def not_upgraded() -> None:
@@ -112,6 +90,16 @@ def make_app(sandbox: Sandbox, admission: Admission, max_request_bytes: int) -> 
 
 
 _BEARER = HTTPBearer(auto_error=False)
+
+
+class _DirectRoute(APIRoute):
+    """Hands the request straight to the endpoint, which must check the token itself.
+
+    The route's dependencies are never run, which is faster. They only appear in the OpenAPI document.
+    """
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        return self.endpoint
 
 
 def _problems(*statuses: int) -> dict[int | str, dict[str, Any]]:

@@ -51,8 +51,8 @@ def request_schema() -> dict[str, Any]:
 
 
 def read_request(content: bytes, caps: Limits) -> CodeExecutionRequest:
-    """Raises UsageError."""
+    """The request that a body asks for, with no limit above the sandbox's own, `caps`. Raises UsageError."""
     body = decode(content.removeprefix(b"\xef\xbb\xbf"), _REQUEST)
-    asked = Limits(**body.limits.model_dump(exclude_none=True)) if body.limits else None
-    fields: dict[str, Any] = dict(body, limits=capped(asked, caps))
+    limits = capped(Limits(**body.limits.model_dump(exclude_none=True)), caps) if body.limits else None
+    fields: dict[str, Any] = vars(body) | {"limits": limits}
     return CodeExecutionRequest(**fields)

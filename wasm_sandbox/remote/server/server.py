@@ -15,6 +15,7 @@ from ...sandbox import Sandbox
 from ..protocol.messages import max_answer_bytes
 from .admission import Admission
 from .app import make_app
+from .http_protocol import HttpProtocol
 
 
 class _DrainingServer(uvicorn.Server):
@@ -23,7 +24,7 @@ class _DrainingServer(uvicorn.Server):
         self._admission, self._drain_seconds = admission, drain_seconds
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        """uvicorn would close every WebSocket at once."""
+        """Waits for the runs in flight first, because uvicorn closes every WebSocket as soon as it shuts down."""
         self._admission.is_draining = True
         give_up = time.monotonic() + self._drain_seconds
         while self._admission.taken and not self.force_exit and time.monotonic() < give_up:
@@ -36,9 +37,11 @@ def serve(
 ) -> None:
     config = uvicorn.Config(
         make_app(sandbox, admission, max_request_bytes),
+        http=HttpProtocol,
         ws_max_size=max(max_request_bytes, max_answer_bytes(sandbox._defaults.limits)),
         ws_per_message_deflate=False,
         log_level="warning",
+        access_log=False,
         lifespan="off",
         server_header=False,
         timeout_graceful_shutdown=2,
