@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from functools import cache
 
 from harness import SECRET, beside_canaries, host_stays_sound
-from wasm_sandbox.system.live_io import SeededIO
 
 import python_wasm
 from python_wasm import javascript
@@ -23,6 +22,7 @@ from wasm_sandbox.sessions.checks import check_layout
 from wasm_sandbox.system.frozen import freeze, thaw
 from wasm_sandbox.system.handles import Cursor
 from wasm_sandbox.system.layers import Bundle
+from wasm_sandbox.system.live_io import SeededIO
 from wasm_sandbox.system.system import READ_ONLY, System
 from wasm_sandbox.tools.catalogue import Catalogue
 from wasm_sandbox.tools.dispatcher import Dispatcher

@@ -62,8 +62,8 @@ def test_a_full_cache_folder_is_no_failure_and_is_left_clean(tmp_path, monkeypat
 def test_a_secret_is_nowhere_in_the_next_runs_memory(monkeypatch, ending):
     secret, found, native = "s3cr3t-9f86d081", [], Spares.take
 
-    def searched(spares):
-        instance = native(spares)
+    def searched(spares, deadline):
+        instance = native(spares, deadline)
         # What lies past the end shows when memory grows.
         probe = len(found) == 2
         instance.grow_to(instance.memory.size + probe * (32 << 20))

@@ -151,12 +151,12 @@ def test_closing_cancels_and_dropping_frees(sandbox):
     assert results[0].status == "cancelled"
     with pytest.raises(ClosedError):
         session.run("1")
-    sessions = [sandbox.session() for _ in range(warm.MAX_WARM + 3)]
+    sessions = [sandbox.session() for _ in range(warm.MAX_WARM_SESSIONS + 3)]
     assert [each.run("n = n0", inputs={"n0": n}).status for n, each in enumerate(sessions)] == ["ok"] * len(sessions)
     assert [each.run("n").value for each in sessions] == list(range(len(sessions)))
-    keys = {each._holder.key for each in sessions}
+    keys = {each._state.key for each in sessions}
     del sessions
-    eventually(lambda: gc.collect() >= 0 and not keys & warm._instances.keys())
+    eventually(lambda: gc.collect() >= 0 and not keys & warm.warm_sessions.instances.keys())
 
 
 def test_an_rw_mount_is_saved_at_each_ok_run_with_files_still_open(tmp_path):
@@ -215,5 +215,5 @@ def test_a_run_leaves_the_c_stack_as_it_found_it(sandbox):
     session = sandbox.session()
     for _ in range(3):
         assert "IsADirectoryError" in session.run("import shutil; shutil.copyfile('/python/os.py', '/tmp')").error
-        snapshot = session._holder.snapshot
+        snapshot = session._state.snapshot
         assert snapshot.memory.globals == snapshot.guest.image.globals
