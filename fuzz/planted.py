@@ -10,7 +10,7 @@ from pathlib import Path
 ROOT = Path(__file__).parent.parent
 # The target, the file, and a piece of it with its faulty replacement.
 FAULTS = [
-    ("imports", "wasm_sandbox/engine/memory.py", "if not 0 <= address <= end <= len(self._view):", "if False:"),
+    ("imports", "wasm_sandbox/engine/memory.py", "if not 0 <= address <= end <= self._known_size:", "if False:"),
     ("imports", "wasm_sandbox/system/files.py", "self.quota.used_descriptors += 1", "pass"),
     ("imports", "wasm_sandbox/system/host_folder.py", "        finally:\n            os.close(descriptor)\n\n    def status", "        finally:\n            pass\n\n    def status"),
     ("guest_replies", "wasm_sandbox/guests/channel.py", "if header is None or size < header.size:", "if header is None:"),

@@ -15,7 +15,10 @@ TRAY_ADDRESS = SIZE.pack(_memory.buffer_info()[0])
 
 
 def send(operation: int, *fields: int, body: bytes = b"") -> bytes:
-    message = HEADERS[operation].pack(operation, *fields) + body
+    return send_packed(HEADERS[operation].pack(operation, *fields) + body)
+
+
+def send_packed(message: bytes) -> bytes:
     if len(message) > _LARGE:
         # The binding copies the message, and aborts if it cannot. This raises MemoryError instead.
         bytes(len(message))

@@ -22,7 +22,10 @@ json logging math numbers operator pathlib pickle pprint queue random re secrets
 struct tempfile textwrap threading time timeit typing unicodedata unittest urllib.parse uuid warnings
 xml.etree.ElementTree zipfile zlib zoneinfo _strptime _pylong encodings.ascii encodings.latin_1 encodings.utf_8_sig
 """
-_FREE_HEAP_BYTES = 2 << 20
+_FREE_HEAP_BYTES = 3 << 19
+# The allocator keeps freed blocks of each small size. A small run takes no more than this many of each.
+_KEPT_BLOCKS, _LARGEST_KEPT_BYTES = 24, 512
+_fillers: list[object] = []
 
 
 def set_up() -> None:
@@ -65,7 +68,24 @@ def seal() -> None:
     for folder in ("/work", "/packages"):
         sys.path_importer_cache.pop(folder, None)
     gc.collect()
+    _fill_gaps_in_heap()
     # Otherwise a run's first collection writes to every page of the image.
     gc.freeze()
     # Leaves free heap behind, so that a small run need not grow the memory, and its instance can be restored.
     bytes(_FREE_HEAP_BYTES)
+
+
+def _fill_gaps_in_heap() -> None:
+    """So that what a run allocates lies side by side. Each page that it writes to costs time, and must be reset."""
+    gc.disable()
+    # A chain of tuples, since a growing list would leave new gaps.
+    chain: object = None
+    for size in range(2, _LARGEST_KEPT_BYTES, 16):
+        for _ in range(_KEPT_BLOCKS):
+            chain = chain, bytes(size)
+    adjacent = 0
+    while adjacent < 1000:
+        last, chain = id(chain), (chain,)
+        adjacent = adjacent + 1 if 0 < id(chain) - last <= 64 else 0
+    _fillers.append(chain)
+    gc.enable()

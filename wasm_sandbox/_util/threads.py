@@ -6,6 +6,7 @@ import contextvars
 import math
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from time import monotonic
 from typing import Generic, ParamSpec, TypeVar
@@ -18,6 +19,7 @@ T = TypeVar("T")
 Task = Callable[[], object]
 HOST_STACK_BYTES = 8 << 20
 IDLE_SECONDS = 10.0
+QUIET_SECONDS = 0.001
 _stack_size_lock = forking.Lock()
 
 
@@ -56,7 +58,17 @@ class Pool:
         self._retire_after = retire_after
         # The inbox of each idle thread. Whoever takes one out of the list decides what its thread does next.
         self._idle: list[real.SimpleQueue[Task]] = []
+        self._chores: set[Task] = set()
         forking.in_child(self._idle.clear)
+
+    def when_idle(self, chore: Task) -> None:
+        """Called from a task. The chore waits for a moment of quiet, when nobody whom the task woke needs the GIL."""
+        self._chores.add(chore)
+
+    def _do_chores(self) -> None:
+        with suppress(KeyError):
+            while True:
+                self._chores.pop()()
 
     def submit(self, task: Task) -> None:
         """The task must not raise. Raises RuntimeError if there is no thread for it."""
@@ -75,9 +87,15 @@ class Pool:
             task = None
             if monotonic() - started <= self._retire_after:
                 task = self._next_task(inbox)
+        self._do_chores()
 
     def _next_task(self, inbox: real.SimpleQueue[Task]) -> Task | None:
         self._idle.append(inbox)
+        if self._chores:
+            try:
+                return inbox.get(timeout=QUIET_SECONDS)
+            except real.Empty:
+                self._do_chores()
         try:
             return inbox.get(timeout=IDLE_SECONDS)
         except real.Empty:

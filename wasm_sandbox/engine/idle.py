@@ -30,7 +30,7 @@ class Shelf:
 
     def take_newest(self) -> Instance | None:
         try:
-            return self.instances.popitem()[1]
+            return self.instances.popitem()[1] if self.instances else None
         except KeyError:
             return None
 

@@ -17,7 +17,8 @@ class Memory:
         self._handle = handle
         self.base: int = native.memory_data(context, handle)
         self.moved_bytes = 0
-        self._view = native.view(self.base, self.size)
+        self._known_size = self.size
+        self._view = native.view(self.base, self._known_size)
 
     @property
     def size(self) -> int:
@@ -25,10 +26,11 @@ class Memory:
 
     def _span(self, address: int, size: int) -> memoryview:
         end = address + size
-        if end > len(self._view):
+        if end > self._known_size:
             # Memory never moves or shrinks, so a view goes stale only by being too short.
-            self._view = native.view(self.base, self.size)
-        if not 0 <= address <= end <= len(self._view):
+            self._known_size = self.size
+            self._view = native.view(self.base, self._known_size)
+        if not 0 <= address <= end <= self._known_size:
             raise GuestFault("it passed an address outside its memory")
         return self._view[address:end]
 
@@ -41,16 +43,22 @@ class Memory:
         self.moved_bytes += size
         return self._span(address, size).tobytes()
 
-    def unpack(self, layout: Struct, address: int) -> tuple[Any, ...]:
-        return layout.unpack(self._span(address, layout.size))
-
     def write(self, address: int, data: bytes | bytearray | memoryview) -> None:
-        self.moved_bytes += len(data)
-        self._span(address, len(data))[:] = data
+        size = len(data)
+        self.moved_bytes += size
+        self._span(address, size)[:] = data
+
+    def unpack(self, layout: Struct, address: int) -> tuple[Any, ...]:
+        if not 0 <= address <= self._known_size - layout.size:
+            self._span(address, layout.size)
+        return layout.unpack_from(self._view, address)
 
     def pack(self, layout: Struct, address: int, *values: int) -> None:
-        layout.pack_into(self._span(address, layout.size), 0, *values)
+        if not 0 <= address <= self._known_size - layout.size:
+            self._span(address, layout.size)
+        layout.pack_into(self._view, address, *values)
 
     def close(self) -> None:
         """Later use raises, where it would otherwise touch unmapped memory."""
         self._view.release()
+        self._known_size = 1 << 64

@@ -30,9 +30,9 @@ def written_spans(base: int, size: int) -> Spans | None:
     return _read_spans(base, size) if _kernel_tells() else None
 
 
-def page_faults() -> int | None:
-    """How many the process has had. None where the system does not count them."""
-    return _count_faults() if _kernel_counts_faults() else None
+def page_faults() -> tuple[int, int] | None:
+    """The process, and how many it has had: a forked one counts anew. None where the system does not count them."""
+    return (os.getpid(), _count_faults()) if _kernel_counts_faults() else None
 
 
 def _count_faults() -> int:

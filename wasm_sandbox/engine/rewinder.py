@@ -14,13 +14,11 @@ class Rewinder:
     def __init__(self, memory: Memory, original: memoryview) -> None:
         self._memory = memory
         self._original = original
-        self._faults_at_last_look: int | None = None
+        self._faults_at_last_look: tuple[int, int] | None = None
         self._copies: list[tuple[memoryview, memoryview]] = []
 
     def rewind(self) -> bool:
-        """False if it cannot be done, or a new instance would be cheaper."""
-        if self._memory.size != len(self._original):
-            return False
+        """False if it cannot be done, or a new instance would be cheaper. The memory must not have grown."""
         # The first write to a page is always a fault. So with no fault since the last look, no other page was written.
         faults = page_faults()
         if faults is None or faults != self._faults_at_last_look:

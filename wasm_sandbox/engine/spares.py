@@ -16,6 +16,7 @@ from .instance import Instance, open_instances
 from .native import NativeError
 from .program import Program
 from .rewinder import Rewinder
+from .threads import guest_threads
 
 MAX_SPARES = 4
 
@@ -25,11 +26,14 @@ class Spares:
         self._program = program
         self._image = image
         self._ready = idle.Shelf(MAX_SPARES)
-        weakref.finalize(self, self._ready.close_all).atexit = False
+        # Those that are still as their last run left them.
+        self._used = idle.Shelf(MAX_SPARES)
+        for shelf in (self._ready, self._used):
+            weakref.finalize(self, shelf.close_all).atexit = False
 
     def take(self, deadline: Deadline | None = None) -> Instance:
         """With a deadline, a lack of room is waited out while other runs may still free some."""
-        while (instance := self._ready.take_newest()) is None:
+        while (instance := self._ready.take_newest() or self._reset_one()) is None:
             while len(open_instances) >= room.most_instances() and idle.close_one():
                 pass
             try:
@@ -43,9 +47,21 @@ class Spares:
         return instance
 
     def give_back(self, instance: Instance) -> None:
-        if not instance.trapped and len(self._ready.instances) < MAX_SPARES:
+        """On a guest thread. The instance is reset later, since the run's caller is waiting for the GIL."""
+        if instance.trapped or instance.memory.size != len(self._image.memory):
+            return instance.close()
+        self._used.put(instance, instance)
+        guest_threads.when_idle(self._reset_all)
+
+    def _reset_all(self) -> None:
+        while (instance := self._reset_one()) is not None:
+            self._ready.put(instance, instance)
+
+    def _reset_one(self) -> Instance | None:
+        while (instance := self._used.take_newest()) is not None:
             instance.rewinder = instance.rewinder or Rewinder(instance.memory, self._image.memory)
             if instance.rewinder.rewind():
                 instance.set_globals(self._image.globals)
-                return self._ready.put(instance, instance)
-        instance.close()
+                return instance
+            instance.close()
+        return None

@@ -27,7 +27,6 @@ from .outcome import Outcome, interrupted, with_quota_note
 from .results import read_finish
 from .tool_calls import Answer, RawArguments, ToolCalls
 
-_LONGEST_HEADER = max(header.size for header in HEADERS.values())
 _TOOL_CALL_FUEL = 500_000
 
 
@@ -88,11 +87,11 @@ class Channel(Host):
             size = len(message)
         self.memory.pack(TRAY, tray, size, self._system.had_open_writers)
 
-    def _give_job(self, address: int, size: int, version: int, stdout: int, stderr: int) -> bytes:
+    def _give_job(self, body: memoryview, version: int, stdout: int, stderr: int) -> bytes:
         job, self._job = self._job, None
         if job is None or not 1 <= version <= protocol.VERSION:
             raise GuestFault("it asked for a second job, or speaks another version of the protocol")
-        tray = self.memory.unpack(SIZE, address)[0] if version > 1 and size == SIZE.size else 0
+        tray = SIZE.unpack(body)[0] if version > 1 and len(body) == SIZE.size else 0
         self.addresses = Addresses(stdout, stderr, tray)
         self.on_first_system_call()
         return self._encode(job, version)
@@ -113,11 +112,10 @@ class Channel(Host):
         if self.addresses is None or not (tray := self.addresses.tray):
             return
         if size := self.memory.unpack(SIZE, tray)[0]:
-            header, address = HEADERS[FINISH], tray + TRAY.size
-            operation, *fields = self.memory.unpack(header, address)
-            if operation != FINISH or not header.size <= size <= TRAY_BYTES:
+            message, header = self.memory.borrow(tray + TRAY.size, size), HEADERS[FINISH]
+            if message[0] != FINISH or size < header.size:
                 raise GuestFault("it left something else than its result in the tray")
-            self._finish(address + header.size, size - header.size, *fields)
+            self._finish(message[header.size :], *header.unpack_from(message)[1:])
 
     # Messages.
 
@@ -125,46 +123,46 @@ class Channel(Host):
         """The import through which the default guest sends."""
         reply = self.exchange(address, size)
         # The guest frees even an empty reply, so that one must be a null pointer.
-        self.memory.pack(POINTER_AND_SIZE, out, *(self.give(reply) if reply else (0, 0)))
+        address, size = self.give(reply) if reply else (0, 0)
+        self.memory.pack(POINTER_AND_SIZE, out, address, size)
 
     def exchange(self, address: int, size: int) -> bytes:
-        start = self.memory.read(address, min(size, _LONGEST_HEADER))
-        header = HEADERS.get(start[0]) if start else None
+        message = self.memory.borrow(address, size)
+        header = HEADERS.get(message[0]) if size else None
         if header is None or size < header.size:
             raise GuestFault("it sent a message that is not in the protocol")
-        operation, *fields = header.unpack_from(start)
-        reply = _HANDLERS[operation](self, address + header.size, size - header.size, *fields)
+        operation, *fields = header.unpack_from(message)
+        reply = _HANDLERS[operation](self, message[header.size :], *fields)
         if len(reply) > self._largest_reply_bytes:
             self._largest_reply_bytes = len(reply)
         return reply
 
-    def _finish(self, address: int, size: int, how: int, explicit: bool, exit_code: int) -> bytes:
+    def _finish(self, body: memoryview, how: int, explicit: bool, exit_code: int) -> bytes:
         earlier = self._outcome
         if earlier is not None and (earlier.status != "ok" or how in (protocol.OK, protocol.PREVIEW)):
             raise GuestFault("it handed in a second result")
-        body = self.memory.borrow(address, size)
         outcome = read_finish(body, how, explicit, exit_code, self._limits, self._keep)
         has_failed = how not in (protocol.OK, protocol.PREVIEW)
         self._outcome = outcome._replace(exception=self._exception) if has_failed else outcome
         return b"\1" if self._system.has_open_writers else b""
 
-    def _note_exception(self, address: int, size: int) -> bytes:
-        self._exception = read_exception(self.memory, address, size)
+    def _note_exception(self, body: memoryview) -> bytes:
+        self._exception = read_exception(body)
         return b""
 
-    def _result_limits(self, address: int, size: int) -> bytes:
+    def _result_limits(self, body: memoryview) -> bytes:
         return protocol.RESULT_LIMITS.pack(self._limits.payload_bytes, data.max_result_values(self._limits))
 
-    def _seed(self, address: int, size: int) -> bytes:
+    def _seed(self, body: memoryview) -> bytes:
         return self._system.entropy.generator_seed()
 
     # Output.
 
-    def _write(self, address: int, size: int, stream: int) -> bytes:
-        if self.addresses is None or stream not in (1, 2) or size > MAX_TRANSFER_BYTES:
+    def _write(self, body: memoryview, stream: int) -> bytes:
+        if self.addresses is None or stream not in (1, 2) or len(body) > MAX_TRANSFER_BYTES:
             raise GuestFault("it wrote to no stream, or too much at once")
         output = self._system.stdout if stream == 1 else self._system.stderr
-        output.write(self._take_line(self.addresses[stream - 1]) + self.memory.read(address, size))
+        output.write(self._take_line(self.addresses[stream - 1]) + body)
         return b""
 
     def _take_line(self, buffer: int) -> bytes:
@@ -189,37 +187,35 @@ class Channel(Host):
 
     # Tool calls.
 
-    def _call_now(self, address: int, size: int, number: int, name_size: int) -> bytes:
-        reply = _encoded(self._tools.call(number, *self._read_call(address, size, name_size)))
+    def _call_now(self, body: memoryview, number: int, name_size: int) -> bytes:
+        reply = _encoded(self._tools.call(number, *self._read_call(body, name_size)))
         if len(reply) > TRAY_BYTES or self.addresses is None or not (tray := self.addresses.tray):
             return reply
         self.memory.pack(SIZE, tray, len(reply))
         self.memory.write(tray + TRAY.size, reply)
         return b""
 
-    def _call(self, address: int, size: int, number: int, wait_ns: int, name_size: int) -> bytes:
-        name, arguments = self._read_call(address, size, name_size)
+    def _call(self, body: memoryview, number: int, wait_ns: int, name_size: int) -> bytes:
+        name, arguments = self._read_call(body, name_size)
         if wait_ns < 0:
             return _encoded(self._tools.call(number, name, arguments))
         self._tools.submit(number, name, arguments)
-        return self._wait(0, 0, wait_ns)
+        return self._wait(body, wait_ns)
 
-    def _read_call(self, address: int, size: int, name_size: int) -> tuple[str, RawArguments]:
-        if name_size > size:
+    def _read_call(self, body: memoryview, name_size: int) -> tuple[str, RawArguments]:
+        if (size := len(body) - name_size) < 0:
             raise GuestFault("it sent a tool's name that is longer than its message")
         self.instance.charge(_TOOL_CALL_FUEL)
-        if size - name_size > self._limits.payload_bytes:
-            return self.memory.read(address, name_size).decode("utf-8", "replace"), size - name_size
-        body = self.memory.read(address, size)
-        return body[:name_size].decode("utf-8", "replace"), body[name_size:]
+        name = str(body[:name_size], "utf-8", "replace")
+        return name, size if size > self._limits.payload_bytes else body[name_size:].tobytes()
 
-    def _wait(self, address: int, size: int, wait_ns: int) -> bytes:
+    def _wait(self, body: memoryview, wait_ns: int) -> bytes:
         answer = self._tools.next_answer(None if wait_ns < 0 else wait_ns)
         if answer is None and wait_ns > 0:
             self._system.io.note_wait(wait_ns)
         return _encoded(answer)
 
-    def _abandon(self, address: int, size: int, number: int) -> bytes:
+    def _abandon(self, body: memoryview, number: int) -> bytes:
         self._tools.abandon(number)
         return b""
 
@@ -228,7 +224,7 @@ def _encoded(answer: Answer | None) -> bytes:
     return b"" if answer is None else ANSWER.pack(answer.number, answer.ok) + answer.body
 
 
-# Each gets the address and size of the message's body, and then the fields of its header.
+# Each gets the message's body, which is a view of the guest's memory, and then the fields of its header.
 _HANDLERS: dict[int, Callable[..., bytes]] = {
     protocol.JOB: Channel._give_job,
     protocol.WRITE: Channel._write,

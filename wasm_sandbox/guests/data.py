@@ -29,7 +29,7 @@ def parse(data: bytes) -> Any:
 
 
 def has_tags(data: bytes, keep: int) -> bool:
-    return bool(keep) and TAG_IN_JSON in data
+    return keep != 0 and data.find(TAG_IN_JSON) >= 0
 
 
 def read(data: bytes, keep: int) -> Any:
@@ -78,7 +78,7 @@ def as_text(value: Any) -> str | None:
 def encode(value: Any) -> bytes:
     """For what `parse` gave. Raises ValueError as `as_text` does."""
     encoded = _pydantic_core().to_json(value)
-    return (as_text(value) or "").encode() if b"Infinity" in encoded else encoded
+    return (as_text(value) or "").encode() if encoded.find(b"Infinity") >= 0 else encoded
 
 
 def count_values(data: bytes, limit: int) -> int:

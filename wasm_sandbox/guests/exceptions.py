@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from python_wasm.runner.protocol import MAX_ERROR_CHARACTERS, MAX_FRAMES, MAX_SOURCE_CHARACTERS, shorten
 
-from ..engine.memory import Memory
 from . import data
 
 _MAX_BYTES = 256 << 10
@@ -32,12 +31,12 @@ class ExceptionInfo:
     frames: tuple[Frame, ...] = ()
 
 
-def read_exception(memory: Memory, address: int, size: int) -> ExceptionInfo | None:
+def read_exception(body: memoryview) -> ExceptionInfo | None:
     """None if it is malformed. The error's text is still to come, so the run need not fail for this."""
-    if size > _MAX_BYTES:
+    if len(body) > _MAX_BYTES:
         return None
     try:
-        described = data.parse(memory.read(address, size))
+        described = data.parse(body.tobytes())
     except ValueError:
         return None
     match described:

@@ -10,18 +10,18 @@ from .. import channel
 from ..concurrency import scheduler
 from ..protocol import CALL, CALL_NOW, WAIT
 
-_native_send, _native_info = channel.send, time.get_clock_info
+_native_send, _native_info = channel.send_packed, time.get_clock_info
 _waited = 0.0
 _latest = 0.0
 
 
-def _timed_send(operation: int, *fields: int, **options: Any) -> bytes:
+def _timed_send(message: bytes) -> bytes:
     global _waited
-    if operation not in (CALL, CALL_NOW, WAIT):
-        return _native_send(operation, *fields, **options)
+    if message[0] not in (CALL, CALL_NOW, WAIT):
+        return _native_send(message)
     start = time.monotonic()
     try:
-        return _native_send(operation, *fields, **options)
+        return _native_send(message)
     finally:
         _waited += time.monotonic() - start
 
@@ -29,7 +29,7 @@ def _timed_send(operation: int, *fields: int, **options: Any) -> bytes:
 def process_time() -> float:
     global _latest
     # Only differences between readings mean anything, so code that takes none need not pay for timing its tool calls.
-    vars(channel)["send"] = _timed_send
+    vars(channel)["send_packed"] = _timed_send
     # The clock moves in steps, so a short sleep can count for more than the clock has moved.
     _latest = max(_latest, time.monotonic() - scheduler.slept - _waited)
     return _latest

@@ -8,7 +8,7 @@ from collections.abc import Generator
 from typing import Any
 
 from .. import channel
-from ..protocol import ABANDON, ANSWER, CALL, CALL_NOW, FOREVER, MAX_CALLS_IN_FLIGHT, MAX_NAME_CHARACTERS, WAIT
+from ..protocol import ABANDON, ANSWER, CALL, CALL_NOW, FOREVER, HEADERS, MAX_CALLS_IN_FLIGHT, MAX_NAME_CHARACTERS, WAIT
 from ..values import incoming
 
 
@@ -82,6 +82,7 @@ class Call:
 _in_flight: dict[int, Call] = {}
 _waiting: deque[Call] = deque()
 _last_number = 0
+_pack_call_now = HEADERS[CALL_NOW].pack
 _OK_AT, _BODY_AT = ANSWER.size - 1, ANSWER.size
 
 
@@ -92,7 +93,8 @@ def answer_to(name: str, arguments: bytes) -> Any:
         return Call(name, arguments).run_beside_others()
     _last_number += 1
     encoded = _encoded(name)
-    reply = channel.send(CALL_NOW, _last_number, len(encoded), body=encoded + arguments) or channel.take()
+    header = _pack_call_now(CALL_NOW, _last_number, len(encoded))
+    reply = channel.send_packed(header + encoded + arguments) or channel.take()
     if not reply[_OK_AT]:
         raise ToolError(reply[_BODY_AT:].decode())
     return incoming.read(reply[_BODY_AT:])

@@ -70,6 +70,7 @@ class _Binder:
         self._description = description
         self._name = description["name"]
         self._names = {parameter["helper"]: parameter["name"] for parameter in description["parameters"]}
+        self._in_order = tuple(self._names.values())
 
     def __call__(self, /, *values: Any, **keywords: Any) -> Call:
         return Call(self._name, self.bind(values, keywords))
@@ -79,11 +80,13 @@ class _Binder:
             return _as_json(self._name, values[0])
         if len(values) > len(self._names):
             raise TypeError(f"too many positional arguments for {self._description['helper']}{self.__signature__}")
-        arguments = dict(zip(self._names.values(), values, strict=False))
-        for keyword, value in keywords.items():
+        arguments: dict[str, Any] = {}
+        for value in values:
+            arguments[self._in_order[len(arguments)]] = value
+        for keyword in keywords:
             if (name := self._names.get(keyword, keyword)) in arguments:
                 raise TypeError(f"{self._description['helper']}() got multiple values for argument {keyword!r}")
-            arguments[name] = value
+            arguments[name] = keywords[keyword]
         return _as_json(self._name, arguments)
 
     def _is_argument_set(self, value: dict[Any, Any]) -> bool:

@@ -23,6 +23,7 @@ MAX_DEPTH = 100
 MAX_EXACT_DEPTH = 98
 # Parsing an integer takes quadratic time, so both sides refuse more than 4,300 digits.
 _INTEGER_BOUND: int = 10**4299
+_NEGATIVE_BOUND = -_INTEGER_BOUND
 _SCALARS = frozenset({str, bool, type(None)})
 _SPELLED_AS_TEXT = (("uuid", "UUID"), ("pathlib", "PurePath"), ("fractions", "Fraction"))
 # JSONEncoder.encode would make one of these for each value.
@@ -38,9 +39,21 @@ def _encode(data: object) -> str:
 
 
 def to_json(value: object, keep: int = PLAIN, *, lenient: bool = False) -> bytes:
-    if type(value) is int and -_INTEGER_BOUND < value < _INTEGER_BOUND:
+    if type(value) is int and _NEGATIVE_BOUND < value < _INTEGER_BOUND:
         return b"%d" % value
-    return _encode(to_data(value, keep, lenient=lenient)).encode(errors="replace")
+    data = value if type(value) is dict and _is_flat(value) else to_data(value, keep, lenient=lenient)
+    return _encode(data).encode("utf-8", "replace")
+
+
+def _is_flat(value: dict[Any, Any]) -> bool:
+    """Whether it is JSON data as it stands, with no nesting. Most arguments of a tool are."""
+    for key, item in value.items():
+        kind = type(item)
+        if type(key) is not str or "$" in key:
+            return False
+        if not (_NEGATIVE_BOUND < item < _INTEGER_BOUND if kind is int else kind in _SCALARS):
+            return False
+    return True
 
 
 def to_data(value: object, keep: int = PLAIN, *, lenient: bool = False) -> Any:
@@ -55,7 +68,7 @@ def to_data(value: object, keep: int = PLAIN, *, lenient: bool = False) -> Any:
 
 def _convert(value: Any, keep: int, lenient: bool, room: int) -> Any:
     kind = type(value)
-    if kind in _SCALARS or (kind is int and -_INTEGER_BOUND < value < _INTEGER_BOUND):
+    if kind in _SCALARS or (kind is int and _NEGATIVE_BOUND < value < _INTEGER_BOUND):
         return value
     if kind is float and math.isfinite(value):
         return value

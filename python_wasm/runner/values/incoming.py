@@ -13,12 +13,14 @@ from .decode import revive
 
 # What this run keeps of its values.
 keep = PLAIN
+_TAG_IN_TEXT = TAG_IN_JSON.decode()
 _scan = vars(json.JSONDecoder())["scan_once"]
 
 
 def read(text: bytes) -> Any:
-    data = _scan(text.decode(), 0)[0]
-    return revive(data, EXACT, _make_row) if keep and TAG_IN_JSON in text else data
+    decoded = text.decode()
+    data = _scan(decoded, 0)[0]
+    return revive(data, EXACT, _make_row) if keep and _TAG_IN_TEXT in decoded else data
 
 
 def _reduce(row: Any) -> tuple[Any, ...]:

@@ -90,8 +90,10 @@ class SignatureArguments:
             if error.error_count() > 10_000:
                 raise InvalidArguments([((), f"{error.error_count()} values are invalid")]) from None
             raise InvalidArguments.from_pydantic(error) from None
-        keywords = valid | dict.fromkeys(self._call_parameters, call)
-        positional = [keywords.pop(item.name, item.default) for item in self._positional]
+        keywords, positional = valid, []
+        if self._call_parameters or self._positional:
+            keywords = valid | dict.fromkeys(self._call_parameters, call)
+            positional = [keywords.pop(item.name, item.default) for item in self._positional]
         return Bound(
             positional, keywords, lambda: self._defaults | self._as_data(valid, shown(keep) if has_tags else 0)
         )
