@@ -1,12 +1,16 @@
+import copy
 import dataclasses
+import itertools
 import json
 import pickle
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from support import FOREVER
 
 from wasm_sandbox import Limits, Sandbox, UsageError
+from wasm_sandbox.limits import inherit
 
 MIB = 1 << 20
 CASES = json.loads((Path(__file__).parent / "programs.json").read_text(encoding="utf-8"))
@@ -108,3 +112,32 @@ def test_overflowing_the_engines_stack_harms_only_the_run(sandbox):
 def test_the_hosts_work_on_files_costs_fuel(sandbox):
     code = "f = open('a', 'wb')\nfor _ in range(10): f.truncate(10**7); f.truncate(0)"
     assert sandbox.run(code, limits=Limits(fuel=50_000_000)).status == "out_of_fuel"
+
+
+def test_limits_that_are_equal_behave_alike():
+    outer = Limits(timeout=5, open_files=9)
+    made = [
+        Limits(),
+        Limits(timeout=30),
+        Limits(timeout=30.0),
+        Limits(timeout=Limits().timeout),
+        Limits(open_files=256),
+    ]
+    made += [
+        replace(Limits(), timeout=30),
+        replace(Limits()),
+        pickle.loads(pickle.dumps(Limits())),
+        copy.deepcopy(Limits()),
+    ]
+    for first, second in itertools.product(made, made):
+        same_effect = vars(inherit(first, outer)) == vars(inherit(second, outer))
+        assert (first == second) == (len({first, second}) == 1) == same_effect
+
+
+def test_a_warm_session_checks_memory_bytes(sandbox):
+    session = sandbox.session()
+    session.run("n = 1")
+    for size in (1, 5 << 20):
+        with pytest.raises(UsageError, match="memory_bytes"):
+            session.run("n", limits=Limits(memory_bytes=size))
+    assert session.run("n").value == 1

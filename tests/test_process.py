@@ -104,7 +104,7 @@ def test_it_runs_on_a_python_without_memfd_create():
         import os, types, wasm_sandbox
         from wasm_sandbox.engine.image import Image, encode_image
         vars(os).pop("memfd_create", None)
-        print(bytes(Image(types.SimpleNamespace(content=encode_image(b"memory", {}, 1))).memory))
+        print(bytes(Image(types.SimpleNamespace(content=encode_image(b"memory", {}))).memory))
         session = wasm_sandbox.Sandbox().session()
         session.run("x = 1")
         print(session.fork().run("x + 1").value)"""

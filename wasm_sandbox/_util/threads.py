@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import contextvars
 import math
 import sys
@@ -21,6 +22,9 @@ HOST_STACK_BYTES = 8 << 20
 IDLE_SECONDS = 10.0
 QUIET_SECONDS = 0.001
 _stack_size_lock = forking.Lock()
+# Taken for good at exit: a thread that is in a greenlet when the interpreter ends crashes the process.
+_until_exit = real.Lock()
+atexit.register(_until_exit.acquire, timeout=1)
 
 
 def start_thread(task: Task, stack_bytes: int = HOST_STACK_BYTES) -> None:
@@ -44,9 +48,17 @@ def _live(task: Task, go_ahead: real.SimpleQueue[bool]) -> None:
         if go_ahead.get():
             task()
     finally:
-        # A tool that waits under gevent gives its thread a hub, whose descriptors would outlive the thread.
-        if (hubs := sys.modules.get("gevent._hub_local")) and (hub := hubs.get_hub_if_exists()) is not None:
+        _destroy_gevent_hub()
+
+
+def _destroy_gevent_hub() -> None:
+    """A tool that waits under gevent gives its thread a hub, whose descriptors would outlive the thread."""
+    hubs = sys.modules.get("gevent._hub_local")
+    if hubs and (hub := hubs.get_hub_if_exists()) is not None and _until_exit.acquire(timeout=1):
+        try:
             hub.destroy(destroy_loop=True)
+        finally:
+            _until_exit.release()
 
 
 class Pool:
