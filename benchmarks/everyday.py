@@ -43,7 +43,6 @@ with tempfile.TemporaryDirectory() as folder:
         file.truncate(1 << 30)
     mounted = Sandbox(mounts=[Mount(folder, "/data")])
     report("read one file of a mounted 100,000", mounted, "open('/data/777').read()")
-    report("list them all", mounted, "import os\nlen(os.listdir('/data'))", 1)
     report(
         "stream a mounted 1 GiB file", mounted, "file = open('/data/large', 'rb')\nwhile file.read(1 << 20): pass", 3
     )

@@ -1,9 +1,8 @@
-"""What compare.py measures. Every engine goes through its public API, with its default limits."""
+"""What compare.py measures beside the peers. Every engine goes through its public API, with its default limits."""
 
 import io
 import math
 import statistics
-import subprocess
 import sys
 import threading
 import time
@@ -16,17 +15,13 @@ from pathlib import Path
 
 import eryx
 from chart import draw
+from probe import add
 from pydantic_monty import Monty
-from workloads import WORKLOADS
+from workloads import TOOL_LOOP, WORKLOADS
 
 from wasm_sandbox import Limits, Sandbox
 
 OURS = "wasm-sandbox"
-LOOP = "t = 0\nfor i in range(500):\n    t = %s add(a=t, b=i)\nprint(t)"
-
-
-def add(a: int, b: int) -> int:
-    return a + b
 
 
 def engines(pool):
@@ -37,15 +32,15 @@ def engines(pool):
     def monty(code):
         printed = []
         with pool.checkout() as session:
-            tools = {"external_lookup": {"add": add}} if code == LOOP else {}
+            tools = {"external_lookup": {"add": add}} if code == TOOL_LOOP else {}
             session.feed_run(code % "" if tools else code, print_callback=lambda _, text: printed.append(text), **tools)
         return "".join(printed)
 
     return {
-        OURS: lambda code: (with_tool.run(code % "") if code == LOOP else ours.run(code)).stdout,
+        OURS: lambda code: (with_tool.run(code % "") if code == TOOL_LOOP else ours.run(code)).stdout,
         "Monty": monty,
         "pyeryx": lambda code: (
-            calling.execute(code % "await") if code == LOOP else plain.execute(code)
+            calling.execute(code % "await") if code == TOOL_LOOP else plain.execute(code)
         ).stdout.decode(),
     }
 
@@ -83,7 +78,7 @@ def beside_peers(runners):
     for label, times in {
         "fresh print(1+1), 10 ms apart": in_turn(runners, "print(1+1)", rounds=6, each=50, gap=0.01),
         "the same, back to back": in_turn(runners, "print(1+1)", rounds=5, each=100),
-        "500 tool calls": in_turn(runners, LOOP, rounds=15),
+        "500 tool calls": in_turn(runners, TOOL_LOOP, rounds=15),
     }.items():
         rows[label] = medians = {name: statistics.median(each) for name, each in times.items()}
         print(
@@ -103,10 +98,6 @@ def beside_peers(runners):
 
 def alone():
     sandbox, fib = Sandbox(), WORKLOADS["calls"].replace("25", "29")
-    script = [sys.executable, "-c", "import wasm_sandbox; wasm_sandbox.Sandbox().run('print(1+1)')"]
-    print(
-        "new process to first result:", summary([timed(partial(subprocess.run, script, check=True)) for _ in range(11)])
-    )
 
     def on_threads(count):
         with ThreadPoolExecutor(count) as pool:

@@ -10,6 +10,9 @@ WORKLOADS = {
     "regex": "import re\ns = ' '.join('user' + str(i) + '@ex.com word' for i in range(20000))\nprint(len(re.findall(r'\\w+@\\w+\\.com', s)))",
 }
 
+# The gap is for `await`, where an engine needs it.
+TOOL_LOOP = "t = 0\nfor i in range(500):\n    t = %s add(a=t, b=i)\nprint(t)"
+
 # These keep the tuning from fitting only the five above.
 BROAD = {
     "objects": "class P:\n    def __init__(self, x, y): self.x, self.y = x, y\n    def norm(self): return (self.x ** 2 + self.y ** 2) ** 0.5\n"

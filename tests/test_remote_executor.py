@@ -14,9 +14,10 @@ from websockets.sync.server import serve
 
 from runtimes import Agent, ScriptedModel
 from wasm_sandbox import Limits, RemoteExecutor, SetupError, Tool, UsageError
+from wasm_sandbox.engine.cores import core_count
 from wasm_sandbox.remote.client import relayed
 from wasm_sandbox.remote.protocol import messages
-from wasm_sandbox.remote.protocol.messages import Call, Output, Started
+from wasm_sandbox.remote.protocol.messages import Alive, Call, Output, Started
 
 
 @contextmanager
@@ -186,6 +187,28 @@ def test_a_server_is_trusted_no_more_than_a_guest(monkeypatch, said, status, mad
     ):
         assert remote.run("1", user="ann", tool_names=["mine", "theirs"]).status == status
     assert set(seen) <= {"mine"} and len(seen) <= made
+
+
+def test_a_servers_wait_for_a_core_moves_the_callers_deadline_only_so_far(monkeypatch):
+    extensions = []
+    monkeypatch.setattr(relayed.Deadline, "extend", lambda _, seconds: extensions.append(seconds))
+    said = [*(Alive(waited_seconds=seconds) for seconds in (2, 1, 5, 1e9, 2e9)), result()]
+    with server_that_says(said) as url, RemoteExecutor(url, token=TOKEN, max_retries=0) as remote:
+        assert remote.run("1").status == "ok"
+    assert extensions == [2, 3, 595]
+
+
+def test_a_server_reports_waits_for_a_core_and_runs_batches(monkeypatch):
+    extensions, extend = [], relayed.Deadline.extend
+    monkeypatch.setattr(relayed.Deadline, "extend", lambda *arguments: extensions.append(1) or extend(*arguments))
+    count = 4 * core_count()
+    with (
+        replica() as server,
+        RemoteExecutor(server.url, token=TOKEN, limits=Limits(timeout=0.6)) as remote,
+    ):
+        results = list(remote.run_many(["6 * 7", *["while True: pass"] * count], concurrency=count + 1))
+    assert [each.status for each in results] == ["ok", *["timeout"] * count]
+    assert extensions
 
 
 def test_the_callers_timeout_holds_where_it_is_above_the_default(monkeypatch):

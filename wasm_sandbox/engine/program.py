@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Mapping
+from operator import methodcaller
 from pathlib import Path
 from struct import Struct
 from typing import TYPE_CHECKING, NamedTuple
@@ -31,7 +32,7 @@ class Binding(NamedTuple):
 class Program:
     def __init__(self, engine: Engine, compiled: Path | cache.InMemory, imports: Imports, callback: object) -> None:
         self.engine = engine
-        self.entry: Entry = lambda instance: instance.call("run")
+        self.entry: Entry = methodcaller("call", "run")
         self.bindings: list[Binding] = []
         linker = native.linker_new(engine.address)
         try:
