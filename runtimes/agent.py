@@ -2,17 +2,14 @@ from __future__ import annotations
 
 import asyncio
 import inspect
-from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Sequence
+from collections.abc import AsyncGenerator, Generator, Iterable, Sequence
 from contextlib import closing
 from dataclasses import replace
 from typing import Any, Unpack
 
-from wasm_sandbox import CodeExecutor, LoadError, Sandbox, Toolbox, ToolCall, UsageError
-from wasm_sandbox._util.threads import off_loop
-from wasm_sandbox.limits import check_duration
-from wasm_sandbox.run.executor import info_of
-from wasm_sandbox.tools.approval import Decisions, match_decisions
-from wasm_sandbox.tools.tool import index_tools
+from wasm_sandbox import CodeExecutor, LoadError, Sandbox, Toolbox, UsageError
+from wasm_sandbox._support import Approver, Decisions, ToolLike, check_decisions, check_duration, index_tools, off_loop
+from wasm_sandbox.executors import describe
 
 from .base import BaseAgentRuntime
 from .bridge import drive, finish
@@ -25,7 +22,6 @@ from .contract import (
     Listener,
     ResumeFields,
     RunFields,
-    ToolLike,
     last_event,
 )
 from .memory import AgentMemory, InMemoryMemory
@@ -50,7 +46,7 @@ class Agent:
         instructions: str = "",
         model_settings: ModelSettings | None = None,
         memory: AgentMemory | None = None,
-        approve: Callable[[ToolCall], Any] | None = None,
+        approve: Approver | None = None,
         listeners: Iterable[Listener] = (),
         max_steps: int = 20,
         timeout: float | None = None,
@@ -137,8 +133,8 @@ class Agent:
         if saved.tool_names is not None:
             given = request.tool_names
             request = replace(request, tool_names=[name for name in saved.tool_names if given is None or name in given])
-        decided = match_decisions(saved.waiting.pending, decisions)
-        return request, Resumption(saved, attachments, decided, trusted or key is not None)
+        checked = check_decisions(saved.waiting.pending, decisions)
+        return request, Resumption(saved, attachments, checked, trusted or key is not None)
 
     async def _streamed(self, context: AgentContext, listener: Listener) -> AgentResult:
         ended = False
@@ -177,7 +173,7 @@ class Agent:
     ) -> AgentContext:
         tools = tuple((self._tools | index_tools(request.tools)).values())
         # A remote executor asks its server.
-        limits = (await off_loop(info_of, self._settings["executor"])).limits
+        limits = (await off_loop(describe, self._settings["executor"])).limits
         toolbox = Toolbox(
             tools, user=request.user, tool_names=request.tool_names, approve=self._settings["approve"], limits=limits
         )

@@ -6,15 +6,17 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 
-from wasm_sandbox._util.threads import off_loop
-from wasm_sandbox._util.watchdog import TICK_SECONDS
-from wasm_sandbox.tools.observer import observing
+from wasm_sandbox._support import off_loop
+from wasm_sandbox.executors import observe_calls
 
 from .contract import AgentContext, AgentRequest, AgentResult, EventType, Listener, last_event
 from .messages import AgentPrompt, Message, ModelResponse
 from .paused import Resumption, Waiting
 from .progress import Cancelled, Progress
 from .tool_calls import failure, run_tool_calls
+
+# A threading.Event cannot be awaited, so it is polled.
+_CANCEL_POLL_SECONDS = 0.01
 
 
 class BaseAgentRuntime:
@@ -44,7 +46,7 @@ class BaseAgentRuntime:
 
     async def _run(self, run: Progress) -> AgentResult:
         request = run.context.request
-        with run.spans.run(self.runtime_name(), request.user, request.conversation) as span, observing(run.observe):
+        with run.spans.run(self.runtime_name(), request.user, request.conversation) as span, observe_calls(run.observe):
             try:
                 result = await self._within_limits(run)
             except BaseException as error:
@@ -67,7 +69,7 @@ class BaseAgentRuntime:
 
         async def watch(deadline: asyncio.Timeout) -> None:
             while cancel is not None and not cancel.is_set():
-                await asyncio.sleep(TICK_SECONDS)
+                await asyncio.sleep(_CANCEL_POLL_SECONDS)
             if cancel is not None and not deadline.expired():
                 deadline.reschedule(0)
 
@@ -90,7 +92,7 @@ class BaseAgentRuntime:
             return run.result("timeout", f"The run was stopped at its time limit of {timeout:g} s")
 
     async def _loop(self, run: Progress) -> AgentResult:
-        if (resumption := run.context._resumes) is not None:
+        if (resumption := run.resumption) is not None:
             run.restore(resumption)
             if (result := await self._step(run, lambda: self._resume(run, resumption))) is not None:
                 return result
@@ -148,5 +150,7 @@ class BaseAgentRuntime:
         """Finishes the step that was paused."""
         step = resumption.saved.waiting
         return (
-            None if await run_tool_calls(run, step, resumption.decided) else await run.pause(self.runtime_name(), step)
+            None
+            if await run_tool_calls(run, step, resumption.decisions)
+            else await run.pause(self.runtime_name(), step)
         )

@@ -8,7 +8,7 @@ from collections.abc import Callable, Coroutine, Generator
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
-from wasm_sandbox._util.loop import refuse_to_block_shared_loop, shared_loop
+from wasm_sandbox._support import refuse_to_block_shared_loop, shared_loop
 
 E = TypeVar("E")
 T = TypeVar("T")

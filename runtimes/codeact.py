@@ -3,10 +3,9 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 
-from wasm_sandbox import CodeExecutionResult, LoadError, ToolCall, UsageError
-from wasm_sandbox.guests.data import as_tagged
-from wasm_sandbox.limits import check_duration, require_count
-from wasm_sandbox.prompt import compact, outcome_json
+from wasm_sandbox import CodeExecutionResult, LoadError, UsageError
+from wasm_sandbox._support import check_duration, compact, require_count
+from wasm_sandbox.prompt import result_text
 
 from .base import BaseAgentRuntime
 from .codeact_execution import execute, load_sessions, resume
@@ -14,15 +13,10 @@ from .codeact_prompt import instructions
 from .codeact_replies import Broken, Code, Final, parse_reply
 from .contract import AgentContext, AgentResult, EventType, ToolOutput
 from .messages import AgentPrompt, Message, ModelResponse, ModelToolCall
-from .paused import Resumption, Waiting
+from .paused import Resumption, Waiting, same_calls
 from .progress import Progress, new_call_id
 
 _STOPPED = CodeExecutionResult(error="The run was stopped before the code ended", status="cancelled")
-
-
-def _as_data(calls: Sequence[ToolCall]) -> object:
-    """For comparing, since NaN differs from itself."""
-    return [vars(call) | {"arguments": as_tagged(call.arguments)} for call in calls]
 
 
 class CodeActRuntime(BaseAgentRuntime):
@@ -73,7 +67,7 @@ class CodeActRuntime(BaseAgentRuntime):
         run.waiting = step = resumption.saved.waiting
         await load_sessions(run, resumption)
         language = next((name for name, session in run.sessions.items() if session.pending), None)
-        if language is None or _as_data(run.sessions[language].pending) != _as_data(step.pending):
+        if language is None or not same_calls(run.sessions[language].pending, step.pending):
             raise LoadError("The paused agent run is damaged")
         run.waiting = None
         return await self._carry_out(run, step, lambda: resume(run, language, resumption, self._timeout_ms))
@@ -89,7 +83,9 @@ class CodeActRuntime(BaseAgentRuntime):
                 execution = await start()
                 execution = replace(execution, stdout=step.stdout + execution.stdout)
                 span.set_attribute("wasm_sandbox.status", execution.status)
-                run.spans.content(span, "gen_ai.tool.call.result", lambda: outcome_json(execution, ()))
+                run.spans.content(
+                    span, "gen_ai.tool.call.result", lambda: result_text(replace(execution, tool_calls=()))
+                )
                 if execution.error and execution.status != "paused":
                     run.spans.fail(span, execution.status, execution.error)
         finally:
@@ -104,7 +100,8 @@ class CodeActRuntime(BaseAgentRuntime):
         return self._after(run, execution)
 
     def _report(self, run: Progress, step: Waiting, execution: CodeExecutionResult) -> None:
-        report = outcome_json(execution, list(filter(None, run.records[step.first_record :])))
+        # The step's calls include those made before a pause, which the result lacks.
+        report = result_text(replace(execution, tool_calls=list(filter(None, run.records[step.first_record :]))))
         text = f"{'CODE_ERROR' if execution.error else 'CODE_RESULT'}: {report}"
         run.messages.append(Message("system", text))
         output = ToolOutput(call=step.calls[0], text=text, is_error=bool(execution.error), execution=execution)
@@ -117,7 +114,7 @@ class CodeActRuntime(BaseAgentRuntime):
         if execution.error:
             return self._after_failure(run, execution.error)
         explicit = execution.result if execution.explicit else None
-        fallback = execution.stdout.rstrip("\n") or execution.result or outcome_json(execution, ())
+        fallback = execution.stdout.rstrip("\n") or execution.result or result_text(execution)
         run.last_output, run.failures = fallback if explicit is None else explicit, 0
         return None if self._react else run.result("ok", run.last_output)
 

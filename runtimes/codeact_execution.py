@@ -8,12 +8,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from wasm_sandbox import CodeExecutionRequest, CodeExecutionResult
-from wasm_sandbox._util.threads import off_loop
-from wasm_sandbox.contract import RequestFields
-from wasm_sandbox.guests.job import language_of
-from wasm_sandbox.run.executor import aexecute, info_of
+from wasm_sandbox._support import off_loop
+from wasm_sandbox.executors import aexecute, describe
 
-from .codeact_replies import Code
+from .codeact_replies import LANGUAGES, Code
 from .paused import Resumption
 from .progress import Progress
 
@@ -21,9 +19,9 @@ from .progress import Progress
 async def execute(run: Progress, action: Code, *, stateful: bool, timeout_ms: float | None) -> CodeExecutionResult:
     context, asked, stop = run.context, run.context.request, threading.Event()
     executor: Any = context.executor
-    language = language_of(action.language) or ""
+    language = LANGUAGES.get(action.language or "python", "")
     may_pause = context.approve is None and any(tool.needs_approval for tool in context.tools)
-    offered = info_of(executor).languages
+    offered = describe(executor).languages
     if (stateful or may_pause) and hasattr(executor, "session") and language in offered:
         if not stateful:
             for session in run.sessions.values():
@@ -36,7 +34,7 @@ async def execute(run: Progress, action: Code, *, stateful: bool, timeout_ms: fl
     if language not in run.primed:
         given = {posixpath.normpath(name).removeprefix("/work/"): item for name, item in (asked.files or {}).items()}
         fields |= {"inputs": asked.inputs, "files": overlaid(given, run.files)}
-    request = CodeExecutionRequest(action.code, **fields | {"language": action.language})
+    request = CodeExecutionRequest(action.code, language=action.language, **fields)
     try:
         return _noted(run, language, await aexecute(executor, request))
     finally:
@@ -53,14 +51,15 @@ async def load_sessions(run: Progress, resumption: Resumption) -> None:
 
 async def resume(run: Progress, language: str, resumption: Resumption, timeout_ms: float | None) -> CodeExecutionResult:
     stop = threading.Event()
-    decisions = {call_id: decided.decision for call_id, decided in resumption.decided.items()}
     try:
-        return _noted(run, language, await run.sessions[language].aresume(decisions, **_fields(run, timeout_ms, stop)))
+        return _noted(
+            run, language, await run.sessions[language].aresume(resumption.decisions, **_fields(run, timeout_ms, stop))
+        )
     finally:
         stop.set()
 
 
-def _fields(run: Progress, timeout_ms: float | None, stop: threading.Event) -> RequestFields:
+def _fields(run: Progress, timeout_ms: float | None, stop: threading.Event) -> dict[str, Any]:
     context, asked = run.context, run.context.request
     return {
         "tools": context.tools,

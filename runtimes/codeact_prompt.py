@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from wasm_sandbox.prompt import compact, environment_lines
-from wasm_sandbox.run.executor import info_of
+from wasm_sandbox.executors import describe
+from wasm_sandbox.prompt import environment_text
 
 from .contract import AgentContext
 
@@ -22,15 +22,11 @@ _STARTS_AFRESH = "Each run starts afresh, with only the files that were given or
 
 
 def instructions(context: AgentContext, *, react: bool, stateful: bool, timeout_ms: float | None) -> str:
-    info, request = info_of(context.executor), context.request
-    given = {
-        "Variables that are set": [f"{name} ({type(item).__name__})" for name, item in (request.inputs or {}).items()],
-        "Files in the current folder": [compact(name) for name in request.files or ()],
-    }
+    info, request = describe(context.executor), context.request
     lines = [
         _PROTOCOL % "|".join("js" if name == "javascript" else name for name in info.languages),
         _SEES_RESULTS if react else _RESULT_IS_ANSWER,
         "Variables and files persist from one run to the next." if stateful else _STARTS_AFRESH,
-        *environment_lines(info, timeout_ms, context.toolbox.stubs(info.values), given),
+        environment_text(info, context.toolbox, timeout_ms=timeout_ms, inputs=request.inputs, files=request.files),
     ]
     return "\n".join(lines)

@@ -15,7 +15,10 @@ _CODE_FENCE = re.compile(
 _MEANT_AS_PROTOCOL = re.compile(r"""["']type["']\s*:\s*["'](code|final)\b|^\s*(```\w*\s*)?\{""", re.IGNORECASE)
 _END_OF_THOUGHT = re.compile(r"^</think>|</think>$", re.MULTILINE)
 _LOOKS_LIKE_AN_ACTION = re.compile(r"""\btype["']?\s*:\s*["'](code|final)["']|<tool_call>""")
-_LANGUAGES = ("python", "python3", "py", "javascript", "js", "ecmascript")
+# The names that models give a language, each with the name that an executor has for it.
+LANGUAGES = dict.fromkeys(("python", "python3", "py"), "python") | dict.fromkeys(
+    ("javascript", "js", "ecmascript"), "javascript"
+)
 # Each failure costs time in proportion to the reply's length.
 _MAX_FAILURES = 32
 _decoder = json.JSONDecoder(strict=False)
@@ -83,7 +86,7 @@ def _first_object(text: str) -> tuple[int, Action | None, str | None]:
 
 def _action(fields: dict[str, Any]) -> Action | None:
     kind = str(fields.get("type") or fields.get("action") or "").strip().lower()
-    if not kind and "code" in fields and str(fields.get("language")).lower() in _LANGUAGES:
+    if not kind and "code" in fields and str(fields.get("language")).lower() in LANGUAGES:
         kind = "code"
     if not kind and fields.keys() == {"code"} and re.search(r"[(=\n]", str(fields["code"])):
         return Broken('it has no "type"')

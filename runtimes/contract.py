@@ -6,19 +6,17 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from enum import StrEnum
-from typing import TYPE_CHECKING, Any, Literal, Protocol, TypedDict
+from typing import Any, Literal, Protocol, TypedDict
 
 from wasm_sandbox import CodeExecutionResult, CodeExecutor, Tool, Toolbox, ToolCall, ToolRecord, UsageError
+from wasm_sandbox._support import Approver, ToolLike
 
 from .memory import AgentMemory
 from .messages import AgentPrompt, Message, ModelClient, ModelResponse, ModelSettings, ModelToolCall, TokenUsage
+from .paused import Resumption
 from .tracing import Tracing
 
-if TYPE_CHECKING:
-    from .paused import Resumption
-
 AgentStatus = Literal["ok", "error", "max_steps", "max_tokens", "timeout", "cancelled", "paused"]
-ToolLike = Tool | Callable[..., Any]
 
 
 class ResumeFields(TypedDict, total=False):
@@ -122,7 +120,7 @@ class AgentContext:
     instructions: str
     model_settings: ModelSettings
     memory: AgentMemory
-    approve: Callable[[ToolCall], Any] | None
+    approve: Approver | None
     listeners: Sequence[Listener]
     max_steps: int
     timeout: float | None

@@ -9,8 +9,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from wasm_sandbox import UsageError
-from wasm_sandbox._util.threads import off_loop
-from wasm_sandbox.limits import require_count
+from wasm_sandbox._support import off_loop, require_count
 
 from .agent import Agent
 from .bridge import drive, finish

@@ -3,17 +3,13 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cache
 from typing import Any
 
-from python_wasm.runner.values import EXACT
-from python_wasm.runner.values.decode import revive
-from python_wasm.runner.values.encode import to_data
 from wasm_sandbox import LoadError, ToolCall, ToolRecord
-from wasm_sandbox._util import envelope
-from wasm_sandbox.tools.approval import Decided
+from wasm_sandbox._support import from_stored, seal, to_stored, unseal
 
 from .messages import Message, ModelToolCall, TokenUsage
 
@@ -62,18 +58,19 @@ class SavedRun:
 class Resumption:
     saved: SavedRun
     attachments: dict[str, dict[str, bytes]]
-    decided: dict[str, Decided]
+    # By the pending call's id: True, False, or the reason for a refusal.
+    decisions: dict[str, bool | str]
     trusted: bool
 
 
 def encode(saved: SavedRun, attachments: list[bytes], key: bytes | str | None) -> bytes:
-    tagged = _converted(saved, lambda values: to_data(values, EXACT, lenient=True), has_tags=True)
+    tagged = _converted(saved, to_stored, has_tags=True)
     header = json.dumps([asdict(tagged), list(map(len, attachments))]).encode()
-    return envelope.seal(MAGIC, FORMAT, [header, b"".join(attachments)], key)
+    return seal(MAGIC, FORMAT, [header, b"".join(attachments)], key)
 
 
 def decode(state: bytes, key: bytes | str | None) -> tuple[SavedRun, dict[str, dict[str, bytes]]]:
-    parts = envelope.unseal(state, MAGIC, FORMAT, key, "paused agent run")
+    parts = unseal(state, MAGIC, FORMAT, key, "paused agent run")
     attachments: dict[str, dict[str, bytes]] = {"given": {}, "made": {}, "session": {}}
     try:
         header, rest = parts
@@ -82,29 +79,38 @@ def decode(state: bytes, key: bytes | str | None) -> tuple[SavedRun, dict[str, d
             attachments[kind][name], rest = bytes(rest[:size]), rest[size:]
         _check(saved)
         if saved.has_tags:
-            saved = _converted(saved, lambda values: revive(values, EXACT), has_tags=False)
+            saved = _converted(saved, from_stored, has_tags=False)
     except (ValueError, LookupError, RecursionError):
         raise LoadError("The paused agent run is damaged") from None
     return saved, attachments
 
 
+def same_calls(first: Sequence[ToolCall], second: Sequence[ToolCall]) -> bool:
+    """Compares them in their stored form, since NaN differs from itself."""
+    return [_converted_call(call, to_stored) for call in first] == [_converted_call(call, to_stored) for call in second]
+
+
+def _converted_call(call: ToolCall, convert: Callable[[Any], Any]) -> ToolCall:
+    return replace(call, arguments={name: convert(value) for name, value in call.arguments.items()})
+
+
 def _converted(saved: SavedRun, convert: Callable[[Any], Any], *, has_tags: bool) -> SavedRun:
-    def values(named: dict[str, Any]) -> dict[str, Any]:
-        return {name: convert(value) for name, value in named.items()}
-
-    def call(old: ToolCall) -> ToolCall:
-        return replace(old, arguments=values(old.arguments))
-
-    records = [replace(record, call=call(record.call)) for record in saved.records]
-    waiting = replace(saved.waiting, pending=list(map(call, saved.waiting.pending)))
-    return replace(saved, inputs=values(saved.inputs), records=records, waiting=waiting, has_tags=has_tags)
+    """With `convert` applied to each value that need not be JSON: the inputs, and the calls' arguments."""
+    inputs = {name: convert(value) for name, value in saved.inputs.items()}
+    records = [replace(record, call=_converted_call(record.call, convert)) for record in saved.records]
+    waiting = replace(saved.waiting, pending=[_converted_call(call, convert) for call in saved.waiting.pending])
+    return replace(saved, inputs=inputs, records=records, waiting=waiting, has_tags=has_tags)
 
 
 def _check(saved: SavedRun) -> None:
-    waiting = saved.waiting
+    """Raises ValueError for fields that have the right types, but that no paused run can have."""
+    waiting, (run_id, calls_made) = saved.waiting, saved.gate
     numbers = {call.id: int(call.id.rpartition("-")[2]) for call in waiting.pending}
-    counts = (saved.step, saved.stored, saved.failures, saved.gate[1], waiting.first_record, *numbers.values())
-    if min(counts) < 0 or not waiting.calls or not set(waiting.held.values()) <= numbers.keys():
+    counts = (saved.step, saved.stored, saved.failures, calls_made, waiting.first_record, *numbers.values())
+    if min(counts) < 0 or not waiting.calls:
+        raise ValueError
+    made_by_toolbox = {f"{run_id}-{number}" for number in numbers.values() if 0 < number <= calls_made}
+    if not set(waiting.held.values()) <= made_by_toolbox & numbers.keys():
         raise ValueError
 
 

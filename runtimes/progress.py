@@ -10,8 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from wasm_sandbox import ToolCall, ToolRecord
-from wasm_sandbox._util.threads import off_loop
-from wasm_sandbox.run.plan import as_bytes
+from wasm_sandbox._support import as_bytes, off_loop
 
 from .contract import AgentContext, AgentEvent, AgentResult, AgentStatus, EventType, Listener, Payload
 from .memory import windowed
@@ -56,6 +55,9 @@ class Progress:
         self.sessions: dict[str, Any] = {}
         self.primed: set[str] = set()
         self.waiting: Waiting | None = None
+        # The agent sends these two in the context, where they are hidden from custom runtimes.
+        self.resumption = context._resumes  # noqa: SLF001
+        self._state_key = context._state_key  # noqa: SLF001
         self._listeners = [*context.listeners, *([listener] if listener else [])]
         self._tool_names = {tool.name for tool in context.tools}
 
@@ -141,12 +143,12 @@ class Progress:
             records=list(filter(None, self.records)),
             last_output=self.last_output,
             failures=self.failures,
-            gate=self.context.toolbox._position,
+            gate=self.context.toolbox.position,
             waiting=waiting,
             attached=list(attached),
             primed=sorted(self.primed),
         )
-        state = await off_loop(encode, saved, list(attached.values()), self.context._state_key)
+        state = await off_loop(encode, saved, list(attached.values()), self._state_key)
         paused = self.result("paused", "The run is paused, because tool calls need approval")
         return replace(paused, pending=tuple(waiting.pending), state=state)
 
@@ -155,4 +157,4 @@ class Progress:
         self.step, self.usage, self.messages, self.stored = saved.step, saved.usage, saved.messages, saved.stored
         self.records, self.last_output, self.failures = list(saved.records), saved.last_output, saved.failures
         self.files, self.primed = resumption.attachments["made"], set(saved.primed)
-        self.context.toolbox._resume(*saved.gate)
+        self.context.toolbox.continue_from(saved.gate)

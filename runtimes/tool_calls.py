@@ -5,10 +5,8 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Mapping
 
-from python_wasm.runner.protocol import shorten
 from wasm_sandbox import ToolCall, ToolError
-from wasm_sandbox.prompt import compact
-from wasm_sandbox.tools.approval import Decided
+from wasm_sandbox._support import compact, shorten
 
 from .contract import EventType, ToolOutput
 from .messages import Message, ModelToolCall
@@ -25,9 +23,11 @@ def failure(call: ModelToolCall, error: str) -> tuple[str, bool]:
     return ERROR_PREFIX + compact({"tool": call.name, "error": error}), True
 
 
-async def run_tool_calls(run: Progress, step: Waiting, decided: Mapping[str, Decided]) -> bool:
+async def run_tool_calls(run: Progress, step: Waiting, decisions: Mapping[str, bool | str]) -> bool:
     """Makes the calls of the step that have no output yet. Returns False if some wait for approval."""
-    toolbox, earlier = run.context.toolbox, dict(step.held)
+    pending = {call.id: call for call in step.pending}
+    # By the model's id for a call, what the toolbox made of it before a pause.
+    earlier = {model_id: pending[held_id] for model_id, held_id in step.held.items()}
     places = asyncio.Semaphore(1 if run.context.model_settings.parallel_tool_calls is False else MAX_AT_ONCE)
     held: dict[str, ToolCall] = {}
 
@@ -35,8 +35,11 @@ async def run_tool_calls(run: Progress, step: Waiting, decided: Mapping[str, Dec
         try:
             async with places:
                 run.stop_if_cancelled()
-                decision = decided.get(earlier.get(call.id, ""))
-                answer = await toolbox._acall(call.name, call.arguments, may_hold=True, decided=decision)
+                was_held = earlier.get(call.id)
+                decision = decisions[was_held.id] if was_held else False
+                answer = await run.context.toolbox.acall_or_hold(
+                    call.name, call.arguments, held=was_held, decision=decision
+                )
         except ToolError as error:
             step.outputs[call.id] = failure(call, str(error))
         except Cancelled:

@@ -12,9 +12,8 @@ from opentelemetry import context as ambient
 from opentelemetry import trace
 from opentelemetry.trace import Span, SpanKind, StatusCode, TracerProvider
 
-from python_wasm.runner.protocol import shorten
 from wasm_sandbox import ToolCall, ToolRecord, UsageError
-from wasm_sandbox.guests.data import as_plain
+from wasm_sandbox._support import as_plain, shorten
 
 from .messages import AgentPrompt, Message, ModelResponse
 

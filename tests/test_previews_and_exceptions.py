@@ -4,7 +4,7 @@ import pytest
 
 from wasm_sandbox import Limits, ProcessExecutor, Sandbox, Tool, Toolbox
 from wasm_sandbox.limits import MIB
-from wasm_sandbox.prompt import outcome_json
+from wasm_sandbox.prompt import result_text
 
 
 @pytest.mark.parametrize(
@@ -87,7 +87,7 @@ def test_every_kind_of_failure_has_one(sandbox, code, kind, message, line):
 
 def test_the_model_sees_stderr_beside_an_error(sandbox):
     result = sandbox.run("import sys\nprint('usage: x', file=sys.stderr)\nsys.exit(2)")
-    assert json.loads(outcome_json(result, ()))["stderr"] == "usage: x\n"
+    assert json.loads(result_text(result))["stderr"] == "usage: x\n"
 
 
 def test_what_is_sent_to_the_host_is_freed(sandbox):

@@ -183,6 +183,6 @@ class ExecutorInfo:
 
 @runtime_checkable
 class CodeExecutor(Protocol):
-    """The one extension point. `aexecute(request)` and `describe() -> ExecutorInfo` are optional."""
+    """The one extension point. `aexecute`, `describe` and `toolbox_for` are optional: see `executors`."""
 
     def execute(self, request: CodeExecutionRequest) -> CodeExecutionResult: ...

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 
 from python_wasm.runner.protocol import shorten
 
 from .contract import CodeExecutionResult, ExecutorInfo
 from .guests import data
-from .limits import for_request, size_text
-from .tools.call import ToolRecord
+from .limits import check_duration, for_request, size_text
+from .tools.toolbox import Toolbox
+
+__all__ = ["environment_text", "result_text"]
 
 MAX_FIELD_CHARACTERS = 8000
 _MAX_LISTED = 50
@@ -22,21 +24,38 @@ Calls inside `await asyncio.gather(...)` run at the same time.
 
 
 def compact(value: object) -> str:
+    """JSON that spends no tokens on spaces or escapes."""
     return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
 
 
-def environment_lines(
-    info: ExecutorInfo, timeout_ms: float | None, stubs: str, given: Mapping[str, list[str]]
-) -> list[str]:
+def environment_text(
+    info: ExecutorInfo,
+    toolbox: Toolbox | None = None,
+    *,
+    timeout_ms: float | None = None,
+    inputs: Mapping[str, object] | None = None,
+    files: Iterable[str] | None = None,
+) -> str:
+    """Tells a model what its code will find: packages, limits, variables, files, mounts, and the tools as typed stubs.
+
+    The keywords are those of the request. Of `inputs` and `files`, no content is shown.
+    """
+    check_duration("timeout_ms", timeout_ms)
     limits = for_request(None, timeout_ms, info.limits)
     seconds = f"{limits.timeout:g} s, " if limits.timeout else ""
-    mounted = [f"{path} ({'read-only' if mode == 'ro' else 'writable'})" for path, mode in info.mounts.items()]
-    return [
+    given = {
+        "Variables that are set": [f"{name} ({type(item).__name__})" for name, item in (inputs or {}).items()],
+        "Files in the current folder": [compact(name) for name in files or ()],
+        "Mounted": [f"{path} ({'read-only' if mode == 'ro' else 'writable'})" for path, mode in info.mounts.items()],
+    }
+    stubs = toolbox.stubs(info.values) if toolbox else ""
+    lines = [
         f"There is no network. Packages: the standard library{''.join(f', {name}' for name in info.packages)}.",
         f"Limits for each run: {seconds}{size_text(limits.memory_bytes)} of memory, {limits.tool_calls} tool calls.",
-        *(f"{label}: {_listed(items)}" for label, items in {**given, "Mounted": mounted}.items() if items),
+        *(f"{label}: {_listed(items)}" for label, items in given.items() if items),
         *([_TOOLS, stubs] if stubs else []),
     ]
+    return "\n".join(lines)
 
 
 def _listed(items: list[str]) -> str:
@@ -45,15 +64,16 @@ def _listed(items: list[str]) -> str:
     )
 
 
-def outcome_json(execution: CodeExecutionResult, records: Sequence[ToolRecord]) -> str:
-    fields = {"result": execution.result, "stdout": execution.stdout, "error": execution.error}
-    if execution.error or not any(fields.values()):
-        fields["stderr"] = execution.stderr
+def result_text(result: CodeExecutionResult) -> str:
+    """Tells a model what its code did, as a JSON object of bounded size. After an error it lists the calls made."""
+    fields = {"result": result.result, "stdout": result.stdout, "error": result.error}
+    if result.error or not any(fields.values()):
+        fields["stderr"] = result.stderr
     report: dict[str, object] = {key: shorten(text, MAX_FIELD_CHARACTERS) for key, text in fields.items() if text}
     # So that a repair does not repeat what has already had its effect.
     for key, outcome in (("completed_tool_calls", "ok"), ("unfinished_tool_calls", "abandoned")):
-        calls = [record.call for record in records if record.outcome == outcome]
-        if calls and execution.error:
+        calls = [record.call for record in result.tool_calls if record.outcome == outcome]
+        if calls and result.error:
             listed = [
                 f"{call.name}({shorten(compact(data.as_plain(call.arguments)), 160)})" for call in calls[:_MAX_LISTED]
             ]

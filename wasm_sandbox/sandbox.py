@@ -23,6 +23,7 @@ from .run.source import FreshSource
 from .sessions.session import Session, SessionFields, load_session, new_session
 from .tools.gate import Approver
 from .tools.tool import ToolLike
+from .tools.toolbox import Toolbox
 
 
 class Sandbox(Batches, Closing):
@@ -87,6 +88,10 @@ class Sandbox(Batches, Closing):
 
     def describe(self) -> ExecutorInfo:
         return self._settings.describe(self._environment)
+
+    def toolbox_for(self, user: str | None = None, *, tools: Iterable[ToolLike] = ()) -> Toolbox:
+        """The tools that a run with this `user` and these `tools` could call, behind a new gate."""
+        return self._settings.toolbox_for(user, tools)
 
     def _compile(self) -> None:
         """Makes each guest ready, which a first run would do otherwise."""

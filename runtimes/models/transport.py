@@ -13,11 +13,8 @@ from typing import Any, Protocol
 
 import httpx
 
-from python_wasm.runner.protocol import shorten
 from wasm_sandbox import UsageError
-from wasm_sandbox._util.backoff import backoff
-from wasm_sandbox.http.servers import retry_after, server_url, tls_context
-from wasm_sandbox.limits import check_duration, require_count
+from wasm_sandbox._support import backoff, check_duration, require_count, retry_after, server_url, shorten, tls_context
 
 from ..messages import ModelError, ModelResponse
 

@@ -6,15 +6,27 @@ import time
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from functools import cache
-
-import httpx
+from typing import TYPE_CHECKING
 
 from ..errors import UsageError
 
-tls_context = cache(httpx.create_ssl_context)
+# httpx is slow to import, so it is left until a server is asked.
+if TYPE_CHECKING:
+    from ssl import SSLContext
+
+    import httpx
+
+
+@cache
+def tls_context() -> SSLContext:
+    import httpx
+
+    return httpx.create_ssl_context()
 
 
 def server_url(name: str, text: object) -> httpx.URL:
+    import httpx
+
     with suppress(httpx.InvalidURL):
         url = httpx.URL(text.strip() if isinstance(text, str) else "")
         if url.scheme in ("http", "https") and url.host:

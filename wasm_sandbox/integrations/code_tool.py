@@ -2,47 +2,44 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 from pydantic import ValidationError
 
-from ..contract import CodeExecutionRequest, CodeExecutionResult, CodeExecutor
-from ..errors import ToolError, UsageError
-from ..prompt import environment_lines, outcome_json
-from ..run.executor import aexecute, info_of
-from ..sandbox import Sandbox
-from ..tools.catalogue import Catalogue
-from ..tools.tool import Tool, ToolIndex, ToolLike, index_tools
-from ..tools.validation.arguments import InvalidArguments, Schema
+from wasm_sandbox import CodeExecutionRequest, CodeExecutionResult, CodeExecutor, Sandbox, ToolError, UsageError
+from wasm_sandbox._support import InvalidArguments, ToolLike
+from wasm_sandbox.executors import aexecute, describe, toolbox_for
+from wasm_sandbox.prompt import environment_text
 
 NAME = "run_code"
 _PURPOSE = """\
 Runs code in a sandbox, and gives its result, what it printed, and any error.
 The result is a top-level `return`, or the last expression. No variable or file lasts from one run to the next."""
+_MALFORMED = CodeExecutionResult(error="code, and language if it is given, must be text", status="rejected")
 
 
 class CodeTool:
+    """`run_code`, apart from any framework. Each adapter gives it its framework's form."""
+
     def __init__(self, executor: CodeExecutor | None) -> None:
         if not isinstance(executor, CodeExecutor | None):
             raise UsageError(f"executor must have an execute() method, as a Sandbox does, not {executor!r}")
         self._executor = executor or Sandbox()
 
     def description(self, tools: Iterable[ToolLike], user: str | None) -> str:
-        defaults = getattr(self._executor, "_settings", None)
-        own: ToolIndex = defaults.tools if defaults else {}
-        user = user or (defaults and defaults.user)
-        catalogue = Catalogue(own | index_tools(tools), user, defaults and defaults.tool_names, None)
-        info = info_of(self._executor)
-        return "\n".join([_PURPOSE, *environment_lines(info, None, catalogue.stubs(info.values), {})])
+        """What the model is told of this tool, with the stubs of the tools that `user` may call."""
+        toolbox = toolbox_for(self._executor, user, tools=tools)
+        return f"{_PURPOSE}\n{environment_text(describe(self._executor), toolbox)}"
 
-    def schema(self) -> Schema:
-        properties: Schema = {"code": {"type": "string", "description": "The program"}}
-        if len(languages := list(info_of(self._executor).languages)) > 1:
+    def schema(self) -> dict[str, Any]:
+        properties: dict[str, Any] = {"code": {"type": "string", "description": "The program"}}
+        if len(languages := list(describe(self._executor).languages)) > 1:
             properties["language"] = {"type": "string", "enum": languages, "description": f"Default: {languages[0]}"}
         return {"type": "object", "properties": properties, "required": ["code"]}
 
     def run(self, arguments: dict[str, Any], **fields: Any) -> CodeExecutionResult:
+        """`arguments` are the model's, unchecked. `fields` are the rest of the request."""
         request = self._request(arguments, fields)
         return self._executor.execute(request) if request else _MALFORMED
 
@@ -51,23 +48,9 @@ class CodeTool:
         return await aexecute(self._executor, request) if request else _MALFORMED
 
     def _request(self, arguments: dict[str, Any], fields: dict[str, Any]) -> CodeExecutionRequest | None:
-        code, language = arguments.get("code"), arguments.get("language") or info_of(self._executor).languages[0]
-        can_continue = isinstance(code, str) and isinstance(language, str)
-        return CodeExecutionRequest(str(code), language=language, **fields) if can_continue else None
-
-
-_MALFORMED = CodeExecutionResult(error="code, and language if it is given, must be text", status="rejected")
-
-
-def report(result: CodeExecutionResult) -> str:
-    return outcome_json(result, result.tool_calls)
-
-
-def foreign_tool(function: Callable[..., Any], returns: Schema | None, **options: Any) -> Tool:
-    """Another framework's tool. Its schemas stand in for a signature."""
-    made = Tool(function, **options)
-    made._arguments.returns = returns
-    return made
+        code, language = arguments.get("code"), arguments.get("language") or describe(self._executor).languages[0]
+        is_text = isinstance(code, str) and isinstance(language, str)
+        return CodeExecutionRequest(str(code), language=language, **fields) if is_text else None
 
 
 def guarded(needs_approval: bool | Iterable[str], names: Iterable[str]) -> set[str]:
@@ -81,4 +64,5 @@ def guarded(needs_approval: bool | Iterable[str], names: Iterable[str]) -> set[s
 
 
 def invalid_arguments(error: ValidationError) -> ToolError:
+    """A framework's refusal of a call's arguments, in the words that the gate uses for its own."""
     return ToolError(str(InvalidArguments.from_pydantic(error)))

@@ -8,12 +8,11 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from .._util.extras import needing
-from ..contract import CodeExecutionResult, CodeExecutor
-from ..errors import ToolError, UsageError
-from ..tools.gate import Approver
-from ..tools.tool import Tool, ToolLike, index_tools
-from .code_tool import NAME, CodeTool, guarded, invalid_arguments, report
+from wasm_sandbox import CodeExecutionResult, CodeExecutor, Tool, ToolError, UsageError
+from wasm_sandbox._support import Approver, ToolLike, index_tools, needing
+from wasm_sandbox.prompt import result_text
+
+from .code_tool import NAME, CodeTool, guarded, invalid_arguments
 
 with needing("langchain"):
     from langchain_core.runnables import RunnableConfig, ensure_config
@@ -38,7 +37,7 @@ def sandbox_tool(
     own = list(index_tools(tool for tool in tools if not isinstance(tool, BaseTool)).values())
     foreign = [(tool, _schema(tool)) for tool in tools if isinstance(tool, BaseTool)]
     held = guarded(needs_approval, [tool.name for tool in own] + [tool.name for tool, _ in foreign])
-    own = [tool._with(tool.function, needs_approval=True) if tool.name in held else tool for tool in own]
+    own = [tool.replace(needs_approval=True) if tool.name in held else tool for tool in own]
 
     def bound(config: RunnableConfig) -> list[ToolLike]:
         return [*own, *(_wrap(tool, schema, config, tool.name in held) for tool, schema in foreign)]
@@ -66,14 +65,15 @@ def sandbox_tool(
 
 def _text(result: CodeExecutionResult) -> str:
     if not result.is_success:
-        raise ToolException(report(result))
-    return report(result)
+        raise ToolException(result_text(result))
+    return result_text(result)
 
 
 def _schema(tool: BaseTool) -> dict[str, Any]:
     if isinstance(tool, SimpleTool) and tool.args_schema is None:
         return {"properties": tool.args, "required": list(tool.args)}
-    if injected := {*get_fields(tool.get_input_schema()), *tool._injected_args_keys} - {*tool.args, "root"}:
+    hidden = tool._injected_args_keys  # noqa: SLF001 (LangChain has no public list of them)
+    if injected := {*get_fields(tool.get_input_schema()), *hidden} - {*tool.args, "root"}:
         raise UsageError(f"The agent injects {min(injected)!r} into {tool.name}, so only the agent can call that tool")
     schema: dict[str, Any] = convert_to_openai_function(tool)["parameters"]
     return schema
@@ -101,6 +101,6 @@ def _wrap(tool: BaseTool, schema: dict[str, Any], config: RunnableConfig, needs_
         with _telling_the_code(tool):
             return await tool.ainvoke(arguments, config)
 
-    is_async = getattr(tool, "coroutine", type(tool)._arun is not BaseTool._arun)
+    is_async = getattr(tool, "coroutine", type(tool)._arun is not BaseTool._arun)  # noqa: SLF001 (LangChain's hook)
     function = acall if is_async else call
     return Tool(function, name=tool.name, description=tool.description, schema=schema, needs_approval=needs_approval)

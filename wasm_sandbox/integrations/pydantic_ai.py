@@ -10,14 +10,12 @@ from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
-from .._util.extras import needing
-from ..contract import CodeExecutor
-from ..errors import ToolError, UsageError
-from ..limits import Limits
-from ..run.executor import info_of
-from ..sandbox import Sandbox
-from ..tools.tool import Tool
-from .code_tool import NAME, CodeTool, foreign_tool, invalid_arguments, report
+from wasm_sandbox import CodeExecutor, Limits, Sandbox, Tool, ToolError, UsageError
+from wasm_sandbox._support import needing
+from wasm_sandbox.executors import describe
+from wasm_sandbox.prompt import result_text
+
+from .code_tool import NAME, CodeTool, invalid_arguments
 
 with needing("pydantic-ai"):
     from pydantic_ai import RunContext
@@ -77,11 +75,11 @@ class SandboxToolset(WrapperToolset[Deps]):
             return await self.wrapped.call_tool(name, tool_args, ctx, tool)
         tools = _as_tools(tool.inner, ctx, self)
         left = _calls_left(ctx)
-        limits = None if left is None else Limits(tool_calls=min(left, info_of(self.executor).limits.tool_calls))
+        limits = None if left is None else Limits(tool_calls=min(left, describe(self.executor).limits.tool_calls))
         result = await CodeTool(self.executor).arun(tool_args, tools=tools, user=self._user(ctx), limits=limits)
         if not result.is_success:
-            raise ModelRetry(report(result))
-        return report(result)
+            raise ModelRetry(result_text(result))
+        return result_text(result)
 
     def _user(self, ctx: RunContext[Deps]) -> str | None:
         return self.user(ctx) if callable(self.user) else self.user
@@ -121,10 +119,10 @@ def _wrap(definition: ToolDefinition, manager: ToolManager[Deps], turn: Abstract
             raise ToolError(answer.message)
         return answer.return_value if isinstance(answer, ToolReturn) else answer
 
-    return foreign_tool(
+    return Tool(
         call,
-        definition.return_schema,
         name=definition.name,
         description=definition.description or "",
         schema=definition.parameters_json_schema,
+        returns=definition.return_schema,
     )

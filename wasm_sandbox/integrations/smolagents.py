@@ -4,12 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._util.extras import needing
-from ..errors import SandboxError, ToolError, UsageError
-from ..sandbox import Sandbox
-from ..sessions.session import Session
-from ..tools.tool import Tool
-from .code_tool import foreign_tool
+from wasm_sandbox import Sandbox, SandboxError, Session, Tool, ToolError, UsageError
+from wasm_sandbox._support import needing
 
 with needing("smolagents"):
     from smolagents.local_python_executor import CodeOutput, InterpreterError, PythonExecutor
@@ -90,7 +86,7 @@ class SandboxPythonExecutor(PythonExecutor):  # type: ignore[misc]
             "required": [key for key, item in tool.inputs.items() if not item.get("nullable")],
         }
         shown, returns = _FINAL_ON_HOST if name == _FINAL else name, getattr(tool, "output_schema", None)
-        return foreign_tool(call, returns, name=shown, description=tool.description, schema=schema)
+        return Tool(call, name=shown, description=tool.description, schema=schema, returns=returns)
 
 
 def _as_schema(described: Any) -> Any:

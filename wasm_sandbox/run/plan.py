@@ -25,6 +25,7 @@ from ..tools.dispatcher import Dispatcher
 from ..tools.gate import Approver
 from ..tools.names import identifier
 from ..tools.tool import ToolIndex, ToolLike, index_tools
+from ..tools.toolbox import Toolbox
 from .journal import Player, Recorder
 
 if TYPE_CHECKING:
@@ -50,6 +51,15 @@ class Settings:
     @lazy
     def catalogue(self) -> Catalogue:
         return Catalogue(self.tools, self.user, self.tool_names, None)
+
+    def toolbox_for(self, user: str | None, tools: Iterable[ToolLike]) -> Toolbox:
+        return Toolbox(
+            (self.tools | index_tools(tools)).values(),
+            user=user or self.user,
+            tool_names=self.tool_names,
+            approve=self.approve,
+            limits=self.limits,
+        )
 
     def describe(self, environment: Environment) -> ExecutorInfo:
         return ExecutorInfo(

@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypedDict, Unpack
@@ -24,6 +24,7 @@ from ..tools.approval import Decisions, match_decisions
 from ..tools.call import ToolCall
 from ..tools.catalogue import Catalogue
 from ..tools.tool import ToolLike, index_tools
+from ..tools.toolbox import Toolbox
 from .snapshot import Snapshot
 from .state import SessionSource, State
 
@@ -76,9 +77,12 @@ class Session(Batches, Closing):
         require_request(request)
         if self._state.is_closed:
             raise ClosedError("The session is closed")
-        if request.user and request.user != self._state.user:
-            raise UsageError("A session belongs to the user that it was made for")
+        self._require_owner(request.user)
         return make_plan(request, self._settings, continues=True)
+
+    def _require_owner(self, user: str | None) -> None:
+        if user and user != self._state.user:
+            raise UsageError("A session belongs to the user that it was made for")
 
     @property
     def pending(self) -> tuple[ToolCall, ...]:
@@ -140,6 +144,11 @@ class Session(Batches, Closing):
     def describe(self) -> ExecutorInfo:
         info = self._settings.describe(self._state.environment)
         return replace(info, languages=(self._state.language,))
+
+    def toolbox_for(self, user: str | None = None, *, tools: Iterable[ToolLike] = ()) -> Toolbox:
+        """The tools that a run with this `user` and these `tools` could call, behind a new gate."""
+        self._require_owner(user)
+        return self._settings.toolbox_for(user, tools)
 
     def close(self) -> None:
         """Cancels its runs, and frees its memory."""

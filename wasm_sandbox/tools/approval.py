@@ -55,11 +55,17 @@ def _unordered(value: object) -> str:
     )
 
 
-def match_decisions(pending: Sequence[ToolCall], decisions: Decisions) -> dict[str, Decided]:
+def check_decisions(pending: Sequence[ToolCall], decisions: Decisions) -> dict[str, bool | str]:
+    """The decision on each pending call, by its id. Raises UsageError unless there is exactly one for each."""
     if isinstance(decisions, bool):
         decisions = dict.fromkeys((call.id for call in pending), decisions)
     if not isinstance(decisions, Mapping) or not all(isinstance(item, bool | str) for item in decisions.values()):
         raise UsageError("decisions is True, False, or a dict from each pending call's id to a bool or a reason")
     if decisions.keys() != {call.id for call in pending}:
         raise UsageError(f"decisions must have exactly these ids: {', '.join(call.id for call in pending)}")
-    return {call.id: Decided(call, decisions[call.id]) for call in pending}
+    return dict(decisions)
+
+
+def match_decisions(pending: Sequence[ToolCall], decisions: Decisions) -> dict[str, Decided]:
+    checked = check_decisions(pending, decisions)
+    return {call.id: Decided(call, checked[call.id]) for call in pending}

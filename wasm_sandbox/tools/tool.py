@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import copy
 import inspect
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
@@ -39,6 +40,7 @@ class Tool:
         name: str | None = None,
         description: str | None = None,
         schema: dict[str, Any] | None = None,
+        returns: dict[str, Any] | None = None,
         user: str | None = None,
         needs_approval: bool = False,
         timeout: float | None = None,
@@ -54,6 +56,8 @@ class Tool:
             raise UsageError(f"A tool's user is non-empty text, or None for a shared tool, not {user!r}")
         if not isinstance(description, str | None):
             raise UsageError(f"A tool's description is text, not {description!r}")
+        if not isinstance(returns, dict | None):
+            raise UsageError(f"returns must be a JSON Schema, as a dict, not {returns!r}")
         check_duration("timeout", timeout)
         self.function = function
         self.name = str(name)
@@ -64,6 +68,7 @@ class Tool:
         self.needs_approval = needs_approval
         self.timeout = timeout
         self._schema = schema
+        self._returns = copy.deepcopy(returns)
         self._helpers: dict[str, bytes] = {}
         self._arguments = _arguments_of(function, schema)
 
@@ -75,11 +80,14 @@ class Tool:
         """Lets `@tool` decorate a method."""
         if owner is None or not isinstance(self.function, FunctionType):
             return self
-        return self._with(MethodType(self.function, owner))
+        return self.replace(function=MethodType(self.function, owner))
 
-    def _with(self, function: Callable[..., Any], **changes: Any) -> Tool:
-        options = {name: getattr(self, name) for name in ("name", "description", "user", "needs_approval", "timeout")}
-        return Tool(function, schema=self._schema, **options | changes)
+    def replace(self, **changes: Any) -> Tool:
+        """A copy, with some of the constructor's arguments changed."""
+        names = ("function", "name", "description", "user", "needs_approval", "timeout")
+        options: dict[str, Any] = {name: getattr(self, name) for name in names}
+        options |= {"schema": self._schema, "returns": self._returns}
+        return Tool(**options | changes)
 
     def __repr__(self) -> str:
         return f"Tool({self.name!r}, user={self.user!r})"
@@ -91,14 +99,14 @@ class Tool:
 
     @cached_property
     def _spec(self) -> ToolSpec:
-        schema, returns = self._arguments.schema, self._arguments.returns
+        schema, returns = self._arguments.schema, self._returns or self._arguments.returns
         return ToolSpec(name=self.name, description=self.description, parameters=schema, returns=returns)
 
     @cached_property
     def _typed_spec(self) -> ToolSpec:
         """For stubs, which can name types that JSON lacks."""
         schema, returns = self._arguments.typed_schemas or (self._spec.parameters, None)
-        return replace(self._spec, parameters=schema, returns=returns or self._spec.returns)
+        return replace(self._spec, parameters=schema, returns=self._returns or returns or self._spec.returns)
 
     def _helper(self, values: str) -> bytes:
         if values not in self._helpers:
@@ -147,6 +155,7 @@ def tool(
     name: str | None = None,
     description: str | None = None,
     schema: dict[str, Any] | None = None,
+    returns: dict[str, Any] | None = None,
     user: str | None = None,
     needs_approval: bool = False,
     timeout: float | None = None,

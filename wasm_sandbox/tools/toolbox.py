@@ -1,3 +1,5 @@
+"""The gate on its own, for calls that come from the host and not from a guest."""
+
 from __future__ import annotations
 
 import copy
@@ -17,7 +19,7 @@ from ..errors import ToolError, UsageError
 from ..guests import data
 from ..limits import DEFAULTS, Limits, inherit
 from .approval import Decided
-from .call import ToolRecord
+from .call import ToolCall, ToolRecord
 from .catalogue import Catalogue, ToolExecutor
 from .dispatcher import start_on_tool_thread
 from .gate import Approver, Gate
@@ -50,21 +52,11 @@ class Toolbox:
         self._gate = self._make_gate(self._deadline)
 
     def _stop_with(self, timeout: float | None, cancel: Event | None) -> None:
-        """Before any call."""
+        """Makes calls end at a request's time limit or `cancel`. Use it before any call."""
         self._deadline = Deadline(cancel)
         self._deadline.start_clock(timeout)
         self._deadline.set_waiting(True)
         self._gate = self._make_gate(self._deadline)
-
-    @property
-    def _position(self) -> tuple[str, int]:
-        """What `_resume` needs to go on in another process."""
-        return self._gate.run_id, self._gate.calls_made
-
-    def _resume(self, run_id: str, calls_made: int) -> None:
-        """Before any call."""
-        self._gate = self._make_gate(self._deadline, run_id=run_id)
-        self._gate.continue_after(calls_made)
 
     @contextmanager
     def _calling(
@@ -87,7 +79,8 @@ class Toolbox:
         self._deadline.poll()
         if self._deadline.reason:
             raise ToolError(_STOPS[self._deadline.reason])
-        as_json, ordinal = _as_json(name, arguments), int(decided.call.id.rpartition("-")[2]) if decided else 0
+        as_json = _as_json(name, arguments)
+        ordinal = self._ordinal_of(decided.call) if decided else 0
         invocation = self._gate.admit(name, as_json, self._gate.weigh(as_json), loop, ordinal)
         try:
             invocation.watch(lambda _: notify())
@@ -97,6 +90,27 @@ class Toolbox:
         finally:
             watchdog.forget(poll)
             invocation.end("abandoned", error="The caller stopped waiting")
+
+    def _ordinal_of(self, held: ToolCall) -> int:
+        """A held call keeps its place among the run's calls, so that it is counted once."""
+        run_id, _, number = held.id.rpartition("-")
+        if run_id != self._gate.run_id or not number.isdecimal() or not 0 < int(number) <= self._gate.calls_made:
+            raise UsageError("The held call is from another toolbox. Give its position to continue_from() first")
+        return int(number)
+
+    @property
+    def position(self) -> tuple[str, int]:
+        """The run's id, and how many calls it has made. It can be stored as JSON."""
+        return self._gate.run_id, self._gate.calls_made
+
+    def continue_from(self, position: tuple[str, int]) -> None:
+        """Goes on with the run of the toolbox that had this `position`, in any process. Use it before any call."""
+        match position:
+            case (str(run_id), int(calls_made)) if calls_made >= 0:
+                self._gate = self._make_gate(self._deadline, run_id=run_id)
+                self._gate.continue_after(calls_made)
+            case _:
+                raise UsageError(f"position must be another toolbox's position, not {position!r}")
 
     @property
     def specs(self) -> tuple[ToolSpec, ...]:
@@ -121,7 +135,28 @@ class Toolbox:
             return _answer(invocation)
 
     async def acall(self, name: str, arguments: Mapping[str, Any] | str | None = None) -> Any:
+        """As `call`. An async tool runs on the caller's loop."""
         return await self._acall(name, arguments)
+
+    async def acall_or_hold(
+        self,
+        name: str,
+        arguments: Mapping[str, Any] | str | None = None,
+        *,
+        held: ToolCall | None = None,
+        decision: bool | str = False,
+    ) -> Any:
+        """As `acall`, but where a call needs approval and there is no `approve`, it returns the held ToolCall.
+
+        Make the same call again with that as `held`, and a `decision`: True, False, or a reason to refuse. An approval
+        holds only for the arguments in `held`. With others, the call is held again.
+        """
+        if not isinstance(held, ToolCall | None) or not isinstance(decision, bool | str):
+            raise UsageError("held is the ToolCall that was returned, and decision is a bool or a reason")
+        if held is None and decision is not False:
+            raise UsageError("A decision needs the call that it is about, as held=")
+        decided = None if held is None else Decided(held, decision)
+        return await self._acall(name, arguments, may_hold=True, decided=decided)
 
     async def _acall(
         self,
@@ -131,7 +166,6 @@ class Toolbox:
         may_hold: bool = False,
         decided: Decided | None = None,
     ) -> Any:
-        """With `may_hold`, the answer may be the ToolCall that waits for a decision."""
         signal = TaskSignal()
         with self._calling(name, arguments, signal.notify, signal.loop, may_hold, decided) as invocation:
             await signal.wait()

@@ -1,6 +1,6 @@
 """MCP, both ways: a server that offers a code tool, and any server's tools for the code to call."""
 
-from ..._util.extras import needing
+from wasm_sandbox._support import needing
 
 with needing("mcp"):
     from .client import MCPTools

@@ -1,3 +1,5 @@
+"""The tools of an MCP server, as `Tool`s."""
+
 from __future__ import annotations
 
 import asyncio
@@ -10,12 +12,10 @@ from typing import Any
 import anyio
 from mcp import Client, MCPError, types
 
-from ..._util.loop import BackgroundLoop
-from ...errors import SetupError, ToolError, UsageError
-from ...guests.data import as_plain
-from ...limits import check_duration
-from ...tools.tool import Tool
-from ..code_tool import foreign_tool, guarded
+from wasm_sandbox import SetupError, Tool, ToolError, UsageError
+from wasm_sandbox._support import BackgroundLoop, as_plain, check_duration
+
+from ..code_tool import guarded
 
 # A connection belongs to one loop, and its tools are called from any.
 _loop = BackgroundLoop()
@@ -119,12 +119,12 @@ class MCPTools:
         async def call(**arguments: Any) -> Any:
             return await asyncio.wrap_future(_loop.submit(self._call(offered.name, as_plain(arguments))))
 
-        return foreign_tool(
+        return Tool(
             call,
-            offered.output_schema,
             name=self._prefix + offered.name,
             description=offered.description or "",
             schema=offered.input_schema,
+            returns=offered.output_schema,
             needs_approval=needs_approval,
             **self._options,
         )

@@ -1,3 +1,5 @@
+"""An MCP server whose one tool runs code."""
+
 from __future__ import annotations
 
 import base64
@@ -10,13 +12,13 @@ from mcp import MCPError, types
 from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 
-from ...contract import CodeExecutionResult, CodeExecutor
-from ...limits import MIB
-from ...tools.gate import Approver
-from ...tools.tool import ToolLike
-from ..code_tool import NAME, CodeTool, report
+from wasm_sandbox import CodeExecutionResult, CodeExecutor
+from wasm_sandbox._support import Approver, ToolLike
+from wasm_sandbox.prompt import result_text
 
-_MAX_IMAGES, _MAX_IMAGE_BYTES = 4, MIB
+from ..code_tool import NAME, CodeTool
+
+_MAX_IMAGES, _MAX_IMAGE_BYTES = 4, 1 << 20
 _PNG = b"\x89PNG\r\n\x1a\n"
 
 
@@ -38,7 +40,7 @@ def mcp_server(
         if params.name != NAME:
             raise MCPError(types.INVALID_PARAMS, f"The only tool is {NAME}. Other tools are functions in its code")
         result = await code_tool.arun(params.arguments or {}, tools=tools, user=user, approve=approve)
-        text = types.TextContent(type="text", text=report(result))
+        text = types.TextContent(type="text", text=result_text(result))
         return types.CallToolResult(content=[text, *_images(result)], is_error=not result.is_success)
 
     return Server("wasm-sandbox", version=version("wasm-sandbox"), on_list_tools=list_tools, on_call_tool=call_tool)

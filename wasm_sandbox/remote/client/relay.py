@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Iterable
 from concurrent.futures import Future
 from contextvars import ContextVar
 from functools import partial
@@ -24,6 +25,8 @@ from ...run.batches import Batches
 from ...run.mailbox import Mailbox, await_for, wait_for
 from ...run.plan import Settings, make_plan
 from ...run.scheduler import wait_until_over
+from ...tools.tool import ToolLike
+from ...tools.toolbox import Toolbox
 from ..protocol.connection import Lost
 from . import relayed
 from .relayed import RelayedRun
@@ -60,6 +63,10 @@ class Relay(Batches, Closing):
 
     async def aexecute(self, request: CodeExecutionRequest) -> CodeExecutionResult:
         return await await_for(self._submit, request)
+
+    def toolbox_for(self, user: str | None = None, *, tools: Iterable[ToolLike] = ()) -> Toolbox:
+        """The tools that a run with this `user` and these `tools` could call, behind a new gate."""
+        return self._settings.toolbox_for(user, tools)
 
     def _submit(self, request: CodeExecutionRequest, mailbox: Mailbox) -> None:
         run = RelayedRun(make_plan(request, self._settings), mailbox, relay_loop.get())
