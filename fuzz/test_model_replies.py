@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from runtimes import AgentPrompt, Message
-from runtimes.codeact_replies import parse_reply
+from runtimes.codeact.replies import parse_reply
 from runtimes.models import anthropic, openai, transport
 
 CALL = {"index": 0, "id": "1", "function": {"name": "f", "arguments": "{}"}}

@@ -1,4 +1,4 @@
-"""Agent runtimes on top of the sandbox."""
+"""Agent runtimes on top of the sandbox. Start at `agent`, and then read the loop in `base`."""
 
 from .agent import Agent
 from .base import BaseAgentRuntime

@@ -1,3 +1,5 @@
+"""What a user calls. It checks the arguments, makes each run's context, and hands that to the runtime."""
+
 from __future__ import annotations
 
 import asyncio
@@ -12,7 +14,6 @@ from wasm_sandbox._support import Approver, Decisions, ToolLike, check_decisions
 from wasm_sandbox.executors import describe
 
 from .base import BaseAgentRuntime
-from .bridge import drive, finish
 from .contract import (
     AgentContext,
     AgentEvent,
@@ -27,8 +28,9 @@ from .contract import (
 from .memory import AgentMemory, InMemoryMemory
 from .messages import ModelClient, ModelSettings
 from .paused import Resumption, decode
-from .progress import tell
 from .react import ReActRuntime
+from .run.bridge import drive, finish
+from .run.progress import tell
 from .tracing import Tracing
 
 

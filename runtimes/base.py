@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
 
 from wasm_sandbox._support import off_loop
@@ -12,8 +12,8 @@ from wasm_sandbox.executors import observe_calls
 from .contract import AgentContext, AgentRequest, AgentResult, EventType, Listener, last_event
 from .messages import AgentPrompt, Message, ModelResponse
 from .paused import Resumption, Waiting
-from .progress import Cancelled, Progress
-from .tool_calls import failure, run_tool_calls
+from .run.progress import Cancelled, Progress
+from .run.tool_calls import failure, run_tool_calls
 
 # A threading.Event cannot be awaited, so it is polled.
 _CANCEL_POLL_SECONDS = 0.01
@@ -45,6 +45,7 @@ class BaseAgentRuntime:
         return await self._run(Progress(replace(context, request=request), listener))
 
     async def _run(self, run: Progress) -> AgentResult:
+        """The whole run, in its span. However it ends, listeners get one last event."""
         request = run.context.request
         with run.spans.run(self.runtime_name(), request.user, request.conversation) as span, observe_calls(run.observe):
             try:
@@ -63,9 +64,10 @@ class BaseAgentRuntime:
             return result
 
     async def _within_limits(self, run: Progress) -> AgentResult:
+        """Runs the loop until it ends, or until the timeout or `cancel` stops it. Then it closes the sessions."""
         timeout, cancel = run.context.timeout, run.context.request.cancel
-        if cancel is not None and cancel.is_set():
-            return run.result("cancelled", "The run was cancelled")
+        if run.is_cancelled:
+            return _cancelled(run)
 
         async def watch(deadline: asyncio.Timeout) -> None:
             while cancel is not None and not cancel.is_set():
@@ -83,15 +85,16 @@ class BaseAgentRuntime:
                     for session in run.sessions.values():
                         await off_loop(session.close)
         except Cancelled:
-            return run.result("cancelled", "The run was cancelled")
+            return _cancelled(run)
         except TimeoutError:
             if not deadline.expired():
                 raise
-            if cancel is not None and cancel.is_set():
-                return run.result("cancelled", "The run was cancelled")
+            if run.is_cancelled:
+                return _cancelled(run)
             return run.result("timeout", f"The run was stopped at its time limit of {timeout:g} s")
 
     async def _loop(self, run: Progress) -> AgentResult:
+        """Begins or resumes the run, and takes steps until one gives a result or a budget is used up."""
         if (resumption := run.resumption) is not None:
             run.restore(resumption)
             if (result := await self._step(run, lambda: self._resume(run, resumption))) is not None:
@@ -144,13 +147,18 @@ class BaseAgentRuntime:
         step = Waiting(calls=list(calls), pending=[])
         if was_cut:
             step.outputs[calls[-1].id] = failure(calls[-1], "Your reply was cut off, so this call was not made")
-        return None if await run_tool_calls(run, step, {}) else await run.pause(self.runtime_name(), step)
+        return await self._call_tools(run, step, {})
 
     async def _resume(self, run: Progress, resumption: Resumption) -> AgentResult | None:
         """Finishes the step that was paused."""
-        step = resumption.saved.waiting
-        return (
-            None
-            if await run_tool_calls(run, step, resumption.decisions)
-            else await run.pause(self.runtime_name(), step)
-        )
+        return await self._call_tools(run, resumption.saved.waiting, resumption.decisions)
+
+    async def _call_tools(
+        self, run: Progress, step: Waiting, decisions: Mapping[str, bool | str]
+    ) -> AgentResult | None:
+        """Makes the step's calls, and pauses the run if any waits for approval."""
+        return None if await run_tool_calls(run, step, decisions) else await run.pause(self.runtime_name(), step)
+
+
+def _cancelled(run: Progress) -> AgentResult:
+    return run.result("cancelled", "The run was cancelled")

@@ -1,3 +1,5 @@
+"""DeepResearch: a plan, and then the shared loop."""
+
 from __future__ import annotations
 
 import re
@@ -8,7 +10,7 @@ from typing import Protocol
 from .base import BaseAgentRuntime
 from .contract import AgentContext
 from .messages import AgentPrompt, Message
-from .progress import Progress
+from .run.progress import Progress
 
 _LIST_ITEM = re.compile(r"^[ \t]*(?:\d+[.)]|[-*•])[ \t]+(\S.*)", re.MULTILINE)
 

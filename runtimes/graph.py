@@ -12,8 +12,8 @@ from wasm_sandbox import UsageError
 from wasm_sandbox._support import off_loop, require_count
 
 from .agent import Agent
-from .bridge import drive, finish
 from .contract import AgentResult, AgentStatus
+from .run.bridge import drive, finish
 
 State = dict[str, Any]
 

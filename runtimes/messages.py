@@ -10,6 +10,8 @@ from wasm_sandbox import SandboxError, ToolSpec
 
 # "length" is a reply that was cut off, and "refused" one that the model or a filter withheld.
 FinishReason = Literal["stop", "length", "refused"]
+# Starts the content of a tool's message if the call failed.
+TOOL_ERROR_PREFIX = "TOOL_ERROR: "
 
 
 class ModelError(SandboxError):

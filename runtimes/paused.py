@@ -18,7 +18,7 @@ MAGIC, FORMAT = b"WSBXAGNT", 1
 
 @dataclass(kw_only=True)
 class Waiting:
-    """The step that is half done."""
+    """The step that is half done, because some of its calls wait for approval."""
 
     calls: list[ModelToolCall]
     pending: list[ToolCall]
@@ -32,6 +32,8 @@ class Waiting:
 
 @dataclass(kw_only=True)
 class SavedRun:
+    """The header of the saved data. The names of its fields, and of `Waiting`'s, are part of the format."""
+
     runtime: str
     input: str
     user: str | None
@@ -45,6 +47,7 @@ class SavedRun:
     records: list[ToolRecord]
     last_output: str
     failures: int
+    # The toolbox's position.
     gate: tuple[str, int]
     waiting: Waiting
     # The names of the attachments that follow: files that were given, files that were made, and sessions.
@@ -56,6 +59,8 @@ class SavedRun:
 
 @dataclass(frozen=True)
 class Resumption:
+    """A paused run that was read back, with what the caller decided."""
+
     saved: SavedRun
     attachments: dict[str, dict[str, bytes]]
     # By the pending call's id: True, False, or the reason for a refusal.

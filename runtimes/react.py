@@ -1,3 +1,5 @@
+"""ReAct: the shared loop as it is, with a short instruction."""
+
 from __future__ import annotations
 
 from .base import BaseAgentRuntime

@@ -5,8 +5,9 @@ import threading
 import pytest
 from agents import code, codeact, final, told
 
-from runtimes import EventType, ModelResponse, codeact_replies
-from runtimes.codeact_replies import Broken, Code, Final, parse_reply
+from runtimes import EventType, ModelResponse
+from runtimes.codeact import replies as codeact_replies
+from runtimes.codeact.replies import Broken, Code, Final, parse_reply
 from wasm_sandbox import CodeExecutionResult, Limits, Sandbox, Tool, ToolCall, UsageError
 
 both_modes = pytest.mark.parametrize("react", [False, True])

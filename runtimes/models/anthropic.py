@@ -1,15 +1,26 @@
+"""Anthropic's Messages format."""
+
 from __future__ import annotations
 
 import json
 import os
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 from wasm_sandbox import UsageError
 
-from ..messages import AgentPrompt, FinishReason, Message, ModelResponse, ModelSettings, ModelToolCall, TokenUsage
-from ..tool_calls import ERROR_PREFIX
+from ..messages import (
+    TOOL_ERROR_PREFIX,
+    AgentPrompt,
+    FinishReason,
+    Message,
+    ModelResponse,
+    ModelSettings,
+    ModelToolCall,
+    TokenUsage,
+)
+from .client import Endpoint, HTTPModelClient
 from .wire import arguments_of, given, object_schema, wire_name, with_real_names
 
 _OFFICIAL = "https://api.anthropic.com"
@@ -31,47 +42,26 @@ _FINISH_REASONS: dict[str, FinishReason] = {
 _INPUT_TOKENS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
 
 
-class AnthropicMessages:
+class AnthropicMessages(HTTPModelClient):
     """Anthropic's Messages API. It reads ANTHROPIC_API_KEY, ANTHROPIC_AUTH_TOKEN and ANTHROPIC_BASE_URL."""
 
     provider = "anthropic"
 
-    def __init__(
-        self,
-        model: str,
-        *,
-        base_url: str | None = None,
-        api_key: str | None = None,
-        headers: Mapping[str, str] | None = None,
-        timeout: float | None = 600.0,
-        max_retries: int = 2,
-    ) -> None:
-        from .transport import Transport
-
-        self.model = model
+    def _find_endpoint(self, base_url: str | None, api_key: str | None) -> Endpoint:
         base_url = base_url or os.environ.get("ANTHROPIC_BASE_URL") or _OFFICIAL
         key = (os.environ.get("ANTHROPIC_API_KEY", "") if api_key is None else api_key).strip()
         token = "" if key or api_key is not None else os.environ.get("ANTHROPIC_AUTH_TOKEN", "").strip()
         if base_url.startswith(_OFFICIAL) and not (key or token):
             raise UsageError("Set ANTHROPIC_API_KEY, or pass api_key")
-        sent = given(
-            **{
-                "anthropic-version": _VERSION,
-                "x-api-key": key or None,
-                "authorization": f"Bearer {token}" if token else None,
-            }
-        )
-        base_url = base_url.strip().rstrip("/").removesuffix("/v1")
-        self._transport = Transport(
-            base_url,
-            "/v1/messages",
-            sent | dict(headers or {}),
-            timeout=timeout,
-            max_retries=max_retries,
-        )
+        headers = {
+            "anthropic-version": _VERSION,
+            "x-api-key": key or None,
+            "authorization": f"Bearer {token}" if token else None,
+        }
+        return Endpoint(base_url.strip().rstrip("/").removesuffix("/v1"), "/v1/messages", given(**headers))
 
-    async def complete(self, prompt: AgentPrompt, on_delta: Callable[[str], object]) -> ModelResponse:
-        return await self._transport.post(self._body(prompt), lambda forward: _Assembler(prompt, forward), on_delta)
+    def _assembler(self, prompt: AgentPrompt, on_delta: Callable[[str], object]) -> _Assembler:
+        return _Assembler(prompt, on_delta)
 
     def _body(self, prompt: AgentPrompt) -> dict[str, Any]:
         settings = prompt.settings
@@ -122,7 +112,7 @@ def _messages(prompt: AgentPrompt) -> list[dict[str, Any]]:
 
 def _blocks(message: Message) -> list[Any]:
     if message.role == "tool":
-        failed = message.content.startswith(ERROR_PREFIX) or None
+        failed = message.content.startswith(TOOL_ERROR_PREFIX) or None
         return [
             given(
                 type="tool_result",

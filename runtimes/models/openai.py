@@ -1,14 +1,17 @@
+"""OpenAI's Chat Completions format, which most other servers speak too."""
+
 from __future__ import annotations
 
 import json
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 from wasm_sandbox import UsageError
 
 from ..messages import AgentPrompt, FinishReason, Message, ModelResponse, ModelToolCall, TokenUsage
+from .client import Endpoint, HTTPModelClient
 from .wire import arguments_of, given, object_schema, wire_name, with_real_names
 
 _OFFICIAL = "https://api.openai.com/v1"
@@ -17,43 +20,29 @@ _FINISH_REASONS: dict[str, FinishReason] = {"length": "length", "content_filter"
 _REASONING, _EXTRAS = "openai_reasoning_content", "openai_extra_content"
 
 
-class OpenAIChat:
+class OpenAIChat(HTTPModelClient):
     """Any server that speaks Chat Completions. It reads OPENAI_API_KEY and OPENAI_BASE_URL."""
 
     provider = "openai"
 
-    def __init__(
-        self,
-        model: str,
-        *,
-        base_url: str | None = None,
-        api_key: str | None = None,
-        headers: Mapping[str, str] | None = None,
-        timeout: float | None = 600.0,
-        max_retries: int = 2,
-    ) -> None:
-        from .transport import Transport
-
-        self.model = model
+    def _find_endpoint(self, base_url: str | None, api_key: str | None) -> Endpoint:
         base_url = base_url or os.environ.get("OPENAI_BASE_URL") or _OFFICIAL
         key = (os.environ.get("OPENAI_API_KEY", "") if api_key is None else api_key).strip()
-        is_official = base_url.startswith(_OFFICIAL)
-        if is_official and not key:
+        if base_url.startswith(_OFFICIAL) and not key:
             raise UsageError("Set OPENAI_API_KEY, or pass api_key, or give the base_url of another server")
-        # OpenAI's newer models refuse the older name, which is the only one that some other servers know.
-        self._limit_name = "max_completion_tokens" if is_official else "max_tokens"
-        sent = given(authorization=f"Bearer {key}" if key else None) | dict(headers or {})
-        self._transport = Transport(base_url, "/chat/completions", sent, timeout=timeout, max_retries=max_retries)
+        return Endpoint(base_url, "/chat/completions", given(authorization=f"Bearer {key}" if key else None))
 
-    async def complete(self, prompt: AgentPrompt, on_delta: Callable[[str], object]) -> ModelResponse:
-        return await self._transport.post(self._body(prompt), lambda forward: _Assembler(prompt, forward), on_delta)
+    def _assembler(self, prompt: AgentPrompt, on_delta: Callable[[str], object]) -> _Assembler:
+        return _Assembler(prompt, on_delta)
 
     def _body(self, prompt: AgentPrompt) -> dict[str, Any]:
         settings = prompt.settings
         body = given(
             model=self.model, messages=_messages(prompt), temperature=settings.temperature, top_p=settings.top_p
         )
-        body |= given(**{self._limit_name: settings.max_tokens})
+        # OpenAI's newer models refuse the older name, which is the only one that some other servers know.
+        limit_name = "max_completion_tokens" if self._endpoint.base_url.startswith(_OFFICIAL) else "max_tokens"
+        body |= given(**{limit_name: settings.max_tokens})
         if prompt.tools:
             functions = [
                 {

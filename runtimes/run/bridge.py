@@ -39,6 +39,7 @@ def drive(start: Callable[[Callable[[E], None]], Coroutine[Any, Any, T]]) -> Gen
 
 
 def finish(generator: Generator[Any, None, T]) -> T:
+    """Runs the generator to its end, and gives what it returns."""
     try:
         while True:
             next(generator)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from wasm_sandbox.executors import describe
 from wasm_sandbox.prompt import environment_text
 
-from .contract import AgentContext
+from ..contract import AgentContext
 
 _PROTOCOL = """\
 Solve the task by writing code, which is run for you. Reply with exactly one JSON object, in one of two forms:

@@ -5,43 +5,27 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
-from typing import Any, TextIO
+from typing import Any
 
 from opentelemetry import context as ambient
 from opentelemetry import trace
 from opentelemetry.trace import Span, SpanKind, StatusCode, TracerProvider
 
-from wasm_sandbox import ToolCall, ToolRecord, UsageError
+from wasm_sandbox import ToolCall, ToolRecord
 from wasm_sandbox._support import as_plain, shorten
 
-from .messages import AgentPrompt, Message, ModelResponse
+from ..messages import AgentPrompt, Message, ModelResponse
 
 KIND = "wasm_sandbox.span.kind"
 _MAX_CONTENT = 32_000
 
 
-@dataclass(frozen=True, kw_only=True)
-class Tracing:
-    """Where spans go (by default the global provider), and whether they hold prompts, code, outputs and errors."""
-
-    tracer_provider: TracerProvider | None = None
-    record_content: bool = True
-
-    @classmethod
-    def console(cls, file: TextIO | None = None) -> Tracing:
-        """Prints each run as a tree of times when it ends, on stderr by default."""
-        try:
-            from .console import console_provider
-        except ModuleNotFoundError as error:
-            raise UsageError("The console view needs the OpenTelemetry SDK: pip install opentelemetry-sdk") from error
-        return cls(tracer_provider=console_provider(file), record_content=False)
-
-
 class Spans:
-    def __init__(self, tracing: Tracing) -> None:
-        self._tracer = trace.get_tracer("wasm_sandbox", tracer_provider=tracing.tracer_provider)
-        self._record_content = tracing.record_content
+    """Makes the spans of one run. Without `record_content`, they hold no text from a user, a model or a tool."""
+
+    def __init__(self, tracer_provider: TracerProvider | None, *, record_content: bool) -> None:
+        self._tracer = trace.get_tracer("wasm_sandbox", tracer_provider=tracer_provider)
+        self._record_content = record_content
 
     @contextmanager
     def _span(self, span_kind: str, name: str, attributes: dict[str, Any], **options: Any) -> Iterator[Span]:
@@ -63,6 +47,7 @@ class Spans:
         span.set_status(StatusCode.ERROR, shorten(message or "", 2000) if self._record_content else None)
 
     def content(self, span: Span, key: str, make: Callable[[], object]) -> None:
+        """Sets an attribute that holds content. `make` is called only if it will be recorded."""
         if self._record_content and span.is_recording():
             value = make()
             span.set_attribute(
@@ -86,6 +71,7 @@ class Spans:
 
     @contextmanager
     def model(self, client: object, prompt: AgentPrompt) -> Iterator[Callable[[ModelResponse], None]]:
+        """The span of one request to the model. Give the response to the function that it yields."""
         name, provider = (
             value if isinstance(value := getattr(client, key, None), str) else None for key in ("model", "provider")
         )

@@ -10,7 +10,7 @@ from typing import TextIO
 
 from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor, TracerProvider
 
-from .tracing import KIND
+from .spans import KIND
 
 
 def console_provider(file: TextIO | None) -> TracerProvider:

@@ -8,19 +8,19 @@ from collections.abc import Mapping
 from wasm_sandbox import ToolCall, ToolError
 from wasm_sandbox._support import compact, shorten
 
-from .contract import EventType, ToolOutput
-from .messages import Message, ModelToolCall
-from .paused import Waiting
+from ..contract import EventType, ToolOutput
+from ..messages import TOOL_ERROR_PREFIX, Message, ModelToolCall
+from ..paused import Waiting
 from .progress import Cancelled, Progress
 
 MAX_AT_ONCE = 8
 MAX_OUTPUT_CHARACTERS = 50_000
-ERROR_PREFIX = "TOOL_ERROR: "
 _STOPPED = "The run was stopped before this call answered. It may or may not have taken effect"
 
 
 def failure(call: ModelToolCall, error: str) -> tuple[str, bool]:
-    return ERROR_PREFIX + compact({"tool": call.name, "error": error}), True
+    """The output of a call that failed: its text, and that it is an error."""
+    return TOOL_ERROR_PREFIX + compact({"tool": call.name, "error": error}), True
 
 
 async def run_tool_calls(run: Progress, step: Waiting, decisions: Mapping[str, bool | str]) -> bool:

@@ -4,20 +4,22 @@ from __future__ import annotations
 
 import posixpath
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from wasm_sandbox import CodeExecutionRequest, CodeExecutionResult
 from wasm_sandbox._support import off_loop
 from wasm_sandbox.executors import aexecute, describe
 
-from .codeact_replies import LANGUAGES, Code
-from .paused import Resumption
-from .progress import Progress
+from ..paused import Resumption
+from ..run.progress import Progress
+from .replies import LANGUAGES, Code
 
 
 async def execute(run: Progress, action: Code, *, stateful: bool, timeout_ms: float | None) -> CodeExecutionResult:
-    context, asked, stop = run.context, run.context.request, threading.Event()
+    """Runs one step's code. An interpreter that has not had them yet is given the inputs and the files."""
+    context, asked = run.context, run.context.request
     executor: Any = context.executor
     language = LANGUAGES.get(action.language or "python", "")
     may_pause = context.approve is None and any(tool.needs_approval for tool in context.tools)
@@ -30,18 +32,18 @@ async def execute(run: Progress, action: Code, *, stateful: bool, timeout_ms: fl
         if language not in run.sessions:
             run.sessions[language] = executor.session(user=asked.user, language=language)
         executor = run.sessions[language]
-    fields = _fields(run, timeout_ms, stop)
-    if language not in run.primed:
-        given = {posixpath.normpath(name).removeprefix("/work/"): item for name, item in (asked.files or {}).items()}
-        fields |= {"inputs": asked.inputs, "files": overlaid(given, run.files)}
-    request = CodeExecutionRequest(action.code, language=action.language, **fields)
-    try:
-        return _noted(run, language, await aexecute(executor, request))
-    finally:
-        stop.set()
+    with _request_fields(run, timeout_ms) as fields:
+        if language not in run.primed:
+            given = {
+                posixpath.normpath(name).removeprefix("/work/"): item for name, item in (asked.files or {}).items()
+            }
+            fields |= {"inputs": asked.inputs, "files": overlaid(given, run.files)}
+        request = CodeExecutionRequest(action.code, language=action.language, **fields)
+        return _note_effects(run, language, await aexecute(executor, request))
 
 
 async def load_sessions(run: Progress, resumption: Resumption) -> None:
+    """Opens the sessions that were saved with a paused run."""
     executor: Any = run.context.executor
     for language, data in resumption.attachments["session"].items():
         run.sessions[language] = await off_loop(
@@ -50,28 +52,30 @@ async def load_sessions(run: Progress, resumption: Resumption) -> None:
 
 
 async def resume(run: Progress, language: str, resumption: Resumption, timeout_ms: float | None) -> CodeExecutionResult:
-    stop = threading.Event()
+    """Goes on with the code that waits for approval in that language's session."""
+    with _request_fields(run, timeout_ms) as fields:
+        return _note_effects(run, language, await run.sessions[language].aresume(resumption.decisions, **fields))
+
+
+@contextmanager
+def _request_fields(run: Progress, timeout_ms: float | None) -> Iterator[dict[str, Any]]:
+    """What each request to the executor holds. Leaving the block cancels the code, if it still runs."""
+    context, asked, stop = run.context, run.context.request, threading.Event()
     try:
-        return _noted(
-            run, language, await run.sessions[language].aresume(resumption.decisions, **_fields(run, timeout_ms, stop))
-        )
+        yield {
+            "tools": context.tools,
+            "tool_names": asked.tool_names,
+            "user": asked.user,
+            "approve": context.approve,
+            "timeout_ms": timeout_ms,
+            "cancel": stop,
+        }
     finally:
         stop.set()
 
 
-def _fields(run: Progress, timeout_ms: float | None, stop: threading.Event) -> dict[str, Any]:
-    context, asked = run.context, run.context.request
-    return {
-        "tools": context.tools,
-        "tool_names": asked.tool_names,
-        "user": asked.user,
-        "approve": context.approve,
-        "timeout_ms": timeout_ms,
-        "cancel": stop,
-    }
-
-
-def _noted(run: Progress, language: str, execution: CodeExecutionResult) -> CodeExecutionResult:
+def _note_effects(run: Progress, language: str, execution: CodeExecutionResult) -> CodeExecutionResult:
+    """Keeps for the next step the files that were written, and whether the session now has the inputs."""
     if language in run.sessions and execution.status in ("ok", "error") and not execution.rolled_back:
         run.primed.add(language)
     run.files = overlaid(run.files, execution.files)
@@ -79,7 +83,7 @@ def _noted(run: Progress, language: str, execution: CodeExecutionResult) -> Code
 
 
 def overlaid(older: Mapping[str, Any], newer: Mapping[str, Any]) -> dict[str, Any]:
-    """Where a file has become a folder or the reverse, the older goes."""
+    """Both sets of files. The newer wins, also where a file has become a folder or the reverse."""
 
     def folders(path: str) -> set[str]:
         return {path[:end] for end, char in enumerate(path) if char == "/"}

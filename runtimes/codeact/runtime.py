@@ -1,3 +1,5 @@
+"""CodeAct's step: read the model's reply, run its code, and report what came of it."""
+
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Sequence
@@ -7,14 +9,14 @@ from wasm_sandbox import CodeExecutionResult, LoadError, UsageError
 from wasm_sandbox._support import check_duration, compact, require_count
 from wasm_sandbox.prompt import result_text
 
-from .base import BaseAgentRuntime
-from .codeact_execution import execute, load_sessions, resume
-from .codeact_prompt import instructions
-from .codeact_replies import Broken, Code, Final, parse_reply
-from .contract import AgentContext, AgentResult, EventType, ToolOutput
-from .messages import AgentPrompt, Message, ModelResponse, ModelToolCall
-from .paused import Resumption, Waiting, same_calls
-from .progress import Progress, new_call_id
+from ..base import BaseAgentRuntime
+from ..contract import AgentContext, AgentResult, EventType, ToolOutput
+from ..messages import AgentPrompt, Message, ModelResponse, ModelToolCall
+from ..paused import Resumption, Waiting, same_calls
+from ..run.progress import Progress, new_call_id
+from .execution import execute, load_sessions, resume
+from .prompt import instructions
+from .replies import Broken, Code, Final, parse_reply
 
 _STOPPED = CodeExecutionResult(error="The run was stopped before the code ended", status="cancelled")
 
@@ -75,6 +77,7 @@ class CodeActRuntime(BaseAgentRuntime):
     async def _carry_out(
         self, run: Progress, step: Waiting, start: Callable[[], Awaitable[CodeExecutionResult]]
     ) -> AgentResult | None:
+        """Starts or resumes the code, in its span. Unless it pauses, the model is told how it ended."""
         call, execution, earlier = step.calls[0], _STOPPED, len(run.records)
         try:
             run.stop_if_cancelled()
@@ -108,6 +111,7 @@ class CodeActRuntime(BaseAgentRuntime):
         run.emit(EventType.TOOL_RESULT, output)
 
     def _after(self, run: Progress, execution: CodeExecutionResult) -> AgentResult | None:
+        """The result if this execution ends the run, or None if the model gets another step."""
         run.stop_if_cancelled()
         if execution.status in ("cancelled", "paused"):
             return replace(run.result(execution.status, execution.error or ""), pending=execution.pending)

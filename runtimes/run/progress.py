@@ -12,16 +12,17 @@ from typing import Any
 from wasm_sandbox import ToolCall, ToolRecord
 from wasm_sandbox._support import as_bytes, off_loop
 
-from .contract import AgentContext, AgentEvent, AgentResult, AgentStatus, EventType, Listener, Payload
-from .memory import windowed
-from .messages import AgentPrompt, Message, ModelResponse, TokenUsage
-from .paused import Resumption, SavedRun, Waiting, encode
-from .tracing import Spans
+from ..contract import AgentContext, AgentEvent, AgentResult, AgentStatus, EventType, Listener, Payload
+from ..memory import windowed
+from ..messages import AgentPrompt, Message, ModelResponse, TokenUsage
+from ..paused import Resumption, SavedRun, Waiting, encode
+from ..tracing.spans import Spans
 
 _log = logging.getLogger("wasm_sandbox")
 
 
 def tell(listeners: Sequence[Listener], event: AgentEvent) -> None:
+    """A listener that raises is logged, and stops neither the others nor the run."""
     for listener in listeners:
         try:
             listener(event)
@@ -34,26 +35,32 @@ def new_call_id() -> str:
 
 
 class Cancelled(Exception):
-    pass
+    """The request's `cancel` was set. The loop turns this into a result."""
 
 
 class Progress:
+    """All the state of one run, so that agents and runtimes hold none. It is also the model that a planner is given."""
+
     def __init__(self, context: AgentContext, listener: Listener | None) -> None:
         self.context = context
         self.streaming = listener is not None
-        self.spans = Spans(context.tracing)
+        self.spans = Spans(context.tracing.tracer_provider, record_content=context.tracing.record_content)
         self.step = 0
         self.usage = TokenUsage()
         self.messages: list[Message] = []
+        # How many of the messages are in the memory already.
         self.stored = 0
         self.files: dict[str, bytes] = {}
+        # In the order in which the calls were made. None stands for one that has not ended.
         self.records: list[ToolRecord | None] = []
         # The answer, should the run end now.
         self.last_output = ""
+        # How many times in a row CodeAct's code, or its reply, has failed.
         self.failures = 0
         # CodeAct's sessions by language, and those that have been given the files and inputs.
         self.sessions: dict[str, Any] = {}
         self.primed: set[str] = set()
+        # The step that is paused. While there is one, nothing is stored in the memory.
         self.waiting: Waiting | None = None
         # The agent sends these two in the context, where they are hidden from custom runtimes.
         self.resumption = context._resumes  # noqa: SLF001
@@ -65,8 +72,12 @@ class Progress:
     def is_last_step(self) -> bool:
         return 0 < self.context.max_steps <= self.step
 
+    @property
+    def is_cancelled(self) -> bool:
+        return (cancel := self.context.request.cancel) is not None and cancel.is_set()
+
     def stop_if_cancelled(self) -> None:
-        if (cancel := self.context.request.cancel) is not None and cancel.is_set():
+        if self.is_cancelled:
             raise Cancelled
 
     def emit(self, kind: EventType, payload: Payload = None) -> None:
@@ -91,7 +102,7 @@ class Progress:
             await asyncio.shield(off_loop(self.context.memory.append, request.user or None, request.conversation, new))
 
     async def complete(self, prompt: AgentPrompt, on_delta: Callable[[str], object]) -> ModelResponse:
-        """The model, traced and metered."""
+        """Asks the model, in a span. It counts the tokens, and gives each call an id of its own."""
         self.stop_if_cancelled()
         with self.spans.model(self.context.model, prompt) as answered:
             response = await self.context.model.complete(prompt, on_delta)
@@ -105,7 +116,7 @@ class Progress:
         return replace(response, tool_calls=tuple(calls))
 
     def observe(self, call: ToolCall) -> Callable[[ToolRecord, bytes], None]:
-        """Is told of each call that passes a gate on this run's behalf."""
+        """Starts the span and the record of a tool call, from the model or from its code. Returns what ends both."""
         end_span = self.spans.tool(call, call.name in self._tool_names)
         self.records.append(None)
         index = len(self.records) - 1
@@ -123,6 +134,7 @@ class Progress:
         )
 
     async def pause(self, runtime: str, waiting: Waiting) -> AgentResult:
+        """Saves the run. The result's `state` is what `Agent.resume` takes."""
         self.waiting, request = waiting, self.context.request
         ids = {call.id for call in waiting.pending}
         self.records = [record for record in self.records if record and record.call.id not in ids]
@@ -153,6 +165,7 @@ class Progress:
         return replace(paused, pending=tuple(waiting.pending), state=state)
 
     def restore(self, resumption: Resumption) -> None:
+        """Takes up what `pause` saved, but for the sessions, which CodeAct opens."""
         saved = resumption.saved
         self.step, self.usage, self.messages, self.stored = saved.step, saved.usage, saved.messages, saved.stored
         self.records, self.last_output, self.failures = list(saved.records), saved.last_output, saved.failures
