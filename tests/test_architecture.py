@@ -1,4 +1,5 @@
 import ast
+import re
 from importlib import import_module
 from importlib.util import resolve_name
 
@@ -56,6 +57,8 @@ def test_the_public_names():
 @pytest.mark.parametrize(
     ("module", "names"),
     [
+        ("executors", "aexecute describe observe_calls toolbox_for"),
+        ("prompt", "environment_text result_text"),
         ("testing", "ExecutorContract FullExecutorContract"),
         ("integrations.mcp", "MCPTools mcp_server"),
         ("integrations.smolagents", "SandboxPythonExecutor"),
@@ -65,3 +68,31 @@ def test_the_public_names():
 )
 def test_the_public_names_of_the_extras(module, names):
     assert import_module(f"wasm_sandbox.{module}").__all__ == names.split()
+
+
+BUILT_ON_PUBLIC_NAMES = ["runtimes", "wasm_sandbox/integrations"]
+
+
+@pytest.mark.parametrize("folder", BUILT_ON_PUBLIC_NAMES)
+def test_agents_and_integrations_import_only_listed_names(folder):
+    """import-linter holds the modules. This holds the names within them."""
+    found = [(path, name) for path, name in imports(folder) if name.startswith("wasm_sandbox")]
+    assert found
+    for path, name in found:
+        module, _, member = name.rpartition(".")
+        is_own = module.startswith(folder.replace("/", "."))
+        is_command = path == ROOT / "runtimes" / "cli.py" and module.startswith("wasm_sandbox.cli.")
+        assert is_own or is_command or (module and member in import_module(module).__all__), (path, name)
+
+
+@pytest.mark.parametrize("folder", BUILT_ON_PUBLIC_NAMES)
+def test_agents_and_integrations_look_up_no_private_attribute_by_name(folder):
+    """ruff sees `thing._private`, but not `getattr(thing, "_private")`."""
+    lookup = re.compile(r"""\b(?:get|has|set)attr\([^,]+,\s*["']_[a-z]""")
+    assert [path for path in (ROOT / folder).rglob("*.py") if lookup.search(path.read_text(encoding="utf-8"))] == []
+
+
+def test_the_shared_support_holds_only_what_is_used():
+    used = {name for folder in BUILT_ON_PUBLIC_NAMES for _, name in imports(folder)}
+    listed = import_module("wasm_sandbox._support").__all__
+    assert [name for name in listed if f"wasm_sandbox._support.{name}" not in used] == []

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import time
 from contextlib import suppress
-from email.utils import parsedate_to_datetime
 from functools import cache
 from typing import TYPE_CHECKING
 
 from ..errors import UsageError
 
-# httpx is slow to import, so it is left until a server is asked.
+# httpx and email are slow to import, so they are left until a server is asked.
 if TYPE_CHECKING:
     from ssl import SSLContext
 
@@ -35,6 +34,8 @@ def server_url(name: str, text: object) -> httpx.URL:
 
 
 def retry_after(headers: httpx.Headers) -> float | None:
+    from email.utils import parsedate_to_datetime
+
     for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
         with suppress(ValueError):
             if (seconds := float(headers.get(name, "")) * unit) >= 0:

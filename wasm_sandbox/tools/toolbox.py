@@ -149,7 +149,7 @@ class Toolbox:
         """As `acall`, but where a call needs approval and there is no `approve`, it returns the held ToolCall.
 
         Make the same call again with that as `held`, and a `decision`: True, False, or a reason to refuse. An approval
-        holds only for the arguments in `held`. With others, the call is held again.
+        runs only the tool and the arguments in `held`. Where that is not possible, the call is held again.
         """
         if not isinstance(held, ToolCall | None) or not isinstance(decision, bool | str):
             raise UsageError("held is the ToolCall that was returned, and decision is a bool or a reason")
