@@ -9,12 +9,11 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from wasm_sandbox import UsageError
-from wasm_sandbox._util.threads import off_loop
-from wasm_sandbox.limits import require_count
+from wasm_sandbox._support import off_loop, require_count
 
 from .agent import Agent
-from .bridge import drive, finish
 from .contract import AgentResult, AgentStatus
+from .run.bridge import drive, finish
 
 State = dict[str, Any]
 
