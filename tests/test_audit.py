@@ -1,6 +1,7 @@
 import hashlib
 import json
 import threading
+from pathlib import Path
 
 import pytest
 from support import FOREVER
@@ -106,6 +107,17 @@ def test_a_replay_reads_mounts_and_never_writes_them(log, capsys, tmp_path):
     assert (replay(capsys, log, "--mount", f"{data}:/data")[0], (data / "b").exists()) == (0, False)
     (data / "a").write_text("2")
     assert "has changed" in replay(capsys, log, "--mount", f"{data}:/data")[2]
+
+
+FIRST_RELEASE = Path(__file__).parent / "first_release_audit.jsonl"
+
+
+@pytest.mark.parametrize("record", records(FIRST_RELEASE), ids=lambda record: record["user"])
+def test_the_first_releases_records_replay(log, capsys, record):
+    assert replay(capsys, FIRST_RELEASE, "--id", record["id"])[:2] == (0, record["stdout"])
+    code = record["code"].replace("double(2)", "double(3)")
+    log.write_text(json.dumps(record | {"code": code, "code_sha256": hashlib.sha256(code.encode()).hexdigest()}))
+    assert "is not as before" in replay(capsys, log)[2]
 
 
 def test_a_record_that_is_not_full_says_so(log, capsys):

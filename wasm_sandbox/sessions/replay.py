@@ -26,6 +26,7 @@ from ..run.journal import Diverged, Player
 from ..run.plan import Settings, make_plan
 from ..system.host_io import HostIO, Pause
 from .blob import Blob
+from .loose_player import player_for
 from .snapshot import Snapshot
 
 # These come at a moment that no journal can hold.
@@ -112,7 +113,7 @@ def replay(
                 snapshot.memory.restore(instance)
             skipped = Paused("", job, None, journal, (), recorded.recording.shown)
             execution = Execution(plan, Start(own, instance, snapshot.system, snapshot.times, skipped), control, None)
-            execution.outside = execution.player = Player(journal, at_the_end)
+            execution.outside = execution.player = player_for(recorded.recording)(journal, at_the_end)
             execution.saves_to_host = False
             return execution.perform(None)
         finally:
