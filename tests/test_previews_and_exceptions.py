@@ -42,6 +42,13 @@ def test_a_value_that_fits_is_whole_and_an_explicit_one_must_fit(sandbox):
     assert "holds more than" in sandbox.run("__codeact_result = [0] * 2_000_000").error
 
 
+def test_an_explicit_value_that_is_too_large_even_to_convert_says_so(sandbox):
+    session = sandbox.session(limits=Limits(memory_bytes=64 * MIB))
+    result = session.run("kept = 1\nreturn ['x' * 1_000_000] * 1000")
+    assert (result.status, result.rolled_back) == ("error", False)
+    assert "too large" in result.error and session.run("kept").value == 1
+
+
 @pytest.mark.science
 def test_a_large_frame_is_previewed():
     code = "import pandas as pd\npd.DataFrame({'a': range(200_000), 'b': 1.5})"

@@ -126,6 +126,8 @@ def _run(code: str) -> _Finish:
             if limits is None or len(body) <= limits[0]:
                 return OK, explicit, 0, body
         except MemoryError:
+            if explicit and (limits := _limits_for_a_glance(value)) and preview.exceeds(value, *limits):
+                return ERROR, False, 1, preview.TOO_LARGE
             if explicit:
                 raise
     return PREVIEW, False, 0, preview.preview(value).encode(errors="replace")

@@ -12,6 +12,7 @@ from ..protocol import MAX_PREVIEW_CHARACTERS, shorten
 from .encode import MAX_DEPTH, safe_repr
 from .foreign import is_a
 
+TOO_LARGE = b"The result is too large to send. Return less, or write a file"
 # Converting a frame is slow, and nobody reads this many rows.
 _MOST_ROWS = 199_999
 _COLLECTIONS = (list, tuple, deque, range, Set, Mapping, MappingView)
