@@ -13,6 +13,21 @@ def errno_of(action, *arguments):
 """
 # Each program is given "3 4\n" as its input.
 PRINTS = {
+    "kin of getuid": (
+        "print(os.getresuid(), os.getpgid(0) == os.getsid(0) == os.getpgrp(), errno_of(os.getpgid, 7), os.sched_getaffinity(0))",
+        "(0, 0, 0) True ESRCH {0}\n",
+    ),
+    "no terminal": ("print(errno_of(os.get_terminal_size), shutil.get_terminal_size().columns)", "ENOTTY 80\n"),
+    "fwalk": (
+        "os.makedirs('a/b/c'); open('a/b/f', 'w').write('12')\n"
+        "for options in {'top': 'a/b'}, {'top': 'b', 'topdown': False, 'dir_fd': os.open('a', os.O_RDONLY)}:\n"
+        "    print([(top, [os.stat(name, dir_fd=fd).st_size for name in files]) for top, _, files, fd in os.fwalk(**options)])",
+        "[('a/b', [2]), ('a/b/c', [])]\n[('b/c', []), ('b', [2])]\n",
+    ),
+    "time of access": (
+        "open('a', 'w').close(); os.utime('a', (1, 2)); shutil.copy2('a', 'b'); print(os.stat('b')[7:9])",
+        "(1, 2)\n",
+    ),
     "null": ("print('no', file=open(os.devnull, 'w')); print(repr(open(os.devnull).read()))", "''\n"),
     "zero": ("print(open('/dev/zero', 'rb').read(3))", "b'\\x00\\x00\\x00'\n"),
     "kinds": (
@@ -155,6 +170,13 @@ def test_devices_pipes_and_copies_are_saved(guest):
     with guest.load(saved) as session:
         code = "os.close(w); os.write(copy, b'b'); os.close(copy); print(1, file=null, flush=True); open(r).read()"
         assert session.run(code).value == "ab"
+
+
+def test_a_time_of_access_outlasts_saving(sandbox):
+    session = sandbox.session()
+    session.run("import os; open('a', 'w').close(); os.mkdir('d'); os.utime('a', (1, 2)); os.utime('d', (3, 4))")
+    loaded = sandbox.load(session.save(compact=True))
+    assert loaded.run("[os.stat(name)[7:9] for name in 'ad']").value == [[1, 2], [3, 4]]
 
 
 def test_pytest_runs_with_its_default_options():

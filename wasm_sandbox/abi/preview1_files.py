@@ -28,7 +28,8 @@ _UNKNOWN, _DEVICE, _DIRECTORY, _REGULAR_FILE, _LINK = 0, 2, 3, 4, 7
 _FOLLOW = 1
 _CREATE, _OPEN_DIRECTORY, _EXCLUSIVE, _TRUNCATE = 1, 2, 4, 8
 _MAY_READ, _MAY_WRITE, _ALL_RIGHTS = 1 << 1, 1 << 6, (1 << 28) - 1
-_APPEND, _SET_MODIFIED, _SET_MODIFIED_NOW = 1, 4, 8
+_APPEND = 1
+_SET_ACCESSED, _SET_ACCESSED_NOW, _SET_MODIFIED, _SET_MODIFIED_NOW = 1, 2, 4, 8
 _FDSTAT, _FILESTAT, _ENTRY = Struct("<BxH4xQQ"), Struct("<QQB7xQQQQQ"), Struct("<QQIB3x")
 _MAX_VECTORS, _MAX_OFFSET = 1024, 2**63 - 1
 
@@ -236,7 +237,7 @@ def set_flags(host: Host, handle: int, flags: int) -> None:
 
 def _stat(host: Host, node: File | Directory, out: int) -> None:
     links, size = (node.links, host.system.size_of(node)) if isinstance(node, File) else (1, 0)
-    host.memory.pack(_FILESTAT, out, 1, node.inode, _type(node), links, size, *[max(node.modified_ns, 0) % 2**64] * 3)
+    host.memory.pack(_FILESTAT, out, 1, node.inode, _type(node), links, size, *(time % 2**64 for time in node.times_ns))
 
 
 @add("fd_filestat_get")
@@ -260,6 +261,8 @@ def set_size(host: Host, handle: int, size: int) -> None:
 
 
 def _set_times(host: Host, node: File | Directory, accessed_ns: int, modified_ns: int, flags: int) -> None:
+    if flags & (_SET_ACCESSED | _SET_ACCESSED_NOW):
+        host.system.files.set_accessed(node, min(accessed_ns, _MAX_OFFSET) if flags & _SET_ACCESSED else None)
     if flags & (_SET_MODIFIED | _SET_MODIFIED_NOW):
         host.system.files.set_modified(node, min(modified_ns, _MAX_OFFSET) if flags & _SET_MODIFIED else None)
 

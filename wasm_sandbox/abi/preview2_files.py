@@ -104,7 +104,8 @@ def _stat(host: Host, node: File | Directory) -> Values:
     links, size = (node.links, host.system.size_of(node)) if isinstance(node, File) else (1, 0)
     # WASI has no modes. The build makes libc take the bits that are unusual from above the link count.
     unusual = (node.permissions ^ _USUAL_MODES.get(kind, 0)) | (_FIFO_BITS if kind == _FIFO else 0)
-    return kind, links | unusual << 32, size, *(1, *divmod(max(node.modified_ns, 0), _SECOND_NS)) * 3
+    accessed, modified, _ = node.times_ns
+    return kind, links | unusual << 32, size, 1, *divmod(accessed, _SECOND_NS), *(1, *divmod(modified, _SECOND_NS)) * 2
 
 
 @IMPORTS.add("filesystem/preopens", "get-directories")
@@ -199,11 +200,10 @@ def identity_at(host: Host, handle: int, flags: int, address: int, size: int) ->
 
 
 def _set_times(host: Host, node: File | Directory, times: tuple[int, ...]) -> None:
-    how, seconds, nanoseconds = times[3:]  # the first three are the time of access, which is not kept
-    if how != _NO_CHANGE:
-        host.system.files.set_modified(
-            node, None if how == _NOW else min(seconds * _SECOND_NS + nanoseconds, _LATEST_NS)
-        )
+    files = host.system.files
+    for change, (how, seconds, nanoseconds) in ((files.set_accessed, times[:3]), (files.set_modified, times[3:])):
+        if how != _NO_CHANGE:
+            change(node, None if how == _NOW else min(seconds * _SECOND_NS + nanoseconds, _LATEST_NS))
 
 
 @_method("set-times")

@@ -75,6 +75,7 @@ def _is_in_memory(node: FrozenNode) -> bool:
 
 def _check_node(node: FrozenNode) -> None:
     require(0 <= node.inode < 2**63 and abs(node.modified_ns) < 2**64 and 0 <= node.size < 2**63)
+    require(0 <= (node.accessed_ns or 0) < 2**64)
     require(not (node.is_directory and node.size) and 0 <= (node.mode or 0) <= 0o7777)
     require(node.kind == "file" or _is_in_memory(node))
     require(node.kind in ("file", "pipe") or node.size <= (MAX_PATH_BYTES if node.kind == "link" else 0))

@@ -121,6 +121,10 @@ class Files:
         _require_writable(node)
         node.modified_ns = self._now_ns() if modified_ns is None else modified_ns
 
+    def set_accessed(self, node: Node, accessed_ns: int | None) -> None:
+        _require_writable(node)
+        node.accessed_ns = accessed_ns
+
     def set_mode(self, node: Node, mode: int) -> None:
         _require_writable(node)
         node.mode = mode & 0o7777

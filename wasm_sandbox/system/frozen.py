@@ -40,6 +40,7 @@ class FrozenNode(NamedTuple):
     kind: FileKind = "file"
     # The earlier node of which this is another name.
     same_as: int | None = None
+    accessed_ns: int | None = None
 
 
 class FrozenDescriptor(NamedTuple):
@@ -87,12 +88,14 @@ def freeze(state: State) -> Frozen:
             contents.append(b"")
             return
         indexes[node] = len(nodes)
+        mode, accessed_ns = node.mode, node.accessed_ns
         if isinstance(node, File):
             content = (node.size, node.version, node.origin, node.copied)
-            nodes.append(FrozenNode(parent, name, False, *common, *content, mode=node.mode, kind=node.kind))
+            nodes.append(FrozenNode(parent, name, False, *common, *content, (), mode, node.kind, None, accessed_ns))
             contents.append(bytes(node.data))
             return
-        nodes.append(FrozenNode(parent, name, True, *common, hidden=tuple(sorted(node.hidden)), mode=node.mode))
+        hidden = tuple(sorted(node.hidden))
+        nodes.append(FrozenNode(parent, name, True, *common, hidden=hidden, mode=mode, accessed_ns=accessed_ns))
         contents.append(b"")
         for inner, child in node.entries.items():
             if child not in forgettable and (parent != NO_PARENT or node is tree.root):
@@ -172,11 +175,11 @@ def thaw(frozen: Frozen, limits: Limits, mounts: Mapping[str, MountKind]) -> Sta
             node = nodes[item.same_as]
         elif item.is_directory:
             node = Directory(*common, reachable(item.source) if path else None, *flags, hidden=set(item.hidden))
-            node.mode = item.mode
+            node.mode, node.accessed_ns = item.mode, item.accessed_ns
         else:
             origin = reachable(item.origin)
             node = File(*common, reachable(item.source), *flags, content, item.size, item.version, origin, item.copied)
-            node.mode = item.mode
+            node.mode, node.accessed_ns = item.mode, item.accessed_ns
             node.kind = item.kind
             node.links = 0
         if path and isinstance(parent := nodes[item.parent], Directory):

@@ -34,6 +34,14 @@ class Node:
     pinned: bool = False
     # Only shown, never enforced or written to the host: the guest's user is root.
     mode: int | None = field(default=None, kw_only=True)
+    # Only what the guest set. Reading changes nothing, and without this the time of change is shown.
+    accessed_ns: int | None = field(default=None, kw_only=True)
+
+    @property
+    def times_ns(self) -> tuple[int, int, int]:
+        """Of access, of change and of the status's change, as `stat` shows them."""
+        modified = max(self.modified_ns, 0)
+        return modified if self.accessed_ns is None else self.accessed_ns, modified, modified
 
     @property
     def permissions(self) -> int:

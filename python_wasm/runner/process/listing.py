@@ -112,6 +112,24 @@ def scandir(path: Any = None) -> Any:
     return _through_libc(place) if marked is None else ScandirIterator(_entries(place, marked))
 
 
+def fwalk(
+    top: Any = ".", topdown: bool = True, onerror: Any = None, *, follow_symlinks: bool = False, dir_fd: Any = None
+) -> Iterator[tuple[Any, list[Any], list[Any], int]]:
+    """`os` leaves this out where it cannot list a descriptor."""
+    top = start = os.fspath(top)
+    if dir_fd is not None:
+        start = ask_about(top, "resolve", dir_fd=dir_fd)
+        start = os.fsencode(start) if isinstance(top, bytes) else start
+    if stat.S_ISLNK(os.lstat(start).st_mode) and not follow_symlinks:
+        return
+    for folder, folders, files in os.walk(start, topdown, onerror, follow_symlinks):
+        fd = os.open(folder, os.O_RDONLY)
+        try:
+            yield top if folder == start else os.path.join(top, os.path.relpath(folder, start)), folders, files, fd
+        finally:
+            os.close(fd)
+
+
 def _place(path: Any) -> Any:
     return "." if path is None else path if isinstance(path, int) else os.fspath(path)
 
@@ -152,7 +170,7 @@ def _entries(place: Any, marked: list[str]) -> Iterator[DirEntry]:
 
 
 def install() -> None:
-    provide(listdir=listdir, scandir=scandir)
+    provide(listdir=listdir, scandir=scandir, fwalk=fwalk)
     for module in (os, posix):
         vars(module)["DirEntry"] = DirEntry
     os.supports_fd.update((os.listdir, os.scandir))

@@ -1,7 +1,8 @@
-"""The one user, the one group and the one disk that a program can ask about."""
+"""The one user, the one group, the one process and the one disk that a program can ask about."""
 
 from __future__ import annotations
 
+import errno
 import os
 import pathlib
 import shutil
@@ -9,9 +10,9 @@ import sys
 import time
 from collections.abc import Callable
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
-from .host_calls import ask, provide
+from .host_calls import ask, failure, provide
 
 USER, HOME = "sandbox", "/work"
 _BLOCK_BYTES = 4096
@@ -52,6 +53,21 @@ def statvfs(path: Any) -> os.statvfs_result:
     return os.statvfs_result((_BLOCK_BYTES, _BLOCK_BYTES, total, free, free, 0, 0, 0, 0, 255), {"f_fsid": 1})
 
 
+def get_terminal_size(fd: int = 1, /) -> NoReturn:
+    """Programs catch this error, which is the one for output that goes to a pipe."""
+    os.fstat(fd)
+    raise failure(errno.ENOTTY)
+
+
+def _of_this_process(answer: Callable[[], object]) -> Callable[[int], object]:
+    def call(pid: int, /) -> object:
+        if pid not in (0, os.getpid()):
+            raise failure(errno.ESRCH)
+        return answer()
+
+    return call
+
+
 def _finder(entry: object, own_key: object) -> Callable[[object], object]:
     def find(key: object, /) -> object:
         if key != own_key:
@@ -75,6 +91,9 @@ def install() -> None:
     os.environ.update(HOME=HOME, TMPDIR="/tmp", USER=USER)
     # Files show user and group 0 as their owner, and programs check that what they made is theirs.
     provide(getuid=lambda: 0, geteuid=lambda: 0, getgid=lambda: 0, getegid=lambda: 0, getgroups=lambda: [0])
+    provide(getresuid=lambda: (0, 0, 0), getresgid=lambda: (0, 0, 0), getpgrp=lambda: os.getpid())
+    provide(getpgid=_of_this_process(os.getpid), getsid=_of_this_process(os.getpid))
+    provide(sched_getaffinity=_of_this_process(lambda: {0}), get_terminal_size=get_terminal_size, sync=lambda: None)
     provide(getppid=lambda: 1, getlogin=lambda: USER, statvfs=statvfs, fstatvfs=lambda fd: statvfs(fd))
     # libc gives these in the wrong unit.
     provide(times=lambda: os.times_result((time.process_time(), 0.0, 0.0, 0.0, time.monotonic())))
