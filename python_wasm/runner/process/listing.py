@@ -116,18 +116,42 @@ def fwalk(
     top: Any = ".", topdown: bool = True, onerror: Any = None, *, follow_symlinks: bool = False, dir_fd: Any = None
 ) -> Iterator[tuple[Any, list[Any], list[Any], int]]:
     """`os` leaves this out where it cannot list a descriptor."""
-    top = start = os.fspath(top)
-    if dir_fd is not None:
-        start = ask_about(top, "resolve", dir_fd=dir_fd)
-        start = os.fsencode(start) if isinstance(top, bytes) else start
-    if stat.S_ISLNK(os.lstat(start).st_mode) and not follow_symlinks:
-        return
-    for folder, folders, files in os.walk(start, topdown, onerror, follow_symlinks):
-        fd = os.open(folder, os.O_RDONLY)
+    top = os.fspath(top)
+    sys.audit("os.fwalk", top, topdown, onerror, follow_symlinks, dir_fd)
+
+    def walk(path: Any, name: Any, parent: int | None) -> Iterator[tuple[Any, list[Any], list[Any], int]]:
         try:
-            yield top if folder == start else os.path.join(top, os.path.relpath(folder, start)), folders, files, fd
+            if not follow_symlinks and not stat.S_ISDIR(os.lstat(name, dir_fd=parent).st_mode):
+                return
+            fd = os.open(name, os.O_RDONLY, dir_fd=parent)
+        except OSError as error:
+            if path is top:
+                raise
+            if onerror is not None:
+                onerror(error)
+            return
+        try:
+            folders, files = list[Any](), list[Any]()
+            for entry in scandir(fd):
+                found = entry.name.encode() if isinstance(top, bytes) else entry.name
+                (folders if _is_folder(entry) else files).append(found)
+            if topdown:
+                yield path, folders, files, fd
+            for inner in folders:
+                yield from walk(os.path.join(path, inner), inner, fd)
+            if not topdown:
+                yield path, folders, files, fd
         finally:
             os.close(fd)
+
+    yield from walk(top, top, dir_fd)
+
+
+def _is_folder(entry: Any) -> bool:
+    try:
+        return bool(entry.is_dir())
+    except OSError:  # a link that loops
+        return False
 
 
 def _place(path: Any) -> Any:
