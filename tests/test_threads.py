@@ -148,6 +148,18 @@ stop.set(); t.join()
     assert answer(code) == [True, False]
 
 
+def test_a_wait_that_is_over_before_it_starts_still_gives_a_turn(answer):
+    """On a busy host, reading the clock can take longer than a sleep. Here the seeded clock's tick does."""
+    code = """stop = threading.Event()
+def tick():
+    while not stop.is_set(): out.append(1)
+t = Thread(target=tick); t.start()
+while len(out) < 5: time.sleep(0.000001)
+stop.set(); t.join()
+t.is_alive()"""
+    assert answer(code, seed=1, limits=Limits(fuel=10**10)) is False
+
+
 def test_a_daemon_that_ticks_for_ever_does_not_hold_up_the_code(answer):
     code = "def beat():\n    while True: out.append(1); time.sleep(99)\nThread(target=beat, daemon=True).start()"
     assert answer(code + "; time.sleep(0.01); out") == [1]

@@ -75,11 +75,11 @@ def next_due() -> float:
     return min((entry.due for entry in delayed.values()), default=math.inf)
 
 
-def run_next(until: float = math.inf) -> bool:
+def run_next(until: float = math.inf, *, even_if_late: bool = False) -> bool:
     """Gives one turn that is ready, or else the first that is due by then."""
     if ready:
         ready.popitem(last=False)[1]()
-    elif woken := _first_woken(until):
+    elif woken := _first_woken(math.inf if even_if_late else until):
         delayed.pop(woken).turn()
     else:
         return _run_due(until)
@@ -113,9 +113,12 @@ def _first_woken(until: float) -> Any:
 def wait_for(condition: Callable[[], object], timeout: float | None) -> bool:
     until = math.inf if timeout is None else time.monotonic() + timeout
     waits.append(Wait(condition, until))
+    # Reading the clock can take longer than a short wait. A loop of those would never give a woken thread its turn.
+    is_first = in_main_thread()
     try:
         while not condition():
-            if run_next(until):
+            if run_next(until, even_if_late=is_first):
+                is_first = False
                 continue
             if timeout is None:
                 raise stuck()
