@@ -9,9 +9,9 @@ from support import FOREVER, eventually
 from wasm_sandbox import AuditLog, Sandbox, SetupError, Tool
 from wasm_sandbox.engine.spares import Spares
 from wasm_sandbox.engine.threads import guest_threads
+from wasm_sandbox.executors import observe_calls
 from wasm_sandbox.run import scheduler
 from wasm_sandbox.run.execution import Execution
-from wasm_sandbox.tools.observer import observing
 
 
 def fail(*_, **__):
@@ -74,7 +74,7 @@ def test_an_observer_that_hangs_holds_up_no_other_deadline(sandbox, tool_timeout
     is_held, may_go_on = threading.Event(), threading.Event()
 
     def watched_run():
-        with observing(lambda call: lambda record, answer: is_held.set() or may_go_on.wait()):
+        with observe_calls(lambda call: lambda record, answer: is_held.set() or may_go_on.wait()):
             slow = Tool(lambda: may_go_on.wait(), name="slow", timeout=tool_timeout)
             return sandbox.run("slow()", tools=[slow], timeout_ms=300)
 
@@ -89,6 +89,6 @@ def test_an_observer_that_hangs_holds_up_no_other_deadline(sandbox, tool_timeout
 
 
 def test_an_observer_that_raises_loses_no_answer(sandbox, caplog):
-    with observing(lambda call: fail):
+    with observe_calls(lambda call: fail):
         assert sandbox.run("f()", tools=[Tool(lambda: 1, name="f")]).value == 1
     assert "planted" in caplog.text

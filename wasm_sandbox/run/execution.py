@@ -112,8 +112,8 @@ class Execution:
         paused, most = self.start.paused, max_journal_bytes(self.plan.limits)
         self.recorder = Recorder(self._io, self._dispatcher, most, paused.journal if paused else b"")
         if paused is not None:
-            go_on = self.plan.at_replays_end or partial(_go_live, self._io, self._dispatcher, self.recorder)
-            self.player = Player(paused.journal, go_on)
+            go_on = partial(_go_live, self._io, self._dispatcher, self.recorder)
+            self.player = self.plan.replay or Player(paused.journal, go_on)
 
     @property
     def run_id(self) -> str:
@@ -135,7 +135,7 @@ class Execution:
             is_listened_to = journal is not None or self.plan.request.on_output is not None
             self._deadline.start_clock(limits.timeout)
             outcome = self._channel.run(self.job, self._deadline, is_listened_to=is_listened_to)
-            if outcome.status == "paused" and self.plan.at_replays_end is None:
+            if outcome.status == "paused" and self.plan.replay is None:
                 outcome = self._pause(outcome)
         finally:
             self._dispatcher.close()
@@ -184,7 +184,7 @@ class Execution:
         limits, instance, system = self.plan.limits, self.start.instance, self._system
         if self.player and not self.player.is_finished and outcome.status in ("ok", "error"):
             outcome = interrupted(Diverged("it ends earlier than before"), limits, memory_is_full=False)
-        if self._mounts is not None and self.plan.at_replays_end is None:
+        if self._mounts is not None and self.plan.replay is None:
             outcome = self._mounts.settle(outcome, self._deadline, limits)
         self.outcome = outcome
         records, pending = self._dispatcher.gate.records, self.paused.pending if self.paused else ()

@@ -26,7 +26,7 @@ from ..tools.gate import Approver
 from ..tools.names import identifier
 from ..tools.tool import ToolIndex, ToolLike, index_tools
 from ..tools.toolbox import Toolbox
-from .journal import Player, Recorder
+from .journal import Player
 
 if TYPE_CHECKING:
     from .recording import Auditor
@@ -105,8 +105,8 @@ class Plan(NamedTuple):
     is_recorded: bool
     # For a run whose calls are decided elsewhere.
     make_dispatcher: Callable[[Plan, Deadline], Dispatcher] | None = None
-    # For the replay of an audit record, which changes nothing. It raises what ended the recorded run.
-    at_replays_end: Callable[[Player, bool], Recorder] | None = None
+    # For the replay of an audit record, which is served by this alone and changes nothing.
+    replay: Player | None = None
 
 
 def require_request(request: object) -> None:

@@ -28,6 +28,7 @@ from ..run.mailbox import Mailbox
 from ..run.plan import Settings, make_plan
 from ..system.host_io import Diverged
 from .blob import Blob
+from .loose_player import player_for
 from .snapshot import Snapshot
 
 # These come at a moment that no journal can hold.
@@ -105,7 +106,7 @@ def replay(
         raise Pause if is_waiting and recorded.status == "paused" else Diverged("it goes on past its journal's end")
 
     plan = make_plan(CodeExecutionRequest(""), Settings({}, limits, None, same_mounts))
-    plan = plan._replace(job=job, at_replays_end=at_the_end)
+    plan = plan._replace(job=job, replay=player_for(recorded.recording)(journal, at_the_end))
 
     def perform() -> CodeExecutionResult:
         own = environment.load(environment.language("js" if recorded.recording.guest == "javascript" else "python"))

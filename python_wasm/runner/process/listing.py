@@ -112,6 +112,48 @@ def scandir(path: Any = None) -> Any:
     return _through_libc(place) if marked is None else ScandirIterator(_entries(place, marked))
 
 
+def fwalk(
+    top: Any = ".", topdown: bool = True, onerror: Any = None, *, follow_symlinks: bool = False, dir_fd: Any = None
+) -> Iterator[tuple[Any, list[Any], list[Any], int]]:
+    """`os` leaves this out where it cannot list a descriptor."""
+    top = os.fspath(top)
+    sys.audit("os.fwalk", top, topdown, onerror, follow_symlinks, dir_fd)
+
+    def walk(path: Any, name: Any, parent: int | None) -> Iterator[tuple[Any, list[Any], list[Any], int]]:
+        try:
+            if not follow_symlinks and not stat.S_ISDIR(os.lstat(name, dir_fd=parent).st_mode):
+                return
+            fd = os.open(name, os.O_RDONLY, dir_fd=parent)
+        except OSError as error:
+            if path is top:
+                raise
+            if onerror is not None:
+                onerror(error)
+            return
+        try:
+            folders, files = list[Any](), list[Any]()
+            for entry in scandir(fd):
+                found = entry.name.encode() if isinstance(top, bytes) else entry.name
+                (folders if _is_folder(entry) else files).append(found)
+            if topdown:
+                yield path, folders, files, fd
+            for inner in folders:
+                yield from walk(os.path.join(path, inner), inner, fd)
+            if not topdown:
+                yield path, folders, files, fd
+        finally:
+            os.close(fd)
+
+    yield from walk(top, top, dir_fd)
+
+
+def _is_folder(entry: Any) -> bool:
+    try:
+        return bool(entry.is_dir())
+    except OSError:  # a link that loops
+        return False
+
+
 def _place(path: Any) -> Any:
     return "." if path is None else path if isinstance(path, int) else os.fspath(path)
 
@@ -152,7 +194,7 @@ def _entries(place: Any, marked: list[str]) -> Iterator[DirEntry]:
 
 
 def install() -> None:
-    provide(listdir=listdir, scandir=scandir)
+    provide(listdir=listdir, scandir=scandir, fwalk=fwalk)
     for module in (os, posix):
         vars(module)["DirEntry"] = DirEntry
     os.supports_fd.update((os.listdir, os.scandir))
