@@ -16,12 +16,14 @@ from importlib import metadata, resources
 from pathlib import Path
 
 from ..locate import LIBRARY, MANIFEST, MODULE, BuildError
+from .free_lists import keep_free_lists
 from .patches import patch
 from .sqlite import patch_sqlite
-from .tuning import tune
+from .tuning import PROFILE, tune
 from .wasm.binary import Unsupported
 from .wasm.fuse import fuse
-from .wasm.module import encode_module
+from .wasm.module import Module, encode_module
+from .wasm.profile import parse_profile
 
 HERE = Path(__file__).parent
 COMPONENTIZE_PY = "0.25.1"
@@ -43,8 +45,8 @@ def build(target: Path, sources_hash: str) -> dict[str, str]:
         output = scratch / "output"
         output.mkdir()
         # A guest of its own compiles the library, so that the compiler's garbage stays out of the real one.
-        exported = pool.submit(_componentize, "export_library", scratch)
-        _write_module(_componentize("boot", scratch), output / MODULE)
+        exported = pool.submit(componentize, "export_library", scratch)
+        _write_module(componentize("boot", scratch), output / MODULE)
         library = exported.result().with_name("library")
         _write_library(library, output / LIBRARY)
         _write_licences(library, output / "licences")
@@ -57,7 +59,7 @@ def build(target: Path, sources_hash: str) -> dict[str, str]:
     return manifest
 
 
-def _componentize(app: str, scratch: Path) -> Path:
+def componentize(app: str, scratch: Path) -> Path:
     folder = scratch / app
     folder.mkdir()
     shutil.copy(HERE / "apps" / f"{app}.py", folder)
@@ -69,12 +71,19 @@ def _componentize(app: str, scratch: Path) -> Path:
     return component
 
 
+def untuned_module(component: Path) -> Module:
+    """The guest as the profile describes it."""
+    module = fuse(component.read_bytes(), entry="run", exports=("run", "cabi_post_run", "cabi_realloc"))
+    patch(module)
+    patch_sqlite(module)
+    keep_free_lists(module)
+    return module
+
+
 def _write_module(component: Path, target: Path) -> None:
     try:
-        module = fuse(component.read_bytes(), entry="run", exports=("run", "cabi_post_run", "cabi_realloc"))
-        patch(module)
-        patch_sqlite(module)
-        tune(module)
+        module = untuned_module(component)
+        tune(module, parse_profile(PROFILE.read_text()))
     except Unsupported as error:
         raise BuildError(f"The fuser does not understand componentize-py's output: {error}") from error
     target.write_bytes(zlib.compress(encode_module(module)))

@@ -2,79 +2,95 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from . import code
-from .binary import Reader, unsigned, vector
-from .module import Function, Module
+from .module import Module
+from .steps import LOCALS, OPENERS, OUT, Code, Step
 
-_LOCALS = (code.LOCAL_GET, code.LOCAL_SET, code.LOCAL_TEE)
-_ZERO = {0x7F: b"\x41\0", 0x7E: b"\x42\0", 0x7D: b"\x43" + bytes(4), 0x7C: b"\x44" + bytes(8)}
-
-
-def inline(module: Module, wanted: Callable[[Function, Function], bool]) -> None:
-    """`wanted(caller, callee)` is asked once the callee has had its own calls inlined."""
-    first, functions = len(module.imports), module.functions
-    calls = [_calls(function, first) for function in functions]
-    finished: set[int] = set()
-    for index in _callees_first(calls):
-        caller = functions[index]
-        # A callee that is not finished is in a cycle with its caller.
-        sites = [site for site in calls[index] if site[2] in finished and wanted(caller, functions[site[2]])]
-        if sites:
-            caller.body = _with_copies(caller, [(start, end, functions[callee]) for start, end, callee in sites])
-        finished.add(index)
+# Copies hold calls too, so a function could otherwise grow without end.
+_MOST_STEPS = 100_000
+_ZERO = {
+    0x7F: Step(code.I32_CONST),
+    0x7E: Step(code.I64_CONST, rest=b"\0"),
+    0x7D: Step(0x43, rest=bytes(4)),
+    0x7C: Step(0x44, rest=bytes(8)),
+}
 
 
-def _calls(function: Function, first: int) -> list[tuple[int, int, int]]:
-    body = function.body
-    sites = ((start, end) for opcode, start, end in code.instructions(body) if opcode == code.CALL)
-    return [(start, end, callee) for start, end in sites if (callee := Reader(body, start + 1).unsigned() - first) >= 0]
+class Inliner:
+    def __init__(self, module: Module, sources: list[Code], pays: Callable[[float, Code], bool]) -> None:
+        """`pays` is given how often a call is made, and the callee."""
+        self._module, self._sources, self._pays = module, sources, pays
 
+    def expanded(self, index: int) -> Code:
+        """The function, with copies of its callees, and of theirs."""
+        result = Code(self._sources[index].locals, [])
+        self._append(result, self._sources[index].steps, {index: 0}, (index,))
+        return result
 
-def _callees_first(calls: list[list[tuple[int, int, int]]]) -> list[int]:
-    order, seen = [], set()
-    waiting = [(index, False) for index in range(len(calls))]
-    while waiting:
-        index, is_done = waiting.pop()
-        if is_done:
-            order.append(index)
-        elif index not in seen:
-            seen.add(index)
-            waiting += [(index, True), *((callee, False) for _, _, callee in calls[index] if callee not in seen)]
-    return order
+    def _append(self, result: Code, steps: list[Step], bases: dict[int, int], callers: tuple[int, ...]) -> None:
+        for step in steps:
+            if step.opcode != code.CALL or len(result.steps) > _MOST_STEPS or not self._is_wanted(step, callers):
+                result.steps.append(step)
+                continue
+            callee = step.number - len(self._module.imports)
+            # Copies of one callee share their locals, since one has ended before the next starts.
+            if callee not in bases:
+                bases[callee] = result.add_locals(self._sources[callee].locals)
+            self._append(result, list(self._copy(callee, bases[callee], step.runs)), bases, (*callers, callee))
 
-
-def _local_types(function: Function) -> tuple[bytes, int]:
-    """Those after the parameters, and where the code starts."""
-    reader = Reader(function.body)
-    return b"".join(bytes([kind]) * count for count, kind in code.read_locals(reader)), reader.position
-
-
-def _with_copies(caller: Function, sites: list[tuple[int, int, Function]]) -> bytes:
-    types, position = _local_types(caller)
-    pieces, copies = [], dict[int, bytes]()
-    for start, end, callee in sites:
-        # Copies of one callee share their locals, since one has ended before the next starts.
-        if id(callee) not in copies:
-            copies[id(callee)] = _copy(callee, len(caller.signature.parameters) + len(types))
-            types += callee.signature.parameters + _local_types(callee)[0]
-        pieces += [caller.body[position:start], copies[id(callee)]]
-        position = end
-    return b"".join([vector(bytes([1, kind]) for kind in types), *pieces, caller.body[position:]])
-
-
-def _copy(callee: Function, base: int) -> bytes:
-    def store(index: int) -> bytes:
-        return bytes([code.LOCAL_SET]) + unsigned(base + index)
-
-    count = len(callee.signature.parameters)
-    pieces = [store(index) for index in reversed(range(count))]
-    pieces += [_ZERO[kind] + store(index) for index, kind in enumerate(_local_types(callee)[0], count)]
-    block = b"\0" + code.as_block(callee.body, callee.signature.results)[1]
-    for opcode, start, end in code.instructions(block):
-        is_local = opcode in _LOCALS
-        pieces.append(
-            bytes([opcode]) + unsigned(base + Reader(block, start + 1).unsigned()) if is_local else block[start:end]
+    def _is_wanted(self, call: Step, callers: tuple[int, ...]) -> bool:
+        callee = call.number - len(self._module.imports)
+        return (
+            callee >= 0
+            and callee not in callers
+            and len(self._module.functions[callee].signature.results) <= 1
+            and self._pays(call.runs, self._sources[callee])
         )
-    return b"".join(pieces)
+
+    def _copy(self, callee: int, base: int, calls: float) -> Iterator[Step]:
+        source, (parameters, results) = self._sources[callee], self._module.functions[callee].signature
+        for local in reversed(range(len(parameters))):
+            yield Step(code.LOCAL_SET, base + local, runs=calls)
+        for local in sorted(_read_before_set(source.steps) - {*range(len(parameters))}):
+            yield _ZERO[source.locals[local]]._replace(runs=calls)
+            yield Step(code.LOCAL_SET, base + local, runs=calls)
+        yield Step(code.BLOCK, OUT, results or bytes([code.NO_RESULT]), calls)
+        share = min(1, calls / source.entries) if source.entries else None
+        for opcode, number, rest, runs, labels in source.steps:
+            local_base = base if opcode in LOCALS else 0
+            yield Step(opcode, local_base + number, rest, calls if share is None else runs * share, labels)
+        yield Step(code.END, OUT, runs=calls)
+
+
+def _read_before_set(steps: list[Step]) -> set[int]:
+    """The locals that some path reads while they still hold their first value."""
+    # Sets of locals are bit masks. Where no path leads, every local counts as set.
+    found, now, everything = set[int](), 0, -1
+    # For each open block: its opener, what is set on entry, and what is set on every branch to its end so far.
+    blocks = [(Step(code.BLOCK, OUT), now)]
+    at_end = [everything]
+    for step in steps:
+        if step.opcode == code.LOCAL_GET and not now >> step.number & 1:
+            found.add(step.number)
+        elif step.opcode in (code.LOCAL_SET, code.LOCAL_TEE):
+            now |= 1 << step.number
+        elif step.opcode in OPENERS:
+            blocks.append((step, now))
+            at_end.append(everything)
+        elif step.opcode == code.ELSE:
+            at_end[-1] &= now
+            opener, now = blocks[-1]
+            blocks[-1] = opener, everything
+        elif step.opcode == code.END:
+            (opener, on_entry), on_branches = blocks.pop(), at_end.pop()
+            if opener.opcode != code.LOOP:
+                now &= on_branches & (on_entry if opener.opcode == code.IF else everything)
+        elif step.opcode in (code.BR, code.BR_IF, code.BR_TABLE):
+            for depth, (opener, _) in enumerate(blocks):
+                if opener.number in (step.labels or (step.number,)):
+                    at_end[depth] &= now
+            if step.opcode != code.BR_IF:
+                now = everything
+    return found

@@ -80,6 +80,10 @@ class Module:
             raise Unsupported(f"{len(found)} functions are named {wanted}")
         return found[0]
 
+    def signature_of(self, index: int) -> Signature | None:
+        first = len(self.imports)
+        return self.imports[index].signature if index < first else self.functions[index - first].signature
+
     def index_of(self, name: str) -> int:
         wanted = self.function_named(name)
         return len(self.imports) + next(index for index, item in enumerate(self.functions) if item is wanted)
