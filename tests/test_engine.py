@@ -133,6 +133,14 @@ def test_an_entry_in_use_is_kept(folder):
     assert used.exists()
 
 
+def test_a_damaged_entry_is_not_kept_by_being_looked_at(folder):
+    damaged = cache.fetch("test", "key", lambda: b"sound")
+    damaged.write_bytes(b"sounD")
+    os.utime(damaged, (0, time.time() - 31 * 86400))
+    cache.fetch("test", "key", lambda: b"new")
+    assert not damaged.exists()
+
+
 def test_a_folder_that_others_can_write_to_is_not_trusted(folder):
     cache.fetch("test", "key", lambda: b"planted")
     folder.chmod(0o777)

@@ -109,8 +109,8 @@ def _find(place: Path, stem: str) -> Path | None:
         if name.startswith(stem) and name.endswith(".entry"):
             with suppress(OSError):
                 _require_private(path := place / name)
-                _record_use(path)
                 if _is_intact(path, stem):
+                    _record_use(path)
                     return path
     return None
 
