@@ -9,10 +9,12 @@ from hypothesis import strategies as st
 
 import python_wasm
 from python_wasm import locate
-from python_wasm.build import patches, pipeline
+from python_wasm.build import patches, pipeline, tuning
 from python_wasm.build.wasm import binary
 from python_wasm.build.wasm.binary import Unsupported
 from python_wasm.build.wasm.module import encode_module, parse_module
+from python_wasm.build.wasm.profile import parse_profile
+from python_wasm.build.wasm.steps import decode
 
 
 def instantiate(module, *imports):
@@ -69,6 +71,27 @@ def test_stack_padding_is_undone_on_every_way_out():
     store, exports = instantiate(module)
     assert [exports["f"](store, n) for n in range(3)] == [1048576 - 64, 1, 2]
     assert exports["sp"].value(store) == 1048576
+
+
+@pytest.mark.parametrize("wrap", ["(x for x in node)", "deque([node])", "map(abs, node)", "frozenset([node])"])
+def test_a_deep_chain_of_any_type_is_freed(value, wrap):
+    code = f"from collections import deque\nnode = ()\nfor _ in range(300_000): node = {wrap}\nnode = None\n'freed'"
+    assert value(code) == "freed"
+
+
+@pytest.mark.parametrize("wrap", ["({},)", "{{1: {}}}", "frozenset([{}])"])
+def test_a_deep_comparison_ends_before_the_engines_stack_does(sandbox, wrap):
+    code = f"a = b = ()\nfor _ in range(100_000): a, b = {wrap.format('a')}, {wrap.format('b')}\na == b"
+    assert "RecursionError" in sandbox.run(code).error
+
+
+def test_the_profile_fits_the_functions_that_are_called_most(tmp_path):
+    module = pipeline.untuned_module(pipeline.componentize("boot", tmp_path))
+    profile = parse_profile(tuning.PROFILE.read_text())
+    busiest = set(sorted(profile, key=lambda key: -profile[key].runs[0])[:100])
+    names = {name for name, _ in busiest}
+    found = {(function.name, len(decode(function).steps)) for function in module.functions if function.name in names}
+    assert busiest <= found, "run benchmarks/guest_profile.py"
 
 
 def test_a_patch_that_does_not_fit_is_refused():

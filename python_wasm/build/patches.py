@@ -16,10 +16,10 @@ _STACK_BYTES = 1 << 20
 # CPython notices deep recursion by watching the C stack in linear memory. These recurse with little or none of it,
 # so the engine's own stack would overflow first, which nothing can catch.
 _STACK_PADDING = {
-    **dict.fromkeys(
-        ("list_dealloc", "tuple_dealloc", "dict_dealloc", "func_dealloc", "tb_dealloc", "frame_dealloc"), 32
-    ),
+    # An object of any type frees what it holds through this.
+    "_Py_Dealloc": 64,
     **dict.fromkeys(("list_richcompare", "tuple_richcompare", "dict_richcompare", "object_recursive_isinstance"), 32),
+    "set_richcompare": 64,
     # These take time that is quadratic in the depth, so they should fail sooner.
     **dict.fromkeys(("list_repr", "tuple_repr", "dict_repr"), 128),
 }
