@@ -36,7 +36,7 @@ def programs(path):
 def groups():
     """Each has the same weight."""
     yield from ([code] for code in [*(WORKLOADS | BROAD).values(), *programs(HERE / "training.txt")])
-    yield from (programs(HERE.parent / f"tests/everyday/{name}.txt") for name in ("data", "text"))
+    yield from (programs(HERE.parent / f"tests/runner/everyday/{name}.txt") for name in ("data", "text"))
     yield ["print(1 + 1)"] * 200
 
 

@@ -26,8 +26,13 @@ def python(script, *arguments, env=None, **options):
     return subprocess.run(command, capture_output=True, text=True, env=environment(env), timeout=240, **options)
 
 
+def cli(*arguments, **extra):
+    command = [sys.executable, "-m", "wasm_sandbox", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, encoding="utf-8", env=environment(), **extra)
+
+
 def environment(extra=None):
-    return os.environ | {"PYTHONPATH": str(ROOT)} | (extra or {})
+    return os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "tests")])} | (extra or {})
 
 
 def eventually(condition):

@@ -51,7 +51,7 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_tests_that_the_threat_model_names_exist():
-    named = re.findall(r"`(test_\w+\.py)::(\w+)`", (ROOT / "docs" / "security.md").read_text(encoding="utf-8"))
+    named = re.findall(r"`(\w+/test_\w+\.py)::(\w+)`", (ROOT / "docs" / "security.md").read_text(encoding="utf-8"))
     assert len(named) >= 9
     assert [
         name for file, name in named if f"def {name}(" not in (ROOT / "tests" / file).read_text(encoding="utf-8")

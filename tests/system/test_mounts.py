@@ -3,8 +3,7 @@ import threading
 import time
 
 import pytest
-from support import FOREVER
-from test_cli import cli
+from support import FOREVER, cli
 
 from wasm_sandbox import Limits, Mount, Sandbox, Tool, UsageError
 from wasm_sandbox.system import commit

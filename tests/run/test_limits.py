@@ -13,7 +13,7 @@ from wasm_sandbox import Limits, Sandbox, UsageError
 from wasm_sandbox.limits import inherit
 
 MIB = 1 << 20
-CASES = json.loads((Path(__file__).parent / "programs.json").read_text(encoding="utf-8"))
+CASES = json.loads((Path(__file__).parent.parent / "programs.json").read_text(encoding="utf-8"))
 MEMORY_CASES = {"single_huge_allocation", "steady_memory_growth"}
 SWALLOWER = "while True:\n    try:\n        while True: {}\n    except BaseException:\n        print('swallowed')"
 

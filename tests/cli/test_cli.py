@@ -1,11 +1,10 @@
 import argparse
 import io
 import json
-import subprocess
 import sys
 
 import pytest
-from support import FOREVER, environment
+from support import FOREVER, cli
 
 from wasm_sandbox.cli import options
 from wasm_sandbox.cli.terminal import show
@@ -27,11 +26,6 @@ def pay(): ...
 guarded = Tool(partial(pay), name="checked_pay", needs_approval=True)
 def _private(): ...
 """
-
-
-def cli(*arguments, **extra):
-    command = [sys.executable, "-m", "wasm_sandbox", *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, encoding="utf-8", env=environment(), **extra)
 
 
 def test_code_from_each_source(tmp_path):

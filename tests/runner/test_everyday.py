@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 HERE = Path(__file__).parent
-CASES = [case for case in json.loads((HERE / "programs.json").read_bytes()) if "language" not in case]
+CASES = [case for case in json.loads((HERE.parent / "programs.json").read_bytes()) if "language" not in case]
 
 # docs/differences.md gives the reason for each of these.
 FAILS_WITH = {
