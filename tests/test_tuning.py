@@ -2,7 +2,7 @@
 
 import pytest
 import wasmtime
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from python_wasm.build import tuning
@@ -144,6 +144,7 @@ STATEMENTS = st.recursive(
 
 
 @given(STATEMENTS)
+@example("(if (local.get 0) (then (local.set 1 (i32.const 5))))")
 def test_tuned_code_does_the_same(statements):
     # Called in a loop, so that a local that was not cleared would show what the last call left in it.
     text = f"""{MEMORY}
