@@ -25,7 +25,7 @@ sandbox = Sandbox(tools=[slow, awaited, Tool(slow, name="timed", timeout=30)])
     ("script", "expected"),
     [
         ("print(sandbox.run('while 1: pass', timeout_ms=100).status)", "timeout"),
-        ("print(sandbox.run('import json; json.loads(\"[\" * 10**6)').error[:32])", "The interpreter ran out of stack"),
+        ("print(sandbox.run('import json; json.loads(\"[\" * 10**6)').exception.type)", "RecursionError"),
         (
             "runs = [gevent.spawn(sandbox.run, f'slow({n}) + timed(1) + awaited(1)') for n in range(3)]\n"
             "print([run.get().value for run in runs])",
