@@ -18,7 +18,8 @@ from .program import Program
 from .rewinder import Rewinder
 from .threads import guest_threads
 
-MAX_SPARES = 4
+# Enough for a busy server. One takes about half a megabyte, and there are only as many as have run at once.
+MAX_SPARES = 32
 
 
 class Spares:
