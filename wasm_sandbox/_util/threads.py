@@ -7,7 +7,6 @@ import contextvars
 import math
 import sys
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from time import monotonic
 from typing import Generic, ParamSpec, TypeVar
@@ -20,7 +19,6 @@ T = TypeVar("T")
 Task = Callable[[], object]
 HOST_STACK_BYTES = 8 << 20
 IDLE_SECONDS = 10.0
-QUIET_SECONDS = 0.001
 _stack_size_lock = forking.Lock()
 # Taken for good at exit: a thread that is in a greenlet when the interpreter ends crashes the process.
 _until_exit = real.Lock()
@@ -74,13 +72,16 @@ class Pool:
         forking.in_child(self._idle.clear)
 
     def when_idle(self, chore: Task) -> None:
-        """Called from a task. The chore waits for a moment of quiet, when nobody whom the task woke needs the GIL."""
+        """Called from a task. Its thread does the chore once it counts as idle, so the next task waits for that."""
         self._chores.add(chore)
 
     def _do_chores(self) -> None:
-        with suppress(KeyError):
-            while True:
-                self._chores.pop()()
+        while self._chores:
+            try:
+                chore = self._chores.pop()
+            except KeyError:  # another thread was quicker
+                return
+            chore()
 
     def submit(self, task: Task) -> None:
         """The task must not raise. Raises RuntimeError if there is no thread for it."""
@@ -103,11 +104,7 @@ class Pool:
 
     def _next_task(self, inbox: real.SimpleQueue[Task]) -> Task | None:
         self._idle.append(inbox)
-        if self._chores:
-            try:
-                return inbox.get(timeout=QUIET_SECONDS)
-            except real.Empty:
-                self._do_chores()
+        self._do_chores()
         try:
             return inbox.get(timeout=IDLE_SECONDS)
         except real.Empty:

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from .cache import InMemory
 from .memory import Memory
+from .native import buffer_address
 
 _MAP_FIXED = 0x10
 _TRAILER_BYTES = 4096
@@ -41,6 +42,8 @@ def encode_image(memory: bytes, globals_: dict[str, int], addresses: Addresses |
 class Image:
     def __init__(self, entry: Path | InMemory) -> None:
         self._descriptor: int | None = None
+        # Of `memory` in the host, or 0 if it is not mapped.
+        self.address = 0
         if isinstance(entry, Path):
             self._descriptor = os.open(entry, os.O_RDONLY)
         elif hasattr(os, "memfd_create"):
@@ -51,7 +54,9 @@ class Image:
             content = memoryview(entry.content)
         if self._descriptor is not None:
             weakref.finalize(self, os.close, self._descriptor).atexit = False
-            content = memoryview(mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_READ))
+            # ctypes tells the address only of what is writable.
+            mapped = mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_COPY)
+            self.address, content = buffer_address(mapped), memoryview(mapped).toreadonly()
         self.memory = content[:-_TRAILER_BYTES]
         trailer = json.loads(bytes(content[-_TRAILER_BYTES:]))
         addresses = trailer.pop(_ADDRESSES, None)

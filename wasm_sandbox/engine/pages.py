@@ -27,7 +27,17 @@ Spans = list[tuple[int, int]]
 
 def written_spans(base: int, size: int) -> Spans | None:
     """The start and end of each written stretch, as offsets. None where the system cannot tell."""
-    return _read_spans(base, size) if _kernel_tells() else None
+    written = written_pages(base, size)
+    return None if written is None else spans_in(written)
+
+
+def written_pages(base: int, size: int) -> bytes | None:
+    """A byte for each page, which is 1 if it was written."""
+    return _read_page_map(base, size) if _kernel_tells() else None
+
+
+def spans_in(written: bytes) -> Spans:
+    return [(run.start() * SYSTEM_PAGE_BYTES, run.end() * SYSTEM_PAGE_BYTES) for run in _RUNS.finditer(written)]
 
 
 def page_faults() -> tuple[int, int] | None:
@@ -53,7 +63,7 @@ def _kernel_counts_faults() -> bool:
             return _count_faults() - before >= _PROBE_PAGES
 
 
-def _read_spans(base: int, size: int) -> Spans | None:
+def _read_page_map(base: int, size: int) -> bytes | None:
     wanted = size // SYSTEM_PAGE_BYTES * _ENTRY_BYTES
     try:
         # Opened each time: after fork(), a kept descriptor would describe the parent.
@@ -63,8 +73,7 @@ def _read_spans(base: int, size: int) -> Spans | None:
         return None
     if len(entries) != wanted:
         return None
-    written = entries[_ENTRY_BYTES - 1 :: _ENTRY_BYTES].translate(_WRITTEN)
-    return [(run.start() * SYSTEM_PAGE_BYTES, run.end() * SYSTEM_PAGE_BYTES) for run in _RUNS.finditer(written)]
+    return entries[_ENTRY_BYTES - 1 :: _ENTRY_BYTES].translate(_WRITTEN)
 
 
 @cache
@@ -78,7 +87,7 @@ def _kernel_tells() -> bool:
             file.write(bytes(4 * page))
             with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY) as mapped:
                 mapped[2 * page] = mapped[0] + 1
-                return _read_spans(native.buffer_address(mapped), 4 * page) == [(2 * page, 3 * page)]
+                return _read_page_map(native.buffer_address(mapped), 4 * page) == b"\0\0\1\0"
     except OSError:
         return False
 

@@ -2,32 +2,52 @@
 
 from __future__ import annotations
 
+import ctypes
+import os
+import sys
+
+from .image import Image
 from .memory import Memory
-from .pages import page_faults, written_spans
+from .pages import Spans, page_faults, spans_in, written_pages
 
 MAX_REWRITTEN_BYTES = 4 << 20
+# Copies many stretches in one call, without the GIL. So the run's caller goes on meanwhile.
+_copy_in_kernel = getattr(ctypes.CDLL(None), "process_vm_readv", None) if sys.platform == "linux" else None
 
 
 class Rewinder:
     """One for each instance. Runs write much the same pages, so it remembers them from one run to the next."""
 
-    def __init__(self, memory: Memory, original: memoryview) -> None:
+    def __init__(self, memory: Memory, image: Image) -> None:
         self._memory = memory
-        self._original = original
+        self._image = image
         self._faults_at_last_look: tuple[int, int] | None = None
-        self._copies: list[tuple[memoryview, memoryview]] = []
+        self._written: bytes | None = None
 
     def rewind(self) -> bool:
         """False if it cannot be done, or a new instance would be cheaper. The memory must not have grown."""
         # The first write to a page is always a fault. So with no fault since the last look, no other page was written.
         faults = page_faults()
         if faults is None or faults != self._faults_at_last_look:
-            spans = written_spans(self._memory.base, len(self._original))
-            if spans is None or sum(end - start for start, end in spans) > MAX_REWRITTEN_BYTES:
+            if (written := written_pages(self._memory.base, len(self._image.memory))) is None:
                 return False
-            whole = self._memory.borrow(0, len(self._original))
-            self._copies = [(whole[start:end], self._original[start:end]) for start, end in spans]
-            self._faults_at_last_look = faults
-        for target, source in self._copies:
-            target[:] = source
+            if written != self._written:
+                self._plan(spans_in(written))
+            self._written, self._faults_at_last_look = written, faults
+        if self._size > MAX_REWRITTEN_BYTES:
+            return False
+        if _copy_in_kernel is None or _copy_in_kernel(os.getpid(), *self._arguments) != self._size:
+            # A seccomp filter may refuse the call.
+            for start, end in self._spans:
+                self._memory.write(start, self._image.memory[start:end])
         return True
+
+    def _plan(self, spans: Spans) -> None:
+        def vectors(base: int) -> object:
+            numbers = [number for start, end in spans for number in (base + start, end - start)]
+            return (ctypes.c_size_t * len(numbers))(*numbers)
+
+        self._spans = spans
+        self._size = sum(end - start for start, end in spans)
+        count, no_flags = ctypes.c_ulong(len(spans)), ctypes.c_ulong(0)
+        self._arguments = vectors(self._memory.base), count, vectors(self._image.address), count, no_flags

@@ -48,7 +48,7 @@ class Spares:
         return instance
 
     def give_back(self, instance: Instance) -> None:
-        """On a guest thread. The instance is reset later, since the run's caller is waiting for the GIL."""
+        """On a guest thread. The instance is reset when the thread has nothing else to do, or when it is needed."""
         if instance.trapped or instance.memory.size != len(self._image.memory):
             return instance.close()
         self._used.put(instance, instance)
@@ -60,7 +60,7 @@ class Spares:
 
     def _reset_one(self) -> Instance | None:
         while (instance := self._used.take_newest()) is not None:
-            instance.rewinder = instance.rewinder or Rewinder(instance.memory, self._image.memory)
+            instance.rewinder = instance.rewinder or Rewinder(instance.memory, self._image)
             if instance.rewinder.rewind():
                 instance.set_globals(self._image.globals)
                 return instance
