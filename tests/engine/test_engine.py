@@ -154,3 +154,9 @@ def test_entries_unused_for_a_month_are_removed_and_nothing_else(folder):
         os.utime(path, (0, time.time() - 31 * 86400))
     cache.fetch("test", "new", lambda: b"new")
     assert (old.exists(), other.exists()) == (False, True)
+
+
+def test_a_spare_is_reset_where_the_kernel_refuses_to_copy(value, monkeypatch):
+    monkeypatch.setattr("wasm_sandbox.engine.rewinder._copy_in_kernel", lambda *_: -1)
+    code = "import builtins; builtins.n = getattr(builtins, 'n', 0) + 1; n"
+    assert [value(code) for _ in range(4)] == [1] * 4

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from support import FOREVER
 
-from wasm_sandbox import ClosedError, Limits, Sandbox, Tool, Toolbox, UsageError
+from wasm_sandbox import ClosedError, Limits, Sandbox, Tool, Toolbox, ToolError, UsageError
 from wasm_sandbox.system.system import System
 
 
@@ -63,14 +63,17 @@ def test_a_queued_run_can_be_cancelled_and_close_cancels_the_rest():
 
 
 def test_a_finished_run_is_freed_without_the_cycle_collector(sandbox, monkeypatch):
+    def refuse():
+        raise ToolError("no")
+
     systems, original = [], System.__init__
     monkeypatch.setattr(System, "__init__", lambda s, *a, **k: systems.append(weakref.ref(s)) or original(s, *a, **k))
     gc.disable()
     try:
-        for code in ("f()", "1 / 0", FOREVER, "import time; time.sleep(9)", "import os; os.abort()"):
-            sandbox.run(code, tools=[Tool(lambda: 1, name="f")], timeout_ms=100)
+        for code in ("f()", "1 / 0", FOREVER, "import time; time.sleep(9)", "import os; os.abort()", "g()"):
+            sandbox.run(code, tools=[Tool(lambda: 1, name="f"), Tool(refuse, name="g")], timeout_ms=100)
         sandbox.close()
-        assert [system() for system in systems] == [None] * 5
+        assert [system() for system in systems] == [None] * 6
     finally:
         gc.enable()
 

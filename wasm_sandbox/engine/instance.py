@@ -47,6 +47,8 @@ class Instance:
         self._call_values = ctypes.create_string_buffer(_CALL_BYTES)
         self._trap, self._number = ctypes.c_void_p(), ctypes.c_uint64()
         self._trap_at, self._number_at = ctypes.addressof(self._trap), ctypes.addressof(self._number)
+        # The values of the last host call. Those of a loop's calls lie at one place on the stack.
+        self._slots_at, self._slots = (0, 0), memoryview(b"")
         self._store = native.store_new(program.engine.address, None, None)
         self._context = native.store_context(self._store)
         try:
@@ -221,7 +223,10 @@ def on_host_call(index: int, caller: int, values: int, count: int) -> Any:
         runner.deadline.check()
         instance.charge(HOST_CALL_FUEL)
         handler, arguments, result = instance._program.bindings[index]
-        slots = native.view(values, count * native.RAW_VALUE_BYTES) if count else bytearray()
+        if (values, count) != instance._slots_at:
+            instance._slots_at = values, count
+            instance._slots = native.view(values, count * native.RAW_VALUE_BYTES) if count else memoryview(b"")
+        slots = instance._slots
         runner.is_in_host_call = True
         answer = handler(instance._host, *arguments.unpack_from(slots))
         runner.is_in_host_call = False

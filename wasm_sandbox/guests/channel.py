@@ -38,7 +38,7 @@ class Channel(Host):
     # Until the guest has it.
     _job: Job | None = None
     _keep = PLAIN
-    _is_listened_to = False
+    _is_listened_to = _must_send_finish = False
     _largest_reply_bytes = 0
 
     def __init__(
@@ -80,12 +80,10 @@ class Channel(Host):
         self._job = job
         if self.addresses is None:
             return
-        tray, size = self.addresses.tray, 0
+        message, self._must_send_finish = b"", self._system.had_open_writers
         if SETTINGS.size + len(job.code) + len(job.inputs) + len(job.helpers) <= TRAY_BYTES:
             self._job, message = None, self._encode(job, protocol.VERSION)
-            self.memory.write(tray + TRAY.size, message)
-            size = len(message)
-        self.memory.pack(TRAY, tray, size, self._system.had_open_writers)
+        self.memory.write(self.addresses.tray, TRAY.pack(len(message), self._must_send_finish) + message)
 
     def _give_job(self, body: memoryview, version: int, stdout: int, stderr: int) -> bytes:
         job, self._job = self._job, None
@@ -105,6 +103,7 @@ class Channel(Host):
 
     def on_first_system_call(self) -> None:
         """Marks the tray, so that the guest sends its FINISH and hears whether it has files to close."""
+        self._must_send_finish = True
         if self.addresses is not None and self.addresses.tray:
             self.memory.pack(SIZE, self.addresses.tray + SIZE.size, 1)
 
@@ -188,11 +187,11 @@ class Channel(Host):
     # Tool calls.
 
     def _call_now(self, body: memoryview, number: int, name_size: int) -> bytes:
-        reply = _encoded(self._tools.call(number, *self._read_call(body, name_size)))
+        name, arguments = self._read_call(body, name_size)
+        reply = _encoded(self._tools.call(number, name, arguments))
         if len(reply) > TRAY_BYTES or self.addresses is None or not (tray := self.addresses.tray):
             return reply
-        self.memory.pack(SIZE, tray, len(reply))
-        self.memory.write(tray + TRAY.size, reply)
+        self.memory.write(tray, TRAY.pack(len(reply), self._must_send_finish) + reply)
         return b""
 
     def _call(self, body: memoryview, number: int, wait_ns: int, name_size: int) -> bytes:

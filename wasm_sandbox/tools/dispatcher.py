@@ -7,6 +7,8 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from contextvars import copy_context
 from functools import partial
 from time import monotonic
 from types import MappingProxyType
@@ -22,9 +24,9 @@ from .._util.watchdog import TICK_SECONDS
 from ..engine.faults import GuestFault
 from ..guests.tool_calls import Answer, Pause, RawArguments
 from .approval import Decided
-from .baton import Baton
+from .baton import Baton, LeftBehind
 from .call import ToolCall
-from .gate import Gate
+from .gate import Gate, PlainCall
 from .invocation import HeldArguments, Invocation
 
 if TYPE_CHECKING:
@@ -49,6 +51,7 @@ class Dispatcher:
 
     _baton: Baton | None = None
     _arguments: HeldArguments | None = None
+    _plain_call: PlainCall | None = None
     _waited = 0.0
     _waiting_since: float | None = None
 
@@ -77,19 +80,47 @@ class Dispatcher:
             self._baton = Baton(deadline, end_the_run)
 
     def call(self, number: int, name: str, arguments: RawArguments) -> Answer | None:
-        is_alone = not self._in_flight
+        baton = None if self._in_flight else self._baton
+        if baton is not None and (plain := self.gate.admit_plain(name, arguments)):
+            return self._call_plain(number, plain, baton)
         invocation = self._admit(number, name, arguments)
-        if not (is_alone and (baton := self._baton) and self.gate.only_blocks(invocation)):
-            self._start(number, invocation, arguments)
-            return self.next_answer(None)
+        if baton is not None and self.gate.only_blocks(invocation):
+            return self._here(number, baton, self.gate.carry_out)
+        self._start(number, invocation, arguments)
+        return self.next_answer(None)
+
+    def _here(self, number: int, baton: Baton, carry_out: Callable[..., None], *arguments: object) -> Answer:
+        invocation = self._in_flight[number]
         self._waiting_since = since = monotonic()
         baton.put_down()
         if invocation.outcome is None and self._deadline.reason is None:
-            self.gate.carry_out(invocation)
+            carry_out(invocation, *arguments)
         baton.pick_up()
         self._waited, self._waiting_since = self._waited + monotonic() - since, None
         self._deadline.check()
         return self._answer(number)
+
+    def _call_plain(self, number: int, call: PlainCall, baton: Baton) -> Answer:
+        self._plain_call = call
+        self._waiting_since = since = monotonic()
+        baton.put_down()
+        ending = self.gate.carry_out_plain(call) if self._deadline.reason is None else None
+        try:
+            baton.pick_up()
+        except LeftBehind:
+            self._straggling.close()
+            raise
+        seconds = monotonic() - since
+        self._waited += seconds
+        self._plain_call = self._waiting_since = None
+        if isinstance(ending, bytes):
+            self.gate.record_plain(call, seconds)
+            self._deadline.check()
+            return Answer(number, True, ending)
+        invocation = self._in_flight[number] = self.gate.invocation_of(call, self._loop)
+        if ending is not None:
+            invocation.begin(since)
+        return self._here(number, baton, self.gate.finish_plain, ending)
 
     def submit(self, number: int, name: str, arguments: RawArguments, ordinal: int = 0) -> None:
         """A call that was in flight when its run paused keeps its `ordinal`."""
@@ -153,6 +184,11 @@ class Dispatcher:
         return arrivals
 
     @lazy
+    def _straggling(self) -> ExitStack:
+        """Counts the guest's thread as a straggler while it is left behind in a plain call."""
+        return ExitStack()
+
+    @lazy
     def _ready(self) -> deque[int]:
         """The arrivals that the guest has not been told of."""
         return deque()
@@ -192,6 +228,12 @@ class Dispatcher:
 
     def close(self) -> None:
         self._baton = None
+        if (call := self._plain_call) is not None:
+            # The guest's thread is still in it, and in its context.
+            stuck = self._in_flight[-1] = self.gate.invocation_of((*call[:4], copy_context()), None)
+            self._straggling.enter_context(stuck)
+            stuck.begin(self._waiting_since)
+            self._plain_call = None
         for invocation in self._in_flight.values():
             self.give_up(invocation, "The run ended before the answer came")
         self._in_flight.clear()

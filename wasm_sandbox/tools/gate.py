@@ -2,18 +2,24 @@
 
 `admit` takes the steps that run none of the caller's code. `carry_out` takes the rest and calls the tool, so it needs a
 thread that a deadline can leave behind. Its caller chooses that thread.
+
+Most calls are *plain*: small, valid, and to a sync function with simple parameters. `admit_plain` and `carry_out_plain`
+take those through the same steps with less bookkeeping. They refuse nothing and explain nothing: whatever is out of the
+ordinary goes the long way.
 """
 
 from __future__ import annotations
 
 import copy
 import os
+from collections import deque
 from collections.abc import Callable
+from contextvars import Context, copy_context
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from python_wasm.runner.protocol import MAX_ERROR_CHARACTERS, MAX_NAME_CHARACTERS, shorten
-from python_wasm.runner.values import EXACT, MODES, NotData, for_arguments
+from python_wasm.runner.values import EXACT, MODES, TAG, NotData, for_arguments
 from python_wasm.runner.values.decode import revive
 from python_wasm.runner.values.encode import to_json
 
@@ -28,16 +34,39 @@ from ..limits import Limits, size_text
 from .approval import Decided
 from .call import ToolCall, ToolRecord
 from .catalogue import Catalogue
-from .invocation import Abandoned, Invocation
+from .invocation import JSON_TYPES, Abandoned, Invocation
 from .names import qualify
+from .observer import is_observed
 from .stragglers import stragglers
+from .tool import Tool
 from .validation.arguments import InvalidArguments, narrow, shown
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
 Approver = Callable[[ToolCall], Any]
+# A plain call's ordinal, tool and JSON, the keywords for its function, and the context that it runs in.
+PlainCall = tuple[int, Tool, bytes, dict[str, Any], Context]
 MAX_LOGGED_FAILURES = 10
+_MAX_PLAIN_BYTES = 2000
+_MAX_UNWRITTEN_RECORDS = 1000
+_START_OF_TAG = ord(TAG[0])
+
+
+class Unsent:
+    """What a plain call's function raised, or returned and is not JSON as it stands."""
+
+    def __init__(self, value: Any, error: BaseException | None) -> None:
+        self._value = value
+        self._error = error
+
+    def value_for(self, invocation: Invocation) -> Any:
+        try:
+            if self._error is not None:
+                raise self._error
+        finally:
+            self._error = None  # its traceback leads back here
+        return invocation.value_of(self._value)
 
 
 class _Refused(Exception):
@@ -72,6 +101,8 @@ class Gate:
         self._given_id = run_id
         self._lock = real.Lock()
         self._records: dict[int, ToolRecord] = {}
+        # The ordinal, name, JSON and seconds of plain calls that succeeded. Making their records together is quicker.
+        self._unwritten: deque[tuple[int, str, bytes, float]] = deque()
 
     @lazy
     def run_id(self) -> str:
@@ -88,9 +119,10 @@ class Gate:
     @property
     def records(self) -> tuple[ToolRecord, ...]:
         """In the order in which the calls were made."""
-        if not self._records:
+        if not self.calls_made:
             return ()
         with self._lock:
+            self._write_plain_records()
             return tuple([self._records[ordinal] for ordinal in sorted(self._records)])
 
     def weigh(self, arguments: RawArguments) -> float:
@@ -107,22 +139,20 @@ class Gate:
         if not ordinal:
             with self._lock:
                 ordinal = self.calls_made = self.calls_made + 1
-        budget, user, name = self._limits.tool_calls, self.catalogue.user, name[: MAX_NAME_CHARACTERS + 1]
+        budget, name = self._limits.tool_calls, name[: MAX_NAME_CHARACTERS + 1]
         parsed, as_json, problem = self._parse(arguments, weight) if ordinal <= budget else ({}, b"", None)
-        fields = {
-            "name": name,
-            "qualified_name": qualify(user, name),
-            "user": user,
-            "arguments": parsed,
-            "id": f"{self.run_id}-{ordinal}",
-        }
         # A guest can ask without end, so records stop after the first call past the budget.
         record = self._record if ordinal <= budget + 1 else None
         tool = self.catalogue.tools.get(name)
-        invocation = Invocation(ordinal, assemble(ToolCall, fields), tool, as_json, weight, loop, record)
+        invocation = Invocation(ordinal, self._describe(ordinal, name, parsed), tool, as_json, weight, loop, record)
         if refusal := self._refusal(invocation, problem):
             invocation.end("refused", error=refusal)
         return invocation
+
+    def _describe(self, ordinal: int, name: str, arguments: dict[str, Any]) -> ToolCall:
+        user, call_id = self.catalogue.user, f"{self.run_id}-{ordinal}"
+        fields = {"name": name, "qualified_name": qualify(user, name), "user": user, "arguments": arguments}
+        return assemble(ToolCall, {**fields, "id": call_id})
 
     def _parse(self, arguments: RawArguments, weight: float) -> tuple[dict[str, Any], bytes, str | None]:
         """Done for refused calls too, so that their records show what was asked."""
@@ -169,14 +199,13 @@ class Gate:
 
         With `may_hold`, a call that nobody is there to approve is held, not refused. It comes again as `decided`.
         """
-        invocation.context.run(self._carry_out, invocation, may_hold, decided)
+        invocation.context.run(self._end_with, invocation, self._validate_and_call, invocation, may_hold, decided)
 
-    def _carry_out(self, invocation: Invocation, may_hold: bool, decided: Decided | None) -> None:
+    def _end_with(self, invocation: Invocation, get_value: Callable[..., Any], *arguments: object) -> None:
         call = invocation.call
         with invocation:
             try:
-                value = self._validate_and_call(invocation, may_hold, decided)
-                invocation.end("ok", answer=self._encode(invocation, value))
+                invocation.end("ok", answer=self._encode(invocation.tool, get_value(*arguments), call.name))
             except _Refused as refusal:
                 invocation.end("refused", error=_clean(refusal))
             except ToolError as error:
@@ -253,8 +282,7 @@ class Gate:
         finally:
             self._deadline.set_asking(call.id, False)
 
-    def _encode(self, invocation: Invocation, value: object) -> bytes:
-        name, tool = invocation.call.name, invocation.tool
+    def _encode(self, tool: Tool | None, value: object, name: str) -> bytes:
         try:
             answer = to_json(value, self._keep and self._keep | (tool._arguments.answer_keeps if tool else 0))
         except NotData as error:
@@ -265,17 +293,71 @@ class Gate:
         return answer
 
     def _record(self, ended: Invocation) -> ToolRecord:
-        call = ended.call
         if self._approve is not None:
-            self._deadline.set_asking(call.id, False)
+            self._deadline.set_asking(ended.call.id, False)
         with self._lock:
-            if ended.weight <= self._room_in_records:
-                self._room_in_records -= ended.weight
-            else:
-                call = replace(call, arguments={})
-            fields = {"call": call, "outcome": ended.outcome, "error": ended.error, "seconds": ended.seconds}
-            record = self._records[ended.ordinal] = assemble(ToolRecord, fields)
+            self._write_plain_records()
+            return self._write(ended.ordinal, ended.call, ended.weight, ended.outcome, ended.error, ended.seconds)
+
+    def _write(
+        self, ordinal: int, call: ToolCall, weight: float, outcome: str | None, error: str | None, seconds: float
+    ) -> ToolRecord:
+        if weight <= self._room_in_records:
+            self._room_in_records -= weight
+        else:
+            call = replace(call, arguments={})
+        fields = {"call": call, "outcome": outcome, "error": error, "seconds": seconds}
+        record = self._records[ordinal] = assemble(ToolRecord, fields)
         return record
+
+    # Plain calls. Only the guest's thread makes them, and only while no other call is in flight.
+
+    def admit_plain(self, name: str, arguments: RawArguments) -> PlainCall | None:
+        """None if the call is not plain. Then nothing has happened, and it must go to `admit`."""
+        tool, limits = self.catalogue.tools.get(name), self._limits
+        if tool is None or (bind := tool._bind_plainly) is None or self.calls_made >= limits.tool_calls:
+            return None
+        if isinstance(arguments, int) or len(arguments) > _MAX_PLAIN_BYTES or len(arguments) > limits.payload_bytes:
+            return None
+        if _START_OF_TAG in arguments or stragglers.counts or is_observed():
+            return None
+        try:
+            keywords = bind(arguments)
+        except ValueError:
+            return None
+        self.calls_made += 1
+        return self.calls_made, tool, arguments, keywords, copy_context()
+
+    def carry_out_plain(self, call: PlainCall) -> bytes | Unsent:
+        """The answer, or else what `finish_plain` needs. It never raises."""
+        _, tool, _, keywords, context = call
+        try:
+            value = context.run(tool.function, **keywords)
+            return self._encode(tool, value, tool.name) if type(value) in JSON_TYPES else Unsent(value, None)
+        except BaseException as error:
+            return Unsent(None, error)
+
+    def record_plain(self, call: PlainCall, seconds: float) -> None:
+        self._unwritten.append((call[0], call[1].name, call[2], seconds))
+        if len(self._unwritten) >= _MAX_UNWRITTEN_RECORDS:
+            with self._lock:
+                self._write_plain_records()
+
+    def _write_plain_records(self) -> None:
+        while self._unwritten:
+            ordinal, name, as_json, seconds = self._unwritten.popleft()
+            call = self._describe(ordinal, name, data.parse(as_json))
+            self._write(ordinal, call, self.weigh(as_json), "ok", None, seconds)
+
+    def invocation_of(self, call: PlainCall, loop: AbstractEventLoop | None) -> Invocation:
+        """For a plain call that does not end in the ordinary way."""
+        ordinal, tool, as_json, _, context = call
+        described = self._describe(ordinal, tool.name, data.parse(as_json))
+        return Invocation(ordinal, described, tool, as_json, self.weigh(as_json), loop, self._record, context)
+
+    def finish_plain(self, invocation: Invocation, unsent: Unsent) -> None:
+        """As `carry_out`, for a function that has been called already."""
+        invocation.context.run(self._end_with, invocation, unsent.value_for, invocation)
 
 
 def _require_approved(call: ToolCall, decision: object) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
-from contextvars import copy_context
+from contextvars import Context, copy_context
 from functools import partial
 from time import monotonic
 from typing import TYPE_CHECKING, Any
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
     from .tool import Tool
 
-_PLAIN = frozenset({dict, list, str, int, float, bool, type(None)})
+JSON_TYPES = frozenset({dict, list, str, int, float, bool, type(None)})
 
 
 class Abandoned(Exception):
@@ -54,6 +54,7 @@ class Invocation:
         weight: float,
         loop: AbstractEventLoop | None,
         record: Callable[[Invocation], ToolRecord] | None,
+        context: Context | None = None,
     ) -> None:
         """`ordinal` is its place among the run's calls, from 1. An async tool runs on `loop`, or on a shared one."""
         self.ordinal = ordinal
@@ -61,7 +62,7 @@ class Invocation:
         self.tool = tool
         self.as_json = as_json
         self.weight = weight
-        self.context = copy_context()
+        self.context = copy_context() if context is None else context
         self._loop = loop
         self._record = record
         self._lock = real.Lock()
@@ -126,12 +127,12 @@ class Invocation:
         if self.outcome is not None:
             raise Abandoned
 
-    def begin(self) -> None:
-        """From here on, the call may have an effect."""
+    def begin(self, since: float | None = None) -> None:
+        """From here on, or since that time, the call may have an effect."""
         with self._lock:
             if self.outcome is not None:
                 raise Abandoned
-            self._started = monotonic()
+            self._started = since or monotonic()
 
     @contextmanager
     def time_limit(self, seconds: float) -> Iterator[None]:
@@ -151,7 +152,8 @@ class Invocation:
 
     def value_of(self, returned: Any) -> Any:
         """What a sync function returned, or what an async one gives in the end."""
-        return self._wait_for(returned) if type(returned) not in _PLAIN and inspect.isawaitable(returned) else returned
+        is_awaitable = type(returned) not in JSON_TYPES and inspect.isawaitable(returned)
+        return self._wait_for(returned) if is_awaitable else returned
 
     def _wait_for(self, value: Awaitable[Any]) -> Any:
         import asyncio

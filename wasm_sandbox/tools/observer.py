@@ -31,6 +31,10 @@ def observe_calls(observer: Observer) -> Iterator[None]:
         _observer.reset(token)
 
 
+def is_observed() -> bool:
+    return _observer.get() is not None
+
+
 def announce(call: ToolCall) -> CallEnded | None:
     """Tells the observer of a call. Call it in the tool's own copy of the context, where it then removes the observer.
 

@@ -20,20 +20,20 @@ class Stragglers:
 
     def _reset(self) -> None:
         self._lock = real.Lock()
-        self._counts = Counter[tuple[str | None, ...]]()
+        self.counts = Counter[tuple[str | None, ...]]()
 
     def change(self, call: ToolCall, by: int) -> None:
         with self._lock:
             for key in _limits(call):
-                self._counts[key] += by
-                if self._counts[key] <= 0:
-                    del self._counts[key]
+                self.counts[key] += by
+                if self.counts[key] <= 0:
+                    del self.counts[key]
 
     def too_many(self, call: ToolCall) -> bool:
-        if not self._counts:
+        if not self.counts:
             return False
         with self._lock:
-            return any(self._counts[key] >= most for key, most in _limits(call).items())
+            return any(self.counts[key] >= most for key, most in _limits(call).items())
 
 
 def _limits(call: ToolCall) -> dict[tuple[str | None, ...], int]:

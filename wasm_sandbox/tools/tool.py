@@ -98,6 +98,11 @@ class Tool:
         return not (self.needs_approval or self.timeout or inspect.iscoroutinefunction(self.function))
 
     @cached_property
+    def _bind_plainly(self) -> Callable[[bytes], dict[str, Any]] | None:
+        """None unless calls of it can be plain, as the gate says."""
+        return self._arguments.bind_plainly if self._only_blocks else None
+
+    @cached_property
     def _spec(self) -> ToolSpec:
         schema, returns = self._arguments.schema, self._returns or self._arguments.returns
         return ToolSpec(name=self.name, description=self.description, parameters=schema, returns=returns)

@@ -56,7 +56,7 @@ class Call:
     def send(self, wait_ns: int) -> None:
         global _last_number
         self.number = _last_number = _last_number + 1
-        name = _encoded(self.name)
+        name = encode_name(self.name)
         reply = channel.send(CALL, self.number, wait_ns, len(name), body=name + self.arguments)
         _in_flight[self.number] = self
         _receive(reply)
@@ -86,21 +86,20 @@ _pack_call_now = HEADERS[CALL_NOW].pack
 _OK_AT, _BODY_AT = ANSWER.size - 1, ANSWER.size
 
 
-def answer_to(name: str, arguments: bytes) -> Any:
+def answer_to(name: str, encoded_name: bytes, arguments: bytes) -> Any:
     """Makes a call, and waits for it."""
     global _last_number
     if _in_flight or _waiting:
         return Call(name, arguments).run_beside_others()
     _last_number += 1
-    encoded = _encoded(name)
-    header = _pack_call_now(CALL_NOW, _last_number, len(encoded))
-    reply = channel.send_packed(header + encoded + arguments) or channel.take()
+    header = _pack_call_now(CALL_NOW, _last_number, len(encoded_name))
+    reply = channel.send_packed(header + encoded_name + arguments) or channel.take()
     if not reply[_OK_AT]:
         raise ToolError(reply[_BODY_AT:].decode())
     return incoming.read(reply[_BODY_AT:])
 
 
-def _encoded(name: str) -> bytes:
+def encode_name(name: str) -> bytes:
     return name[: MAX_NAME_CHARACTERS + 1].encode("utf-8", "replace")
 
 

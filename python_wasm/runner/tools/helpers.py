@@ -11,8 +11,8 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from ..values import NotData, for_arguments, incoming
-from ..values.encode import to_json
-from .calls import Call, ToolError, answer_to
+from ..values.encode import flat_json, to_json
+from .calls import Call, ToolError, answer_to, encode_name
 
 tools = ModuleType("tools", "The tools that this run may call. Each is also a global function.")
 # Whether this run has tools at all. If it has none, `await` and asyncio stay as strict as they normally are.
@@ -29,7 +29,8 @@ def deferred(function: Any) -> Any:
 
 def callTool(name: str, arguments: Any = None, /, **keywords: Any) -> Any:
     """Calls a tool by its name. The arguments are a dict, JSON text or keywords."""
-    return answer_to(name, _arguments_for(name, arguments, keywords))
+    as_json = _arguments_for(name, arguments, keywords)
+    return answer_to(name, encode_name(name), as_json)
 
 
 def _prepare_by_name(name: str, arguments: Any = None, /, **keywords: Any) -> Call:
@@ -70,6 +71,7 @@ class _Binder:
         self._description = description
         self._name = description["name"]
         self._names = {parameter["helper"]: parameter["name"] for parameter in description["parameters"]}
+        self.keeps_names = all(helper == name for helper, name in self._names.items())
         self._in_order = tuple(self._names.values())
 
     def __call__(self, /, *values: Any, **keywords: Any) -> Call:
@@ -87,7 +89,7 @@ class _Binder:
             if (name := self._names.get(keyword, keyword)) in arguments:
                 raise TypeError(f"{self._description['helper']}() got multiple values for argument {keyword!r}")
             arguments[name] = keywords[keyword]
-        return _as_json(self._name, arguments)
+        return flat_json(arguments) or _as_json(self._name, arguments)
 
     def _is_argument_set(self, value: dict[Any, Any]) -> bool:
         takes_dict = self._description["first_takes_dict"]
@@ -115,8 +117,11 @@ class _Binder:
 def _make_helper(description: dict[str, Any]) -> Callable[..., Any]:
     name, binder = description["name"], _Binder(description)
 
+    encoded_name, keeps_names = encode_name(name), binder.keeps_names
+
     def helper(*values: Any, **keywords: Any) -> Any:
-        return answer_to(name, binder.bind(values, keywords))
+        arguments = flat_json(keywords) if keeps_names and not values else None
+        return answer_to(name, encoded_name, arguments or binder.bind(values, keywords))
 
     helper.__name__ = helper.__qualname__ = description["helper"]
     helper.__doc__ = description["doc"]

@@ -41,19 +41,26 @@ def _encode(data: object) -> str:
 def to_json(value: object, keep: int = PLAIN, *, lenient: bool = False) -> bytes:
     if type(value) is int and _NEGATIVE_BOUND < value < _INTEGER_BOUND:
         return b"%d" % value
-    data = value if type(value) is dict and _is_flat(value) else to_data(value, keep, lenient=lenient)
-    return _encode(data).encode("utf-8", "replace")
+    return flat_json(value) or _encode(to_data(value, keep, lenient=lenient)).encode(errors="replace")
 
 
-def _is_flat(value: dict[Any, Any]) -> bool:
-    """Whether it is JSON data as it stands, with no nesting. Most arguments of a tool are."""
-    for key, item in value.items():
+def flat_json(value: Any) -> bytes | None:
+    """For a dict that is JSON data as it stands, with no nesting. Most arguments of a tool are."""
+    if type(value) is not dict:
+        return None
+    for key in value:
+        item = value[key]
         kind = type(item)
-        if type(key) is not str or "$" in key:
-            return False
-        if not (_NEGATIVE_BOUND < item < _INTEGER_BOUND if kind is int else kind in _SCALARS):
-            return False
-    return True
+        if kind is int:
+            if not _NEGATIVE_BOUND < item < _INTEGER_BOUND:
+                return None
+        elif kind is not str and kind not in _SCALARS:
+            return None
+        if type(key) is not str:
+            return None
+    if len(value) == 1 and TAG in key:
+        return None
+    return "".join(_encoder(value, 0)).encode("utf-8", "replace")
 
 
 def to_data(value: object, keep: int = PLAIN, *, lenient: bool = False) -> Any:

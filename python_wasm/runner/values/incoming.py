@@ -18,6 +18,8 @@ _scan = vars(json.JSONDecoder())["scan_once"]
 
 
 def read(text: bytes) -> Any:
+    if text.isdigit():
+        return int(text)
     decoded = text.decode()
     data = _scan(decoded, 0)[0]
     return revive(data, EXACT, _make_row) if keep and _TAG_IN_TEXT in decoded else data

@@ -48,6 +48,9 @@ class Arguments(Protocol):
     answer_keeps: int
     # Whether the function is given the call, or its arguments themselves.
     shares_the_call: bool
+    # Turns JSON with no tags into the function's keywords, and runs none of the caller's code. It raises ValueError
+    # where `bind` would say more. None if the parameters do not allow that.
+    bind_plainly: Callable[[bytes], dict[str, Any]] | None
 
     def bind(self, call: ToolCall, as_json: bytes, keep: int) -> Bound:
         """Validates, or raises InvalidArguments. `keep` is what the run's mode keeps."""

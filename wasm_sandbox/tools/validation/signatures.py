@@ -13,7 +13,7 @@ from typing import Annotated, Any, NotRequired
 
 import pydantic
 from pydantic.fields import FieldInfo
-from pydantic_core import SchemaValidator
+from pydantic_core import SchemaValidator, from_json, to_json
 from typing_extensions import TypedDict
 
 from python_wasm.runner.values import BYTES, EXACT, FLOATS, NAMED_TUPLES, NotData, for_arguments
@@ -28,6 +28,8 @@ from .functions import call_parameters, fixed_keywords, resolve
 from .python_types import TypedSchemas, mentions
 
 _COLLECTIONS = ("list", "tuple", "set", "frozenset", "dict")
+_SCALARS = ("any", "none", "bool", "int", "float", "str", "literal")
+_BUILT_IN = (*_SCALARS, "list", "dict", "typed-dict", "typed-dict-field", "nullable", "union", "default")
 _NOT_SCHEMAS = ("default", "expected", "members", "metadata", "config", "serialization")
 
 
@@ -56,6 +58,10 @@ class SignatureArguments:
         shape = make("Arguments", fields, extra_items=rest[0]) if rest else make("Arguments", fields)
         self._adapter = pydantic.TypeAdapter(shape if rest else pydantic.with_config(extra="forbid")(shape))
         self._validator = SchemaValidator(_failing_fast(self._adapter.core_schema), _use_prebuilt=False)
+        is_plain = not (self._fixed or self._positional) and _is_built_in(self._adapter.core_schema)
+        self.bind_plainly: Callable[[bytes], dict[str, Any]] | None = (
+            partial(_bind_plainly, self._validator) if is_plain else None
+        )
         self.schema: Schema = self._adapter.json_schema()
         self.schema.pop("title", None)
         typed = self._adapter.json_schema(schema_generator=TypedSchemas)
@@ -117,6 +123,27 @@ class SignatureArguments:
 
     def _as_data(self, valid: dict[str, Any], keep: int) -> dict[str, Any]:
         return dict(data.narrowed(from_pydantic(partial(self._adapter.dump_python, valid), keep), keep))
+
+
+def _bind_plainly(validator: SchemaValidator, as_json: bytes) -> Any:
+    # Only text that can be read in one way, so that the record shows what was validated.
+    if to_json(from_json(as_json, allow_inf_nan=False)) != as_json:
+        raise ValueError
+    return validator.validate_json(as_json)
+
+
+def _is_built_in(schema: Any) -> bool:
+    """Whether validating runs no Python code."""
+    if isinstance(schema, list | tuple):
+        return all(map(_is_built_in, schema))
+    if not isinstance(schema, dict):
+        return True
+    if not isinstance(kind := schema.get("type"), str):
+        return all(map(_is_built_in, schema.values()))
+    # A pattern could be one of Python's, and a default is copied.
+    is_simple = not schema.keys() & {"pattern", "default_factory", "copy_default", "discriminator"}
+    inner = [value for key, value in schema.items() if key not in _NOT_SCHEMAS]
+    return kind in _BUILT_IN and is_simple and _is_built_in(inner)
 
 
 def _failing_fast(schema: Any) -> Any:
