@@ -1,4 +1,8 @@
-"""Starts runs on guest threads, a bounded number at a time and the rest in order."""
+"""Starts runs on guest threads, a bounded number at a time and the rest in order.
+
+Short runs get through a burst faster on a few threads than on many, which would fight over the GIL. So only a few runs
+start at once. Each tick of the watchdog shows which of them are not short, and lets as many more start.
+"""
 
 from __future__ import annotations
 
@@ -14,12 +18,15 @@ from typing import Protocol
 from .._util import forking, real
 from .._util.deadline import Deadline
 from .._util.logs import logger
+from .._util.watchdog import watchdog
+from ..engine.cores import core_count
 from ..engine.room import places
 from ..engine.threads import guest_threads
 from ..errors import ClosedError, SetupError
 
 # A stopped guest is gone within a tick. Longer waits are for the caller's own hooks, or for a disk.
 PATIENCE_SECONDS = 2.0
+_FIRST_THREADS = 2 * core_count()
 
 
 class Work(Protocol):
@@ -50,6 +57,8 @@ class Scheduler:
     def _reset(self) -> None:
         self._lock = real.Lock()
         self._active: set[Work] = set()
+        # The active work that started after the last tick.
+        self._new: set[Work] = set()
         self._queue: deque[Work] = deque()
 
     def submit(self, work: Work) -> None:
@@ -57,12 +66,38 @@ class Scheduler:
             if self._is_closed:
                 raise ClosedError("The sandbox is closed")
             work.wait_in_line()
-            if len(self._active) >= self._max_concurrency or (work.lane is not None and self._is_blocked(work)):
+            if not self._has_room() or (work.lane is not None and self._must_follow(work)):
+                watchdog.watch(self._on_tick)
                 self._queue.append(work)
                 return
             self._active.add(work)
+            self._new.add(work)
         if self._take_place(work):
             self._start(work)
+
+    def _has_room(self) -> bool:
+        active, new = len(self._active), len(self._new)
+        return active < self._max_concurrency and new < _FIRST_THREADS + (active - new)
+
+    def _on_tick(self) -> None:
+        with self._lock:
+            self._new.clear()
+            starting = list(iter(self._take_from_queue, None))
+            if not self._queue:
+                watchdog.forget(self._on_tick)
+        for work in starting:
+            if self._take_place(work):
+                self._start(work)
+
+    def _take_from_queue(self) -> Work | None:
+        if not (self._queue and self._has_room()):
+            return None
+        work = next((item for item in self._queue if not self._is_blocked(item)), None)
+        if work is not None:
+            self._queue.remove(work)
+            self._active.add(work)
+            self._new.add(work)
+        return work
 
     def go_on_without(self, stuck: Work) -> None:
         """Frees the place of work that has ended, although its thread has not come back."""
@@ -88,6 +123,10 @@ class Scheduler:
             work.perform()
             work = self._next_after(work)
 
+    def _must_follow(self, work: Work) -> bool:
+        """An earlier run of its lane may be in the queue, although there is room now."""
+        return self._is_blocked(work) or any(other.lane is work.lane for other in self._queue)
+
     def _is_blocked(self, work: Work) -> bool:
         return work.lane is not None and any(other.lane is work.lane for other in self._active)
 
@@ -97,10 +136,8 @@ class Scheduler:
             if finished not in self._active:
                 return None
             self._active.remove(finished)
-            work = next((item for item in self._queue if not self._is_blocked(item)), None) if self._queue else None
-            if work is not None:
-                self._queue.remove(work)
-                self._active.add(work)
+            self._new.discard(finished)
+            work = self._take_from_queue()
         if places.are_limited:
             places.give_back()
         return work if work is not None and self._take_place(work) else None
