@@ -17,6 +17,7 @@ from wasm_sandbox.guests import cpython, science
 from wasm_sandbox.guests.channel import Channel
 from wasm_sandbox.guests.job import Job
 from wasm_sandbox.guests.outcome import Outcome, interrupted
+from wasm_sandbox.guests.world import ReadyWorld
 from wasm_sandbox.run.mounts import Mounts
 from wasm_sandbox.sessions.checks import check_layout
 from wasm_sandbox.system.frozen import freeze, thaw
@@ -62,8 +63,8 @@ SIGNATURES = {
     **{("wasi_snapshot_preview1", name): _types(kinds) for name, kinds in (item.split(":") for item in _MORE.split())},
     ("host", "call"): _types("iiii"),
 }
-HANDLERS = {**cpython.IMPORTS, **science.DRIVER.imports}
-assert science.DRIVER.imports.keys() <= SIGNATURES.keys()
+HANDLERS = {**cpython.DRIVER.imports(), **science.DRIVER.imports()}
+assert science.DRIVER.imports().keys() <= SIGNATURES.keys()
 
 
 @cache
@@ -103,7 +104,7 @@ class Puppet:
                 self.system.files.open(self.system.state.tree.root, path, read=True, **how)
             )
             self.system.handles.add(Cursor(handle))
-        self.channel = Channel(instance, None, self.system, self.dispatcher, LIMITS)
+        self.channel = Channel(instance, None, ReadyWorld(self.system, self.dispatcher), LIMITS)
         self.channel._offer(Job(code=b"1"))
         self.memory.write(0, HEAP.to_bytes(4, "little"))
 

@@ -1,5 +1,6 @@
 """The Python guest: what runs inside the sandbox, how it is built, and where its files are. Internal."""
 
-from .locate import BuildError, GuestFiles, guest_files
+from .build import BuildError
+from .locate import GuestFiles, guest_files
 
 __all__ = ["BuildError", "GuestFiles", "guest_files"]

@@ -10,12 +10,9 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
+from .build import LIBRARY, MANIFEST, MODULE, BuildError
+
 PACKAGE = Path(__file__).parent
-MODULE, LIBRARY, MANIFEST = "python.wasm.zlib", "library.zip.zlib", "manifest.json"
-
-
-class BuildError(Exception):
-    """The guest is missing or stale, and could not be built."""
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ from .mount import Mount
 from .precheck import CodePolicy
 from .sandbox import Sandbox
 from .sessions.session import Session
-from .tools.call import ToolCall, ToolRecord
-from .tools.tool import Tool, ToolSpec, tool
+from .tools.call import ToolCall, ToolRecord, ToolSpec
+from .tools.tool import Tool, tool
 from .tools.toolbox import Toolbox
 
 if TYPE_CHECKING:

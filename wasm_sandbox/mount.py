@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 from .errors import UsageError
-from .system.tree import MAX_DEPTH, MAX_NAME_BYTES
+from .system.bounds import MAX_DEPTH, MAX_NAME_BYTES
 
 _RESERVED = ("python", "runner", "packages")
 

@@ -10,8 +10,6 @@ import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 
-from python_wasm.runner.notebook.lines import replace_magics
-
 from .contract import CodeExecutionRequest
 from .errors import UsageError
 from .guests.job import Rejected, language_of
@@ -64,6 +62,8 @@ def _within(name: str, modules: list[str]) -> bool:
 
 def _without_magics(code: str) -> str:
     """A magic is not made of Python's tokens, but `%time` runs the statement that follows it."""
+    from python_wasm.runner.notebook.lines import replace_magics
+
     code = code.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     with suppress(SyntaxError, SystemError):
         return replace_magics(code, lambda magic: magic.timed_code or "pass")

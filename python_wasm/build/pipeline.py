@@ -15,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata, resources
 from pathlib import Path
 
-from ..locate import LIBRARY, MANIFEST, MODULE, BuildError
+from . import LIBRARY, MANIFEST, MODULE, BuildError
 from .free_lists import keep_free_lists
 from .patches import patch
 from .sqlite import patch_sqlite

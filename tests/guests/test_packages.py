@@ -100,7 +100,7 @@ def test_preload_runs_once_on_its_own_budget_and_is_cached(tmp_path, monkeypatch
     code = "import slow\nslow.seen.append(1)\n[slow.TOTAL, slow.seen, slow.random.random(), slow.tempfile.mkdtemp()]"
     first = run(code, **options)
     environment._extended.cache_clear()
-    monkeypatch.delattr(environment, "building")
+    monkeypatch.delattr("wasm_sandbox.guests.image_builder.building")
     second = run(code, **options)
     assert (first.stdout, first.value[:2], second.value[:2]) == ("", [499999500000, [1]], [499999500000, [1]])
     assert all(mine != theirs for mine, theirs in zip(first.value[2:], second.value[2:], strict=True))

@@ -9,7 +9,7 @@ import pytest
 from support import FOREVER
 
 from wasm_sandbox import ClosedError, Limits, Sandbox, Tool, Toolbox, ToolError, UsageError
-from wasm_sandbox.system.system import System
+from wasm_sandbox.run.world import RunWorld
 
 
 @pytest.mark.parametrize("code", [FOREVER, "import time; time.sleep(999)"])
@@ -66,14 +66,14 @@ def test_a_finished_run_is_freed_without_the_cycle_collector(sandbox, monkeypatc
     def refuse():
         raise ToolError("no")
 
-    systems, original = [], System.__init__
-    monkeypatch.setattr(System, "__init__", lambda s, *a, **k: systems.append(weakref.ref(s)) or original(s, *a, **k))
+    worlds, original = [], RunWorld.__init__
+    monkeypatch.setattr(RunWorld, "__init__", lambda s, *a, **k: worlds.append(weakref.ref(s)) or original(s, *a, **k))
     gc.disable()
     try:
         for code in ("f()", "1 / 0", FOREVER, "import time; time.sleep(9)", "import os; os.abort()", "g()"):
             sandbox.run(code, tools=[Tool(lambda: 1, name="f"), Tool(refuse, name="g")], timeout_ms=100)
         sandbox.close()
-        assert [system() for system in systems] == [None] * 6
+        assert [world() for world in worlds] == [None] * 6
     finally:
         gc.enable()
 

@@ -110,3 +110,18 @@ def test_it_runs_on_a_python_without_memfd_create():
         print(session.fork().run("x + 1").value)"""
     finished = python(script)
     assert (finished.stdout.split(), finished.stderr) == (["b'memory'", "2"], "")
+
+
+def test_a_small_run_imports_neither_the_file_system_nor_a_heavy_library():
+    finished = python("import sys, wasm_sandbox; wasm_sandbox.Sandbox().run('print(1)'); print(*sys.modules)")
+    unneeded = [
+        "asyncio",
+        "logging",
+        "pydantic",
+        "wasmtime",
+        "zipfile",
+        "wasm_sandbox.abi.preview2",
+        "wasm_sandbox.system.tree",
+    ]
+    assert "wasm_sandbox.guests.channel" in finished.stdout.split()
+    assert [name for name in unneeded if name in finished.stdout.split()] == []

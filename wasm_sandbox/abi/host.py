@@ -8,14 +8,11 @@ from struct import Struct
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from .._util.objects import lazy
-from ..system import streams
-from ..system.files import Descriptor
-from ..system.nodes import File, failure
-from ..system.system import System
-from ..system.tree import MAX_PATH_BYTES
+from ..system.bounds import MAX_PATH_BYTES
 
 if TYPE_CHECKING:
     from ..engine.instance import Instance
+    from ..system.system import System
 
 # libc asks for a whole file in one read, and the answer needs room in the guest beside the buffer that it goes into.
 MAX_TRANSFER_BYTES = 1 << 20
@@ -29,18 +26,17 @@ class Host:
     # For a guest that reads the channel's reply from a descriptor.
     reply = b""
 
-    def __init__(self, instance: Instance, system: System) -> None:
+    def __init__(self, instance: Instance) -> None:
         self.instance = instance
         self.memory = instance.memory
-        self._system = system
 
     @lazy
     def system(self) -> System:
-        self.on_first_system_call()
-        return self._system
+        return self.open_system()
 
-    def on_first_system_call(self) -> None:
-        """From here on, the guest may have open files."""
+    def open_system(self) -> System:
+        """Called at the guest's first WASI call. From then on, it may have open files."""
+        raise NotImplementedError
 
     def exchange(self, address: int, size: int) -> bytes:
         """Answers the message that lies there in the guest's memory."""
@@ -61,18 +57,13 @@ class Host:
         effort, tree.effort = tree.effort, 0
         self.instance.charge(effort)
 
-    def write(self, descriptor: Descriptor, offset: int, data: memoryview) -> None:
-        if isinstance(descriptor.node, File) and descriptor.node.kind in ("stdout", "stderr"):
-            self.drain()
-        streams.write(self.system, descriptor, offset, data)
-
     def path(self, address: int, size: int) -> str:
         if size > MAX_PATH_BYTES:
-            raise failure(errno.ENAMETOOLONG)
+            raise OSError(errno.ENAMETOOLONG, "File name too long")
         try:
             return self.memory.read(address, size).decode()
         except UnicodeDecodeError:
-            raise failure(errno.EILSEQ) from None
+            raise OSError(errno.EILSEQ, "The name is not UTF-8") from None
 
 
 class Table(dict[tuple[str, str], Callable[..., Any]]):

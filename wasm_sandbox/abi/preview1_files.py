@@ -15,6 +15,7 @@ from ..system.files import Descriptor, file_of
 from ..system.handles import ROOT, max_handles
 from ..system.nodes import Directory, File, failure
 from .host import MAX_TRANSFER_BYTES, POINTER_AND_SIZE, Host, Table
+from .writing import write_to
 
 Function = Callable[..., None]
 U32, U64 = Struct("<I"), Struct("<Q")
@@ -183,7 +184,7 @@ def write(host: Host, handle: int, vectors: int, count: int, out: int) -> None:
 
 
 def _write_file(host: Host, descriptor: Descriptor, vectors: int, count: int, offset: int, out: int) -> int:
-    return _write_from(host, vectors, count, out, lambda done, data: host.write(descriptor, offset + done, data))
+    return _write_from(host, vectors, count, out, lambda done, data: write_to(host, descriptor, offset + done, data))
 
 
 @add("fd_pwrite")

@@ -12,6 +12,7 @@ from ..system.files import file_of
 from ..system.handles import ROOT, STDERR, STDIN, Cursor
 from ..system.nodes import USUAL_FILE_MODE, USUAL_FOLDER_MODE, Directory, File, failure
 from .host import MAX_TRANSFER_BYTES, POINTER_AND_SIZE, Host, Table
+from .writing import write_to
 
 IMPORTS = Table()
 Values = tuple[int, ...] | None
@@ -156,7 +157,7 @@ def read(host: Host, handle: int, size: int, offset: int) -> Values:
 @_method("write", ok="Q", alignment=8)
 def write(host: Host, handle: int, address: int, size: int, offset: int) -> Values:
     data = host.memory.borrow(address, size)
-    host.write(host.system.descriptor(handle), offset, data)
+    write_to(host, host.system.descriptor(handle), offset, data)
     return (len(data),)
 
 

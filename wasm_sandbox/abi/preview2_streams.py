@@ -9,6 +9,7 @@ from ..system import streams
 from ..system.files import file_of
 from ..system.handles import PLACEHOLDER, STDERR, STDIN, STDOUT, Cursor
 from .host import MAX_TRANSFER_BYTES, Host, Table
+from .writing import write_to
 
 IMPORTS = Table()
 add = IMPORTS.add
@@ -56,7 +57,7 @@ def write(host: Host, handle: int, address: int, size: int, out: int) -> None:
             descriptor = system.descriptor(cursor.descriptor)
             if cursor.appends:
                 descriptor.position = file_of(descriptor, descriptor.writable).size
-            host.write(descriptor, descriptor.position, data)
+            write_to(host, descriptor, descriptor.position, data)
             descriptor.position += size
             host.charge_for_files()
     except OSError as error:

@@ -9,8 +9,7 @@ from ..errors import UsageError
 
 if TYPE_CHECKING:
     from ..contract import CodeExecutionResult
-    from ..run.plan import Plan
-    from ..run.recording import RunInfo
+    from ..run.plan import Plan, RunInfo
 
 Record = dict[str, Any]
 

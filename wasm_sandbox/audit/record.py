@@ -7,16 +7,16 @@ import hashlib
 import json
 from dataclasses import asdict
 from datetime import UTC, datetime
+from typing import Any
 
 from python_wasm.runner.protocol import shorten
 
 from ..contract import CodeExecutionResult
 from ..guests import data
-from ..run.plan import Plan
-from ..run.recording import RunInfo
+from ..run.plan import Plan, RunInfo
 from ..tools.call import ToolCall, ToolRecord
-from .log import Record
 
+Record = dict[str, Any]
 FORMAT = 1
 _MAX_REJECTED_CHARACTERS = 100_000
 

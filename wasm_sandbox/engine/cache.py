@@ -16,9 +16,9 @@ import time
 import zlib
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
 from io import FileIO
 from pathlib import Path
+from typing import NamedTuple
 
 from .._util.logs import logger
 
@@ -37,8 +37,7 @@ fell_back_to_memory = False
 Content = bytes | bytearray
 
 
-@dataclass(frozen=True)
-class InMemory:
+class InMemory(NamedTuple):
     content: Content
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import mmap
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from .image import Image
 from .instance import Instance
@@ -15,8 +15,7 @@ _GRAIN_BYTES = 4096
 _ZEROS = bytes(_GRAIN_BYTES)
 
 
-@dataclass(frozen=True)
-class Checkpoint:
+class Checkpoint(NamedTuple):
     """It never changes, so forks share it."""
 
     size: int

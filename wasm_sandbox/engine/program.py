@@ -7,20 +7,19 @@ from collections.abc import Callable, Mapping
 from operator import methodcaller
 from pathlib import Path
 from struct import Struct
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Any, NamedTuple
 
+from .._util.objects import lazy
 from .._util.progress import progress
 from . import cache, module, native
 from .engine import Engine
 from .faults import GuestFault
 
-if TYPE_CHECKING:
-    from .instance import Instance
-
 # A handler takes the run's host object and the import's arguments, which are unsigned.
 Handler = Callable[..., int | None]
 Imports = Mapping[tuple[str, str], Handler]
-Entry = Callable[["Instance"], object]
+# It is given the Instance, and calls into it.
+Entry = Callable[[Any], object]
 
 
 class Binding(NamedTuple):
@@ -30,31 +29,41 @@ class Binding(NamedTuple):
 
 
 class Program:
-    def __init__(self, engine: Engine, compiled: Path | cache.InMemory, imports: Imports, callback: object) -> None:
+    def __init__(
+        self, engine: Engine, compiled: Path | cache.InMemory, imports: Callable[[], Imports], callback: object
+    ) -> None:
+        """`imports` is called when a guest first calls one, which a small run never does."""
+        self._imports = imports
         self.engine = engine
         self.entry: Entry = methodcaller("call", "run")
-        self.bindings: list[Binding] = []
+        self._wanted: list[tuple[str, str, module.Signature]] = []
         linker = native.linker_new(engine.address)
         try:
             native.linker_allow_shadowing(linker, True)
             with module.loaded(engine.address, compiled) as loaded:
                 for wanted in module.imports_of(loaded):
-                    self._define(linker, wanted, imports, callback)
+                    self._define(linker, wanted, callback)
                 self.functions, self.globals = module.exports_of(loaded)
                 self.address = native.create(native.linker_prepare, linker, loaded)
         finally:
             native.linker_delete(linker)
         weakref.finalize(self, native.prepared_delete, self.address).atexit = False
 
-    def _define(self, linker: int, wanted: module.Import, imports: Imports, callback: object) -> None:
+    def _define(self, linker: int, wanted: module.Import, callback: object) -> None:
         place, name, function_type = wanted
         if function_type is None:
             raise GuestFault(f"it imports {name}, which is no function")
-        handler = imports.get((place, name)) or _missing(f"{place} {name}")
         names = [part for text in (place.encode(), name.encode()) for part in (text, len(text))]
-        native.check(native.define_function(linker, *names, function_type, callback, len(self.bindings), None))
-        parameters, results = module.signature_of(function_type)
-        self.bindings.append(Binding(handler, parameters, results if results.size else None))
+        native.check(native.define_function(linker, *names, function_type, callback, len(self._wanted), None))
+        self._wanted.append((place, name, module.signature_of(function_type)))
+
+    @lazy
+    def bindings(self) -> list[Binding]:
+        handlers = self._imports()
+        return [
+            Binding(handlers.get((place, name)) or _missing(f"{place} {name}"), given, taken if taken.size else None)
+            for place, name, (given, taken) in self._wanted
+        ]
 
 
 def _missing(name: str) -> Handler:

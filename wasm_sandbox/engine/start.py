@@ -37,7 +37,7 @@ def engine() -> Engine:
     return started
 
 
-def load_program(wasm: Callable[[], bytes], wasm_hash: str, imports: Imports) -> Program:
+def load_program(wasm: Callable[[], bytes], wasm_hash: str, imports: Callable[[], Imports]) -> Program:
     """Call it on a guest thread."""
     with _lock:
         started = engine()
@@ -45,13 +45,14 @@ def load_program(wasm: Callable[[], bytes], wasm_hash: str, imports: Imports) ->
 
 
 def program_from_text(started: Engine, text: str, imports: Imports) -> Program:
-    return Program(started, cache.InMemory(started.compile(wasm_from_text(text))), imports, on_host_call)
+    return Program(started, cache.InMemory(started.compile(wasm_from_text(text))), lambda: imports, on_host_call)
 
 
 def self_test(started: Engine) -> None:
     key = f"{_SELF_TEST} {started.fingerprint}"
     compiled = cache.fetch("test", key, lambda: started.compile(wasm_from_text(_SELF_TEST)))
-    instance = Instance(Program(started, compiled, {("test", "add"): lambda host, a, b: host + a + b}, on_host_call))
+    imports = {("test", "add"): lambda host, a, b: host + a + b}
+    instance = Instance(Program(started, compiled, lambda: imports, on_host_call))
     ending = None
     try:
         instance.set_globals({"count": 41})

@@ -6,6 +6,7 @@ Every message from a guest is checked here. `python_wasm/runner/protocol.py` lis
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from python_wasm.runner import protocol
 from python_wasm.runner.protocol import ANSWER, FINISH, HEADERS, SETTINGS, SIZE, TASKS, TRAY, TRAY_BYTES
@@ -19,13 +20,16 @@ from ..engine.instance import Instance
 from ..engine.program import Entry
 from ..limits import MIB, Limits
 from ..system.output import Output
-from ..system.system import System
 from . import data
 from .exceptions import ExceptionInfo, read_exception
 from .job import Job
 from .outcome import Outcome, interrupted, with_quota_note
 from .results import read_finish
-from .tool_calls import Answer, RawArguments, ToolCalls
+from .tool_calls import Answer, RawArguments
+from .world import World
+
+if TYPE_CHECKING:
+    from ..system.system import System
 
 _TOOL_CALL_FUEL = 500_000
 
@@ -41,13 +45,11 @@ class Channel(Host):
     _is_listened_to = _must_send_finish = False
     _largest_reply_bytes = 0
 
-    def __init__(
-        self, instance: Instance, addresses: Addresses | None, system: System, tools: ToolCalls, limits: Limits
-    ) -> None:
+    def __init__(self, instance: Instance, addresses: Addresses | None, world: World, limits: Limits) -> None:
         """Without `addresses`, the guest tells them when it asks for its job."""
-        super().__init__(instance, system)
+        super().__init__(instance)
         self.addresses = addresses
-        self._tools = tools
+        self._world = world
         self._limits = limits
 
     def run(self, job: Job, deadline: Deadline, *, is_listened_to: bool = False, entry: Entry | None = None) -> Outcome:
@@ -72,7 +74,9 @@ class Channel(Host):
 
     def _close(self, outcome: Outcome) -> Outcome:
         self.drain()
-        return with_quota_note(outcome, self._system.state.quota) if self._system.has_state else outcome
+        if self._world.has_system and self._world.system.has_state:
+            return with_quota_note(outcome, self._world.system.state.quota)
+        return outcome
 
     # The job, and the tray.
 
@@ -80,7 +84,7 @@ class Channel(Host):
         self._job = job
         if self.addresses is None:
             return
-        message, self._must_send_finish = b"", self._system.had_open_writers
+        message, self._must_send_finish = b"", self._world.has_system and self._world.system.had_open_writers
         if SETTINGS.size + len(job.code) + len(job.inputs) + len(job.helpers) <= TRAY_BYTES:
             self._job, message = None, self._encode(job, protocol.VERSION)
         self.memory.write(self.addresses.tray, TRAY.pack(len(message), self._must_send_finish) + message)
@@ -91,18 +95,22 @@ class Channel(Host):
             raise GuestFault("it asked for a second job, or speaks another version of the protocol")
         tray = SIZE.unpack(body)[0] if version > 1 and len(body) == SIZE.size else 0
         self.addresses = Addresses(stdout, stderr, tray)
-        self.on_first_system_call()
+        self._mark_tray()
         return self._encode(job, version)
 
     def _encode(self, job: Job, version: int) -> bytes:
         layout = SETTINGS if version > 1 else protocol.SETTINGS_1
-        keep_or_seed = MODES[job.values] if version > 1 else self._system.entropy.generator_seed()
+        keep_or_seed = MODES[job.values] if version > 1 else self._world.system.entropy.generator_seed()
         flags = job.has_tools, job.continues, self._is_listened_to
         settings = layout.pack(TASKS.index(job.task), *flags, keep_or_seed, len(job.code), len(job.inputs))
         return b"".join((settings, job.code, job.inputs, job.helpers))
 
-    def on_first_system_call(self) -> None:
-        """Marks the tray, so that the guest sends its FINISH and hears whether it has files to close."""
+    def open_system(self) -> System:
+        self._mark_tray()
+        return self._world.system
+
+    def _mark_tray(self) -> None:
+        """So that the guest sends its FINISH, and hears whether it has files to close."""
         self._must_send_finish = True
         if self.addresses is not None and self.addresses.tray:
             self.memory.pack(SIZE, self.addresses.tray + SIZE.size, 1)
@@ -143,7 +151,7 @@ class Channel(Host):
         outcome = read_finish(body, how, explicit, exit_code, self._limits, self._keep)
         has_failed = how not in (protocol.OK, protocol.PREVIEW)
         self._outcome = outcome._replace(exception=self._exception) if has_failed else outcome
-        return b"\1" if self._system.has_open_writers else b""
+        return b"\1" if self._world.has_system and self._world.system.has_open_writers else b""
 
     def _note_exception(self, body: memoryview) -> bytes:
         self._exception = read_exception(body)
@@ -153,14 +161,14 @@ class Channel(Host):
         return protocol.RESULT_LIMITS.pack(self._limits.payload_bytes, data.max_result_values(self._limits))
 
     def _seed(self, body: memoryview) -> bytes:
-        return self._system.entropy.generator_seed()
+        return self._world.system.entropy.generator_seed()
 
     # Output.
 
     def _write(self, body: memoryview, stream: int) -> bytes:
         if self.addresses is None or stream not in (1, 2) or len(body) > MAX_TRANSFER_BYTES:
             raise GuestFault("it wrote to no stream, or too much at once")
-        output = self._system.stdout if stream == 1 else self._system.stderr
+        output = self._world.stdout if stream == 1 else self._world.stderr
         output.write(self._take_line(self.addresses[stream - 1]) + body)
         return b""
 
@@ -174,8 +182,8 @@ class Channel(Host):
     def drain(self) -> None:
         """Takes the text that waits in the guest, however the run ended."""
         if self.addresses is not None:
-            self._drain(self.addresses.stdout, self._system.stdout)
-            self._drain(self.addresses.stderr, self._system.stderr)
+            self._drain(self.addresses.stdout, self._world.stdout)
+            self._drain(self.addresses.stderr, self._world.stderr)
 
     def _drain(self, buffer: int, output: Output) -> None:
         try:
@@ -188,7 +196,7 @@ class Channel(Host):
 
     def _call_now(self, body: memoryview, number: int, name_size: int) -> bytes:
         name, arguments = self._read_call(body, name_size)
-        reply = _encoded(self._tools.call(number, name, arguments))
+        reply = _encoded(self._world.tools.call(number, name, arguments))
         if len(reply) > TRAY_BYTES or self.addresses is None or not (tray := self.addresses.tray):
             return reply
         self.memory.write(tray, TRAY.pack(len(reply), self._must_send_finish) + reply)
@@ -197,8 +205,8 @@ class Channel(Host):
     def _call(self, body: memoryview, number: int, wait_ns: int, name_size: int) -> bytes:
         name, arguments = self._read_call(body, name_size)
         if wait_ns < 0:
-            return _encoded(self._tools.call(number, name, arguments))
-        self._tools.submit(number, name, arguments)
+            return _encoded(self._world.tools.call(number, name, arguments))
+        self._world.tools.submit(number, name, arguments)
         return self._wait(body, wait_ns)
 
     def _read_call(self, body: memoryview, name_size: int) -> tuple[str, RawArguments]:
@@ -209,13 +217,13 @@ class Channel(Host):
         return name, size if size > self._limits.payload_bytes else body[name_size:].tobytes()
 
     def _wait(self, body: memoryview, wait_ns: int) -> bytes:
-        answer = self._tools.next_answer(None if wait_ns < 0 else wait_ns)
+        answer = self._world.tools.next_answer(None if wait_ns < 0 else wait_ns)
         if answer is None and wait_ns > 0:
-            self._system.io.note_wait(wait_ns)
+            self._world.system.io.note_wait(wait_ns)
         return _encoded(answer)
 
     def _abandon(self, body: memoryview, number: int) -> bytes:
-        self._tools.abandon(number)
+        self._world.tools.abandon(number)
         return b""
 
 

@@ -8,16 +8,13 @@ import zlib
 import python_wasm
 from python_wasm.locate import hash_files, runner_files
 
-from ..abi import preview2
 from ..engine import cache
 from ..engine.image import Image
-from ..engine.program import Entry, Program
+from ..engine.program import Entry, Imports, Program
 from ..errors import SetupError
 from ..system.layers import Archive, Bundle, Layer
 from .channel import Channel
-from .driver import Driver
-from .guest import Guest
-from .image_builder import building
+from .guest import Driver, Guest
 from .job import Job
 from .parts import IMAGE, MODULE, Part, part_of, zipped
 from .tool_calls import WARM_UP_TOOL
@@ -34,7 +31,10 @@ _WARM_UP = [
 _WARM_UP.append(Job(code=b"import traceback\ntry: [].x(1 / 0)\nexcept Exception: traceback.format_exc()"))
 
 
-IMPORTS = preview2.IMPORTS | {("$root", "call"): Channel.answer_component}
+def _imports() -> Imports:
+    from ..abi import preview2
+
+    return preview2.IMPORTS | {("$root", "call"): Channel.answer_component}
 
 
 def _make() -> Guest:
@@ -65,6 +65,8 @@ def with_runner(
     parts = parts | {"/runner": Part(hash_files(runner), lambda: zlib.compress(zipped(runner)))}
 
     def make_image() -> bytes:
+        from .image_builder import building
+
         with building(program, None, layers) as builder:
             builder.do(Job("set_up"), "The guest failed to start", start)
             for job in (*_WARM_UP, Job("seal")):
@@ -75,4 +77,4 @@ def with_runner(
     return Guest(driver, program, Image(entry), layers, parts | {IMAGE: part_of(entry)})
 
 
-DRIVER = Driver("cpython", IMPORTS, _make)
+DRIVER = Driver("cpython", _imports, _make)

@@ -14,9 +14,7 @@ from ..engine import cache
 from ..errors import SetupError, UsageError
 from ..system.layers import Bundle
 from . import cpython
-from .driver import Driver
-from .guest import Guest
-from .image_builder import building
+from .guest import Driver, Guest
 from .job import Job, Rejected, language_of
 from .parts import zipped
 
@@ -102,6 +100,8 @@ def _with_packages(guest: Guest, packages: Packages) -> Guest:
     def make_archive() -> bytes:
         import zipfile
 
+        from .image_builder import building
+
         try:
             files = packages.read()
         except (OSError, zipfile.BadZipFile) as error:
@@ -117,6 +117,8 @@ def _with_packages(guest: Guest, packages: Packages) -> Guest:
 
 def _with_preload(guest: Guest, modules: tuple[str, ...]) -> Guest:
     def make_image() -> bytes:
+        from .image_builder import building
+
         with progress("preloading modules, once"), building(guest.program, guest.image, guest.layers) as builder:
             for name in modules:
                 builder.do(Job("preload", inputs=json.dumps(name).encode()), f"{name} could not be preloaded")

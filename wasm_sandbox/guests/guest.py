@@ -2,20 +2,56 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from pathlib import Path
 
+from .._util import forking
 from .._util.deadline import Deadline
 from ..engine.cache import InMemory, mapped
 from ..engine.image import Image
 from ..engine.instance import Instance
 from ..engine.native import NativeError
-from ..engine.program import Program
+from ..engine.program import Entry, Imports, Program
 from ..engine.spares import Spares
+from ..engine.start import load_program
 from ..errors import SetupError, UsageError
-from ..limits import MIB, Limits, size_text
+from ..limits import DEFAULTS, MIB, Limits, size_text
 from ..system.layers import Archive, Layer
-from .driver import Driver
 from .parts import IMAGE, Part, part_of
+
+
+class Driver:
+    """What tells one kind of guest from another."""
+
+    def __init__(
+        self,
+        kind: str,
+        imports: Callable[[], Imports],
+        make: Callable[[], Guest],
+        entry: Entry | None = None,
+        limits: Limits = DEFAULTS,
+        packages: tuple[str, ...] = (),
+    ) -> None:
+        self.kind = kind
+        self.imports = imports
+        self.make = make
+        self.entry = entry
+        self.limits = limits
+        self.packages = packages
+        self._guest: Guest | None = None
+        self._lock = forking.Lock()
+
+    def load(self) -> Guest:
+        """Call it on a guest thread. The first call in a process may have to compile."""
+        if self._guest is None:
+            with self._lock:
+                self._guest = self._guest or self.make()
+        return self._guest
+
+    def program(self, wasm: Callable[[], bytes], wasm_hash: str) -> Program:
+        program = load_program(wasm, wasm_hash, self.imports)
+        program.entry = self.entry or program.entry
+        return program
 
 
 class Guest:

@@ -17,6 +17,7 @@ from ..system.system import System, Times
 from .channel import Channel
 from .job import Job
 from .tool_calls import NoTools
+from .world import ReadyWorld
 
 BUDGET = Limits(timeout=600, fuel=10**13, memory_bytes=2048 * MIB, file_bytes=1024 * MIB)
 # Handles that an image holds on to must not be mistaken for a run's own.
@@ -37,7 +38,7 @@ class ImageBuilder:
 
     def do(self, job: Job, failure: str, entry: Entry | None = None) -> None:
         self._deadline.start_clock(BUDGET.timeout)
-        channel = Channel(self._instance, self._addresses, self.system, NoTools(), BUDGET)
+        channel = Channel(self._instance, self._addresses, ReadyWorld(self.system, NoTools()), BUDGET)
         outcome = channel.run(job, self._deadline, entry=entry)
         if outcome.status != "ok":
             raise SetupError(f"{failure}:\n{outcome.error}\n{self.system.stderr.finish()}".rstrip())

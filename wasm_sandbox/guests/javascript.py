@@ -13,8 +13,7 @@ from ..engine import cache
 from ..engine.image import Image
 from ..engine.instance import Instance
 from ..errors import SetupError
-from .driver import Driver
-from .guest import Guest
+from .guest import Driver, Guest
 from .image_builder import building
 from .job import Job
 from .parts import IMAGE, MODULE, Part, part_of
@@ -81,4 +80,4 @@ def _make() -> Guest:
     return Guest(DRIVER, program, Image(entry), {}, {MODULE: Part(module_id, None), IMAGE: part_of(entry)})
 
 
-DRIVER = Driver("javascript", preview1.imports([], []), _make)
+DRIVER = Driver("javascript", lambda: preview1.imports([], []), _make)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from python_wasm.runner.protocol import MAX_PREVIEW_CHARACTERS, shorten
 
@@ -11,11 +11,13 @@ from .._util.deadline import Stopped
 from .._util.logs import logger
 from ..engine.faults import GuestExit, GuestFault, GuestOutOfMemory, Trapped
 from ..limits import Limits, size_text
-from ..system.handles import TooManyHandles
+from ..system.bounds import TooManyHandles
 from ..system.host_io import Diverged, Overslept
-from ..system.quota import Quota
 from .exceptions import ExceptionInfo
 from .tool_calls import Pause
+
+if TYPE_CHECKING:
+    from ..system.quota import Quota
 
 Status = Literal["ok", "error", "timeout", "out_of_fuel", "out_of_memory", "crashed", "cancelled", "rejected", "paused"]
 _QUOTA_ERRORS = "No space left on device|No file descriptors|Too many open files"

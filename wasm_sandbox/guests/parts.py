@@ -5,17 +5,16 @@ from __future__ import annotations
 import io
 import zlib
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from functools import cache as once
 from pathlib import Path
+from typing import NamedTuple
 
 from ..engine import cache
 
 MODULE, IMAGE = "module", "image"
 
 
-@dataclass(frozen=True)
-class Part:
+class Part(NamedTuple):
     """The module, the image, or a layer as an uncompressed zip file."""
 
     # Differs whenever the content does.

@@ -23,8 +23,7 @@ from ..errors import SetupError
 from ..limits import MIB, Limits
 from ..system.layers import Archive
 from .cpython import with_runner
-from .driver import Driver
-from .guest import Guest
+from .guest import Driver, Guest
 from .parts import MODULE, Part, zipped
 
 # It is built to look here. A folder of that name serves as well as a zip file, and needs no unpacking at each import.
@@ -95,7 +94,7 @@ def _make() -> Guest:
 
 DRIVER = Driver(
     "science",
-    preview1.imports(["/usr/local/bin/python.wasm"], _ENVIRONMENT) | {("host", "call"): _channel_call},
+    lambda: preview1.imports(["/usr/local/bin/python.wasm"], _ENVIRONMENT) | {("host", "call"): _channel_call},
     _make,
     _turn,
     Limits(timeout=60, fuel=10**12, memory_bytes=1024 * MIB, file_bytes=256 * MIB),

@@ -14,12 +14,17 @@ from typing import NamedTuple
 from python_wasm.runner.protocol import MAX_CALLS_IN_FLIGHT
 
 from ..guests.tool_calls import Answer, RawArguments, ToolCalls
+from ..limits import MIB, Limits
 from ..system.host_io import Diverged, HostIO, Origin
 
 ORIGIN, CLOCK, SLEEP, SEEN, CALL, ABANDON, ANSWER, FAILURE, REFUSAL, NO_ANSWER = range(10)
 _DOES = ["starts", "reads the clock", "sleeps", "reads a mount", "calls a tool", "abandons a call", *["waits"] * 4]
 _ENTRY = Struct("<BQI")
 _LATEST_NS = 2**62
+
+
+def max_journal_bytes(limits: Limits) -> int:
+    return max(32 * MIB, 2 * limits.payload_bytes)
 
 
 class Call(NamedTuple):

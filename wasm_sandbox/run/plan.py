@@ -6,14 +6,14 @@ import keyword
 import posixpath
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from python_wasm.runner.values import MODES, NotData
 from python_wasm.runner.values.encode import to_json
 
 from .._util.deadline import Deadline
 from .._util.objects import lazy
-from ..contract import CodeExecutionRequest, ExecutorInfo
+from ..contract import CodeExecutionRequest, CodeExecutionResult, ExecutorInfo
 from ..errors import UsageError
 from ..guests.environment import Environment
 from ..guests.job import Job, language_of
@@ -28,10 +28,25 @@ from ..tools.tool import ToolIndex, ToolLike, index_tools
 from ..tools.toolbox import Toolbox
 from .journal import Player
 
-if TYPE_CHECKING:
-    from .recording import Auditor
-
 _RESERVED_NAMES = ("callTool", "ToolError", "__builtins__", "__sandbox__")
+
+
+class RunInfo(NamedTuple):
+    """What an audit record says beyond the request and the result."""
+
+    id: str
+    was_run: bool = False
+    resumed: bool = False
+    session: str | None = None
+    recording: dict[str, Any] | None = None
+
+
+class Auditor(Protocol):
+    """What a run needs of an AuditLog."""
+
+    full: bool
+
+    def _add(self, plan: Plan, outcome: CodeExecutionResult | BaseException, facts: Callable[[], RunInfo]) -> None: ...
 
 
 @dataclass(frozen=True)

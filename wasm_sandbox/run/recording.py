@@ -1,32 +1,12 @@
-"""What an audit record says beyond the request and the result."""
+"""What a full audit record holds, so that its run can be replayed."""
 
 from __future__ import annotations
 
 import base64
 import zlib
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import Any
 
-if TYPE_CHECKING:
-    from ..contract import CodeExecutionResult
-    from .execution import Execution
-    from .plan import Plan
-
-
-class RunInfo(NamedTuple):
-    id: str
-    was_run: bool = False
-    resumed: bool = False
-    session: str | None = None
-    recording: dict[str, Any] | None = None
-
-
-class Auditor(Protocol):
-    """What a run needs of an AuditLog."""
-
-    full: bool
-
-    def _add(self, plan: Plan, outcome: CodeExecutionResult | BaseException, facts: Callable[[], RunInfo]) -> None: ...
+from .execution import Execution
 
 
 def pack(content: bytes | bytearray) -> str:
@@ -34,8 +14,8 @@ def pack(content: bytes | bytearray) -> str:
 
 
 def recording_of(execution: Execution, start: str | None) -> dict[str, Any] | None:
-    job, guest, paused = execution.job, execution.start.guest, execution.start.paused
-    if execution.recorder is None or execution.recorder.journal is None:
+    job, guest, paused = execution.world.job, execution.start.guest, execution.start.paused
+    if execution.world.recorder is None or execution.world.recorder.journal is None:
         return None
     return {
         "guest": guest.kind,
@@ -48,5 +28,5 @@ def recording_of(execution: Execution, start: str | None) -> dict[str, Any] | No
         "inputs": job.inputs.decode(errors="replace"),
         "stdin": pack(job.stdin),
         "files": {path: pack(content) for path, content in job.files.items()},
-        "journal": pack(execution.recorder.journal),
+        "journal": pack(execution.world.recorder.journal),
     }

@@ -17,12 +17,13 @@ from ..guests.job import Rejected, require_sizes
 from ..guests.outcome import CANCELLED
 from ..precheck import require_no_reason
 from ..tools.baton import LeftBehind
-from .execution import Execution, Start
+from .execution import Execution
 from .mailbox import Mailbox
-from .plan import Plan
-from .recording import RunInfo, recording_of
+from .plan import Plan, RunInfo
+from .recording import recording_of
 from .scheduler import Scheduler
 from .source import Source
+from .start import Start
 
 
 class _Presence:

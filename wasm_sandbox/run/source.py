@@ -7,8 +7,9 @@ from typing import Protocol
 from .._util.deadline import Deadline
 from ..contract import CodeExecutionResult
 from ..guests.environment import Environment
-from .execution import Execution, Start
+from .execution import Execution
 from .plan import Plan
+from .start import Start
 
 
 class Source(Protocol):

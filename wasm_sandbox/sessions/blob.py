@@ -22,7 +22,8 @@ from ..guests.foreign import foreign_guest
 from ..guests.guest import Guest
 from ..guests.job import Job
 from ..limits import MIB, Limits, size_text
-from ..run.execution import Paused, max_journal_bytes
+from ..run.journal import max_journal_bytes
+from ..run.start import Paused
 from ..system.frozen import Frozen, Layout
 from ..system.system import Times
 from ..tools.call import ToolCall

@@ -12,10 +12,10 @@ from ..engine.pages import Spans
 from ..errors import LoadError
 from ..guests.guest import Guest
 from ..limits import Limits
+from ..system.bounds import MAX_DEPTH, MAX_NAME_BYTES, MAX_PATH_BYTES
 from ..system.frozen import NO_PARENT, FrozenNode, Layout
 from ..system.handles import FIRST_FREE, max_handles
 from ..system.quota import Quota
-from ..system.tree import MAX_DEPTH, MAX_NAME_BYTES, MAX_PATH_BYTES
 
 
 def require(condition: object) -> None:

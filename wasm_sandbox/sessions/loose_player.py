@@ -2,12 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from ..run.journal import CLOCK, SLEEP, Player
-
-if TYPE_CHECKING:
-    from .replay import Recording
 
 
 class LoosePlayer(Player):
@@ -37,8 +32,3 @@ class LoosePlayer(Player):
     def sleep(self, duration_ns: int) -> None:
         self._drop_readings()
         self._take(SLEEP)
-
-
-def player_for(recording: Recording) -> type[Player]:
-    """Only the first release left out `values`."""
-    return Player if "values" in recording.model_fields_set else LoosePlayer

@@ -22,13 +22,14 @@ from ..guests.job import Job, Rejected, require_sizes
 from ..guests.tool_calls import Pause
 from ..limits import Limits, tighter
 from ..mount import Mount
-from ..run.execution import Execution, Paused, Start, max_journal_bytes
-from ..run.journal import Player, Recorder
+from ..run.execution import Execution
+from ..run.journal import Player, Recorder, max_journal_bytes
 from ..run.mailbox import Mailbox
 from ..run.plan import Settings, make_plan
+from ..run.start import Paused, Start
 from ..system.host_io import Diverged
 from .blob import Blob
-from .loose_player import player_for
+from .loose_player import LoosePlayer
 from .snapshot import Snapshot
 
 # These come at a moment that no journal can hold.
@@ -105,8 +106,10 @@ def replay(
             raise Stopped("cancelled")
         raise Pause if is_waiting and recorded.status == "paused" else Diverged("it goes on past its journal's end")
 
+    # Only the first release left out `values`.
+    player = Player if "values" in recorded.recording.model_fields_set else LoosePlayer
     plan = make_plan(CodeExecutionRequest(""), Settings({}, limits, None, same_mounts))
-    plan = plan._replace(job=job, replay=player_for(recorded.recording)(journal, at_the_end))
+    plan = plan._replace(job=job, replay=player(journal, at_the_end))
 
     def perform() -> CodeExecutionResult:
         own = environment.load(environment.language("js" if recorded.recording.guest == "javascript" else "python"))

@@ -1,12 +1,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from ..engine.checkpoint import Checkpoint
 from ..guests.guest import Guest
-from ..run.execution import Paused
-from ..system.frozen import Frozen
-from ..system.system import Times
+from ..run.start import Paused
+
+if TYPE_CHECKING:
+    from ..system.frozen import Frozen
+    from ..system.system import Times
 
 
 @dataclass(frozen=True)

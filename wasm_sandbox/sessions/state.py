@@ -22,8 +22,9 @@ from ..errors import ClosedError, SetupError, UsageError
 from ..guests.environment import Environment
 from ..guests.guest import Guest
 from ..guests.job import Rejected, language_of
-from ..run.execution import Execution, Paused, Start
+from ..run.execution import Execution
 from ..run.plan import Plan
+from ..run.start import Paused, Start
 from ..tools.approval import Decided
 from ..tools.call import calls_note
 from ..tools.dispatcher import NO_DECISIONS
@@ -80,7 +81,7 @@ class State:
             guest, instance = turn.start.guest, turn.start.instance
             if self._snapshot is not None:
                 try:
-                    self._snapshot = Snapshot(guest, take_checkpoint(instance, guest.image), *turn.final_state())
+                    self._snapshot = Snapshot(guest, take_checkpoint(instance, guest.image), *turn.world.final_state())
                 except Exception:
                     self._snapshot = None
                     logger().exception("A session's state could not be kept, so the session is closed")
@@ -169,5 +170,5 @@ def _restored(guest: Guest, snapshot: Snapshot, plan: Plan, deadline: Deadline) 
 
 
 def _rollback_note(execution: Execution, result: CodeExecutionResult) -> str:
-    happened = calls_note(result.tool_calls, execution.player.happened if execution.player else ())
+    happened = calls_note(result.tool_calls, execution.world.player.happened if execution.world.player else ())
     return f"The session was rolled back: its variables and files are as before this run. {happened}"

@@ -6,6 +6,7 @@ import errno
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+from .bounds import TooManyHandles
 from .files import Descriptor
 from .nodes import failure
 
@@ -35,10 +36,6 @@ R = TypeVar("R", bound=Resource)
 
 def max_handles(open_files: int) -> int:
     return open_files * _PER_OPEN_FILE + _SPARE
-
-
-class TooManyHandles(Exception):
-    pass
 
 
 @dataclass

@@ -5,7 +5,6 @@ from __future__ import annotations
 import errno
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import partial
 from typing import NamedTuple
 
 from .._util.objects import lazy
@@ -56,7 +55,7 @@ class _Layers(dict[str, Layer]):
 
 
 class System:
-    """Most runs only print, so all else is made when it is first needed."""
+    """Each part is made when it is first needed."""
 
     has_state = False
     _has_clock = False
@@ -74,10 +73,9 @@ class System:
         had_open_writers: bool = False,
         times: Times | None = None,
         stdin: bytes = b"",
-        on_output: Callable[[str, str], object] | None = None,
-        shown: tuple[int, int] = (0, 0),
+        outputs: tuple[Output, Output] | None = None,
     ) -> None:
-        """Each layer's name is the path at which it is mounted. `shown` is how much output a replay is to skip.
+        """Each layer's name is the path at which it is mounted. `outputs` are stdout and stderr.
 
         `make_state`, `had_open_writers` and `times` are what a session's last run left.
         """
@@ -88,8 +86,7 @@ class System:
         self._make_state = make_state
         self._last_times = times or _FIRST_TIMES
         self._stdin = stdin
-        self.stdout = Output(limits.output_bytes, on_output and partial(on_output, "stdout"), shown[0])
-        self.stderr = Output(limits.output_bytes, on_output and partial(on_output, "stderr"), shown[1])
+        self.stdout, self.stderr = outputs or (Output(limits.output_bytes), Output(limits.output_bytes))
 
     @lazy
     def origin(self) -> Origin:

@@ -8,14 +8,12 @@ from typing import NamedTuple
 
 from python_wasm.runner.process.reserved import FILE, FOLDER, LINK, OTHER, REMOVED
 
+from .bounds import MAX_DEPTH, MAX_NAME_BYTES, MAX_PATH_BYTES
 from .devices import device_folder
 from .layers import Layer, Parts
 from .listing import Pages
 from .nodes import USUAL_UMASK, Directory, File, Source, failure
 
-MAX_NAME_BYTES = 255
-MAX_PATH_BYTES = 4096
-MAX_DEPTH = 64
 MAX_LINKS_FOLLOWED = 40
 # How much of its mounts one run may make the host remember: entries looked at, and names in open listings.
 MAX_KNOWN_ENTRIES = 300_000

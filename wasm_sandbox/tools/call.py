@@ -9,6 +9,16 @@ CallOutcome = Literal["ok", "failed", "refused", "abandoned"]
 
 
 @dataclass(frozen=True, kw_only=True)
+class ToolSpec:
+    """A tool as a model is told of it. `parameters` and `returns` are JSON Schemas."""
+
+    name: str
+    description: str
+    parameters: dict[str, Any]
+    returns: dict[str, Any] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class ToolCall:
     """One call, as the gate sees it. Annotate a tool's parameter with this class to be given it."""
 

@@ -9,10 +9,10 @@ from typing import Any
 
 from .._util.logs import logger
 from ..errors import UsageError
-from .call import ToolCall
+from .call import ToolCall, ToolSpec
 from .names import RESERVED_IN_GUEST, identifier, name_problem
 from .stubs import helper_description, hides_builtin, render_stubs
-from .tool import ToolIndex, ToolSpec
+from .tool import ToolIndex
 
 ToolExecutor = Callable[[ToolCall], Any]
 

@@ -4,16 +4,13 @@ from __future__ import annotations
 
 import builtins
 import json
-import textwrap
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from . import shapes
+from .call import ToolSpec
 from .names import identifier, unused
+from .validation import shapes
 from .validation.arguments import PYTHON_TYPE, Schema
-
-if TYPE_CHECKING:
-    from .tool import ToolSpec
 
 _SCALARS = {"string": "str", "integer": "int", "number": "float", "boolean": "bool", "null": "None"}
 _HINTS = ("format", "pattern", "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
@@ -164,6 +161,8 @@ def _function(description: dict[str, Any]) -> str:
     head = f"def {description['helper']}({', '.join(parameters)}) -> {description['returns']}:"
     if hides_builtin(name := description["helper"]):
         head = f"# This tool hides Python's own {name}. For that, import builtins and use builtins.{name}\n{head}"
+    import textwrap
+
     return f"{head}\n{textwrap.indent(_docstring(description['doc']), '    ')}" if description["doc"] else f"{head} ..."
 
 

@@ -3,7 +3,7 @@ from __future__ import annotations
 import copy
 import inspect
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, partial
 from types import FunctionType, MethodType
 from typing import Any, overload
@@ -11,6 +11,7 @@ from weakref import WeakKeyDictionary
 
 from ..errors import UsageError
 from ..limits import check_duration
+from .call import ToolSpec
 from .names import name_problem
 from .stubs import helper_description
 from .validation.arguments import Arguments, Schema
@@ -18,16 +19,6 @@ from .validation.arguments import Arguments, Schema
 # Reading a signature takes about a millisecond, and a sandbox must be cheap to make.
 _functions: WeakKeyDictionary[object, Arguments] = WeakKeyDictionary()
 _methods: WeakKeyDictionary[object, Arguments] = WeakKeyDictionary()
-
-
-@dataclass(frozen=True, kw_only=True)
-class ToolSpec:
-    """A tool as a model is told of it. `parameters` and `returns` are JSON Schemas."""
-
-    name: str
-    description: str
-    parameters: dict[str, Any]
-    returns: dict[str, Any] | None = None
 
 
 class Tool:

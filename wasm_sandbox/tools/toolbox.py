@@ -19,12 +19,12 @@ from ..errors import ToolError, UsageError
 from ..guests import data
 from ..limits import DEFAULTS, Limits, inherit
 from .approval import Decided
-from .call import ToolCall, ToolRecord
+from .call import ToolCall, ToolRecord, ToolSpec
 from .catalogue import Catalogue, ToolExecutor
 from .dispatcher import start_on_tool_thread
 from .gate import Approver, Gate
 from .invocation import Invocation
-from .tool import ToolLike, ToolSpec, index_tools
+from .tool import ToolLike, index_tools
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop

@@ -21,8 +21,7 @@ from ...errors import SetupError, UsageError
 from ...guests import data
 from ...limits import Limits, chosen
 from ...run.mailbox import Mailbox
-from ...run.plan import Plan
-from ...run.recording import RunInfo
+from ...run.plan import Plan, RunInfo
 from ...tools.call import calls_note
 from ...tools.dispatcher import start_on_tool_thread
 from ...tools.gate import Gate

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema
 
-from .. import shapes
+from . import shapes
 from .arguments import PYTHON_TYPE, Schema
 
 _NAMES = {name: name for name in ("bytes", "tuple", "set", "frozenset", "date", "time", "datetime", "timedelta")}

@@ -15,9 +15,9 @@ from python_wasm.runner.values import FLOATS
 from ...errors import UsageError
 from ...guests import data
 from ..call import ToolCall
-from ..shapes import accepts_more, properties
 from .arguments import Bound, InvalidArguments, Schema, narrow
 from .functions import call_parameters, fixed_keywords
+from .shapes import accepts_more, properties
 
 _BEYOND_FLOATS = Decimal("9" * 310 + ".5")
 _ONLY_NOTES = {"title", "description", "default", "examples"}

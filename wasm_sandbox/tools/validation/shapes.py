@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 from urllib.parse import unquote
 
-from .validation.arguments import Schema
+from .arguments import Schema
 
 
 def follow(root: Schema, reference: str) -> Any:
