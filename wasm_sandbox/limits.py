@@ -46,6 +46,10 @@ class Limits:
     payload_bytes: int = _UnsetInt(16 * MIB)
 
     def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            # Another field's default is a number like any other.
+            if isinstance(value, _UnsetInt | _UnsetFloat) and value != getattr(Limits, name):
+                object.__setattr__(self, name, value + 0)
         check_duration("timeout", self.timeout)
         for name, (lowest, highest) in _RANGES.items():
             value = getattr(self, name)

@@ -30,7 +30,7 @@ _fillers: list[object] = []
 
 def set_up() -> None:
     os.chdir("/work")
-    for part in (stdio, helpers, threads, pools, event_loop, stand_ins, seeding, missing, shutdown):
+    for part in (stdio, helpers, threads, pools, event_loop, stand_ins, missing, shutdown):
         part.install()
     for part in (empty_path, working_folder, descriptors, listing, modes, machine):
         part.install()
@@ -44,6 +44,8 @@ def set_up() -> None:
         if built_for and (file := vars(module).get("__file__") or "").startswith(f"{built_for}/"):
             module.__file__ = file.replace(built_for, library)
     sys.path[:] = ["/work", library, "/packages"]
+    # Last, since it waits for the first look into `random`.
+    seeding.install()
 
 
 def compile_packages() -> None:

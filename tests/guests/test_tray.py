@@ -49,6 +49,7 @@ def test_only_a_result_may_be_left_in_it(sandbox, left):
         "from random import getrandbits; getrandbits(64)",
         "from random import *\nrandom()",
         "import statistics; statistics.NormalDist().samples(1)",
+        "import random; eval('random()', vars(random))",
         "import random; random._inst.random()",
         "import random, inspect; dict(inspect.getmembers(random))['random']()",
     ],
@@ -69,3 +70,14 @@ random.randint = lambda a, b: 4
 with mock.patch("random.random", lambda: 0.5): patched = random.random()
 [random.randint(1, 2), patched, random.random() != 0.5, hasattr(random, "nothing")]"""
     assert value(code) == [4, 0.5, True, False]
+
+
+def test_a_call_made_while_an_answer_lies_in_it_takes_nothing(value):
+    code = """
+import sys
+def profile(frame, event, _):
+    if event == "call" and frame.f_code.co_name == "take": inner.append(echo(n=1))
+inner = []
+sys.setprofile(profile); outer = echo(n=7); sys.setprofile(None)
+[outer, inner]"""
+    assert value(code, tools=[Tool(lambda n: n, name="echo")]) == [7, [1]]

@@ -102,3 +102,29 @@ def test_a_wrong_call_fails_at_once(sandbox, requests, options):
     for method in (sandbox.run_many, sandbox.arun_many):
         with pytest.raises(UsageError):
             method(requests, **options)
+
+
+def test_a_result_does_not_wait_for_the_next_async_request(sandbox):
+    async def main():
+        values = asyncio.Queue()
+
+        async def requests():
+            yield "1"
+            while (value := await values.get()) < 8:
+                yield f"{value} * 2"
+
+        return [values.put_nowait(result.value) or result.value async for result in sandbox.arun_many(requests())]
+
+    assert asyncio.run(main()) == [1, 2, 4, 8]
+
+
+@pytest.mark.parametrize(("requests", "error"), [(failing_requests, OSError), (lambda: ["1", "2", 3, "4"], UsageError)])
+def test_the_async_form_raises_in_place_too(sandbox, requests, error):
+    async def main():
+        async for result in sandbox.arun_many(requests()):
+            values.append(result.value)
+
+    values = []
+    with pytest.raises(error):
+        asyncio.run(main())
+    assert values == [1, 2]

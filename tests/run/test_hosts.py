@@ -41,9 +41,14 @@ sandbox = Sandbox(tools=[slow, awaited, Tool(slow, name="timed", timeout=30)])
             "print(sandbox.load(session.save(compact=True)).run('n').value, Toolbox([slow]).call('slow', {'n': 2}))",
             "1 2",
         ),
+        (
+            "from wasm_sandbox import ProcessExecutor\nwith ProcessExecutor(tools=[slow]) as workers:\n"
+            "    print(workers.run('slow(2)').value, workers.run('while 1: pass', timeout_ms=100).status)",
+            "2 timeout",
+        ),
         ("print([result.value for result in sandbox.run_many(['slow(1)', 'slow(2)'])]); sandbox.close()", "[1, 2]"),
     ],
-    ids=["timeout", "deep nesting", "tools that sleep", "other greenlets run", "sessions", "batches"],
+    ids=["timeout", "deep nesting", "tools that sleep", "other greenlets run", "sessions", "workers", "batches"],
 )
 def test_under_gevent(script, expected):
     finished = python(UNDER_GEVENT + script)
@@ -91,8 +96,21 @@ sandbox = Sandbox()
         "print({result.status for result in asyncio.run(main())} == {'ok'})",
         "def inner() -> int: return sandbox.run('1').value\n"
         "print([each.value for each in sandbox.run_many([CodeExecutionRequest('inner()', tools=[inner])] * 20, concurrency=20)] == [1] * 20)",
+        "sessions = [sandbox.session() for _ in range(10)]\n"
+        "assert all(each.run('held = bytearray(b\"x\") * (150 << 20)').status == 'ok' for each in sessions)\n"
+        "print([each.run('len(held) >> 20').value for each in sessions] == [150] * 10)",
+        "import time\ndef nap(): time.sleep(0.05)\n"
+        "request = CodeExecutionRequest('import asyncio; len(await asyncio.gather(*[nap() for _ in range(30)]))', tools=[nap])\n"
+        "print([each.value for each in sandbox.run_many([request] * 20)] == [30] * 20)",
     ],
-    ids=["idle sessions give way", "runs queue", "many sandboxes", "runs inside tools"],
+    ids=[
+        "idle sessions give way",
+        "runs queue",
+        "many sandboxes",
+        "runs inside tools",
+        "large sessions",
+        "parallel tools",
+    ],
 )
 def test_with_little_address_space(script):
     finished = python(SHORT_OF_ROOM + script)

@@ -141,3 +141,7 @@ def test_a_warm_session_checks_memory_bytes(sandbox):
         with pytest.raises(UsageError, match="memory_bytes"):
             session.run("n", limits=Limits(memory_bytes=size))
     assert session.run("n").value == 1
+
+
+def test_another_fields_default_is_a_chosen_number():
+    assert inherit(Limits(payload_bytes=Limits().file_bytes), Limits()).payload_bytes == 64 << 20

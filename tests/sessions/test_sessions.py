@@ -5,7 +5,7 @@ import threading
 import pytest
 from support import FOREVER, eventually, python
 
-from wasm_sandbox import AuditLog, ClosedError, Limits, Mount, Sandbox, Tool, UsageError
+from wasm_sandbox import AuditLog, ClosedError, Limits, Mount, Sandbox, SetupError, Tool, UsageError
 from wasm_sandbox.engine import checkpoint
 from wasm_sandbox.engine import idle as warm
 
@@ -217,3 +217,24 @@ def test_a_run_leaves_the_c_stack_as_it_found_it(sandbox):
         assert "IsADirectoryError" in session.run("import shutil; shutil.copyfile('/python/os.py', '/tmp')").error
         snapshot = session._state.snapshot
         assert snapshot.memory.globals == snapshot.guest.image.globals
+
+
+def test_a_file_that_the_host_removes_right_after_a_run_is_gone_for_the_next(tmp_path):
+    session = Sandbox().session(mounts=[Mount(tmp_path, "/data", "rw")])
+    for _ in range(10):
+        session.run("ballast = bytearray(b'x') * 20_000_000; open('/data/a', 'w').write('1')")
+        (tmp_path / "a").unlink()
+        assert session.run("open('/data/a').read()").exception.type == "FileNotFoundError"
+
+
+def test_a_turn_is_not_lost_while_there_is_no_room_for_its_snapshot(sandbox, monkeypatch):
+    def no_room(_):
+        raise OSError(12, "Cannot allocate memory")
+
+    session = sandbox.session()
+    with monkeypatch.context() as patch:
+        patch.setattr("wasm_sandbox.engine.checkpoint.new_buffer", no_room)
+        assert session.run("n = 7").status == "ok"
+        with pytest.raises(SetupError, match="no room"):
+            session.run("n")
+    assert session.run("n").value == 7

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import math
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from . import real
-
-if TYPE_CHECKING:
-    from threading import Event
+from .logs import logger
+from .watchdog import watchdog
 
 StopReason = Literal["timeout", "cancelled"]
 # Locks refuse to wait much longer.
@@ -24,12 +24,15 @@ class Stopped(Exception):
 
 
 class Deadline:
-    """It stops only when somebody calls `poll` or `stop`. The watchdog polls the deadlines of running guests.
+    """It stops only when somebody polls it or calls `stop`. The watchdog polls those of running guests.
 
     Its clock stands still while the run waits for a core, and while it does nothing but wait for an approval.
     """
 
     reason: StopReason | None = None
+    # Set by the run's own thread while it sleeps, waits for a tool or is in one. It needs no core then.
+    is_blocked = False
+    _is_polling = False
     _due = math.inf
     # While the clock stands still, the time that is left.
     _time_left: float | None = None
@@ -39,7 +42,7 @@ class Deadline:
     _listeners: tuple[Callable[[], object], ...] = ()
     _suspended_since = _suspended_before = 0.0
 
-    def __init__(self, cancel: Event | None = None, now: Callable[[], float] = time.monotonic) -> None:
+    def __init__(self, cancel: threading.Event | None = None, now: Callable[[], float] = time.monotonic) -> None:
         self._cancel = cancel
         self._now = now
         self._lock = real.Lock()
@@ -136,6 +139,24 @@ class Deadline:
             if self._now() >= self._due:
                 self.stop("timeout")
 
+    def on_tick(self) -> None:
+        """As `poll`, for the watchdog. An event of the caller's own kind may be slow, so another thread asks it."""
+        if self._cancel is None or type(self._cancel) is threading.Event:
+            return self.poll()
+        if self._now() >= self._due:
+            self.stop("timeout")
+        elif not self._is_polling and self.reason is None:
+            self._is_polling = True
+            watchdog.hand_off(self._poll_aside)
+
+    def _poll_aside(self) -> None:
+        try:
+            self.poll()
+        except Exception:
+            logger().exception("A cancel event failed, and is no longer watched")
+        else:
+            self._is_polling = False
+
     def check(self) -> None:
         """Raises Stopped if the run must stop."""
         if self._cancel is not None or self._now() >= self._due:
@@ -152,10 +173,12 @@ class Deadline:
 
         until = self._now() + seconds
         self.on_stop(wake)
+        self.is_blocked = True
         try:
             while (left := until - self._now()) > 0:
                 with suppress(real.Empty):
                     stops.get(timeout=min(left, LONGEST_WAIT_SECONDS))
                 self.check()
         finally:
+            self.is_blocked = False
             self.forget(wake)

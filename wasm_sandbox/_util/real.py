@@ -6,8 +6,11 @@ threads share must be real too.
 
 from __future__ import annotations
 
+import sys
+from functools import cache
+from importlib import import_module
 from importlib.machinery import BuiltinImporter
-from importlib.util import module_from_spec
+from importlib.util import find_spec, module_from_spec
 from typing import TYPE_CHECKING, Any
 
 
@@ -17,6 +20,17 @@ def _unpatched(name: str) -> Any:
     assert spec is not None
     module = module_from_spec(spec)
     BuiltinImporter.exec_module(module)
+    return module
+
+
+@cache
+def subprocess() -> Any:
+    """gevent's `Popen` works only on the main thread. So under gevent, this is a new copy of the module."""
+    if "gevent.monkey" not in sys.modules:
+        return import_module("subprocess")
+    spec = find_spec("subprocess")
+    assert spec is not None and spec.loader is not None
+    spec.loader.exec_module(module := module_from_spec(spec))
     return module
 
 
@@ -44,4 +58,5 @@ __all__ = [
     "sleep",
     "stack_size",
     "start_new_thread",
+    "subprocess",
 ]

@@ -12,6 +12,7 @@ from time import monotonic
 from typing import Generic, ParamSpec, TypeVar
 
 from . import forking, real
+from .logs import logger
 from .waiting import TaskSignal, new_signal
 
 P = ParamSpec("P")
@@ -81,7 +82,10 @@ class Pool:
                 chore = self._chores.pop()
             except KeyError:  # another thread was quicker
                 return
-            chore()
+            try:
+                chore()
+            except Exception:
+                logger().exception("Tidying up after a run failed")
 
     def submit(self, task: Task) -> None:
         """The task must not raise. Raises RuntimeError if there is no thread for it."""

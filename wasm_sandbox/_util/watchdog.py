@@ -7,7 +7,7 @@ from functools import partial
 
 from . import forking, real
 from .logs import logger
-from .threads import start_thread, tool_threads
+from .threads import Pool, start_thread, tool_threads
 
 Check = Callable[[], object]
 TICK_SECONDS = 0.01
@@ -39,15 +39,15 @@ class Watchdog:
     def forget(self, check: Check) -> None:
         self._watched.discard(check)
 
-    def hand_off(self, task: Callable[[], object]) -> None:
+    def hand_off(self, task: Callable[[], object], pool: Pool = tool_threads) -> None:
         """How a check starts what may be slow. While the system has no thread to give, each tick tries again."""
 
         def try_again() -> None:
             self.forget(try_again)
-            self.hand_off(task)
+            self.hand_off(task, pool)
 
         try:
-            tool_threads.submit(task)
+            pool.submit(task)
         except RuntimeError:
             self.watch(try_again)
 

@@ -5,9 +5,13 @@ Each step here is one atomic operation and takes no lock, since the garbage coll
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from weakref import WeakSet
 
-from .instance import Instance
+from .._util.threads import Pool
+from .._util.watchdog import watchdog
+from .instance import Instance, open_instances
+from .room import places
 
 MAX_WARM_SESSIONS = 16
 
@@ -50,6 +54,18 @@ class Shelf:
 _shelves: WeakSet[Shelf] = WeakSet()
 # Of the sessions that ran last. Any other session is only its snapshot, and restores that to run.
 warm_sessions = Shelf(MAX_WARM_SESSIONS)
+
+
+def start_when_there_is_room(task: Callable[[], object], pool: Pool) -> None:
+    """As `pool.submit`. Under a limit on address space, it makes room for the thread, or waits while runs free some."""
+    while True:
+        try:
+            return pool.submit(task)
+        except RuntimeError:
+            if not places.are_limited or not open_instances:
+                raise
+            if not close_one():
+                return watchdog.hand_off(task, pool)
 
 
 def close_one() -> bool:

@@ -10,7 +10,7 @@ from .._util import real
 from .._util.deadline import Deadline, Stopped
 from .._util.watchdog import watchdog
 from . import native
-from .cores import Runner, cores
+from .cores import Contender, cores
 from .faults import GuestFault, GuestOutOfMemory, Trapped
 from .image import Addresses, Image, discard, encode_image
 from .memory import PAGE_BYTES, Memory
@@ -40,7 +40,7 @@ class Instance:
         self._last_globals: dict[str, int] = {}
         self._raw_globals: list[tuple[int, Any]] = []
         self._host: object = None
-        self._runner = Runner(Deadline())
+        self._contender = Contender(Deadline())
         self._failure: BaseException | None = None
         self._depth = self._fuel = self._unsettled = self._memory_limit = 0
         # The engine writes into these. They are made once, since making them costs more than a call.
@@ -119,7 +119,7 @@ class Instance:
     def run(self, entry: Entry | None, host: object, deadline: Deadline, *, fuel: int, memory_bytes: int) -> None:
         """Calls the guest, by default its program's entry, under these limits. Each import's handler gets `host`."""
         self._host = host
-        self._runner = Runner(deadline)
+        self._contender = Contender(deadline)
         self._fuel = fuel
         self._unsettled = self.memory.moved_bytes = 0
         if memory_bytes != self._memory_limit:
@@ -127,9 +127,9 @@ class Instance:
         native.check(native.set_fuel(self._context, fuel))
         self._program.engine.trap_handlers.restore()
         watchdog.watch(self._on_tick)
-        cores.running.add(self._runner)
         _this_thread.instance = self
         try:
+            cores.enter(self._contender)
             (entry or self._program.entry)(self)
         finally:
             self.unwatch()
@@ -137,7 +137,7 @@ class Instance:
 
     def unwatch(self) -> None:
         watchdog.forget(self._on_tick)
-        cores.leave(self._runner)
+        cores.leave(self._contender)
 
     def call(self, function: str, *arguments: int) -> tuple[int, ...]:
         """Calls an export from inside `run`."""
@@ -187,10 +187,10 @@ class Instance:
                 raise Trapped("out_of_fuel")
 
     def _on_tick(self) -> None:
-        runner, engine = self._runner, self._program.engine
+        contender, engine = self._contender, self._program.engine
         engine.trap_handlers.restore_if_toggled()
-        runner.deadline.poll()
-        if runner.deadline.reason is not None or cores.need_sharing(runner):
+        contender.deadline.on_tick()
+        if contender.deadline.reason is not None or cores.need_sharing(contender):
             # The epoch is shared: every running guest now calls `_on_epoch`, which says whether it goes on.
             native.increment_epoch(engine.address)
 
@@ -219,17 +219,14 @@ def on_host_call(index: int, caller: int, values: int, count: int) -> Any:
     try:
         if instance is None or instance._depth != 1:
             raise GuestFault("it called an import from its allocator")
-        runner = instance._runner
-        runner.deadline.check()
+        instance._contender.deadline.check()
         instance.charge(HOST_CALL_FUEL)
         handler, arguments, result = instance._program.bindings[index]
         if (values, count) != instance._slots_at:
             instance._slots_at = values, count
             instance._slots = native.view(values, count * native.RAW_VALUE_BYTES) if count else memoryview(b"")
         slots = instance._slots
-        runner.is_in_host_call = True
         answer = handler(instance._host, *arguments.unpack_from(slots))
-        runner.is_in_host_call = False
         if result is not None:
             result.pack_into(slots, 0, answer)
         return None
@@ -242,10 +239,10 @@ def on_host_call(index: int, caller: int, values: int, count: int) -> Any:
 @native.EpochCallback  # type: ignore[untyped-decorator]
 def _on_epoch(context: int, data: int, next_deadline: Any, kind: int) -> Any:
     instance: Instance = _this_thread.instance
-    deadline = instance._runner.deadline
+    deadline = instance._contender.deadline
     try:
-        if deadline.reason is None and not instance._runner.is_in_host_call:
-            cores.take_turn(instance._runner)
+        if deadline.reason is None:
+            cores.share(instance._contender)
         if deadline.reason is not None:
             raise Stopped(deadline.reason)
         next_deadline[0] = 1

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 import mmap
 import sys
@@ -19,10 +20,12 @@ _MIB = 1 << 20
 _WHOLE_RESERVATION = 4096 * _MIB
 _SMALL_RESERVATION = 512 * _MIB
 _AMPLE_LIMIT = 1 << 40
-# Beside its memory, a run has guard pages, two threads, and an arena of malloc's for each.
-_OVERHEAD_BYTES = 64 * _MIB + WASM_STACK_BYTES + 2 * HOST_STACK_BYTES + 2 * 64 * _MIB
+# Beside its memory, a run has guard pages, its own thread, and a few for its tools.
+_OVERHEAD_BYTES = 64 * _MIB + WASM_STACK_BYTES + 16 * HOST_STACK_BYTES
 # For the compiled guest, its image, and the host's own work.
-_KEPT_FREE_BYTES = 512 * _MIB
+_KEPT_FREE_BYTES = 768 * _MIB
+# glibc reserves 64 MiB for each of malloc's arenas, and would give most new threads one.
+_M_ARENA_MAX, _MOST_ARENAS = -8, 4
 
 
 @cache
@@ -44,6 +47,8 @@ def reservation_bytes() -> int:
 def most_instances() -> float:
     if (limit := _limit()) is None:
         return math.inf
+    with suppress(AttributeError):
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, _MOST_ARENAS)
     used = 0
     with suppress(OSError), open("/proc/self/statm") as file:
         used = int(file.read().split()[0]) * mmap.PAGESIZE

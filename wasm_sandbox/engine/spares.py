@@ -7,6 +7,7 @@ copied back from the image. Memory and globals are a module's whole state: the f
 from __future__ import annotations
 
 import weakref
+from contextlib import suppress
 
 from .._util.deadline import Deadline
 from .._util.watchdog import TICK_SECONDS
@@ -60,9 +61,10 @@ class Spares:
 
     def _reset_one(self) -> Instance | None:
         while (instance := self._used.take_newest()) is not None:
-            instance.rewinder = instance.rewinder or Rewinder(instance.memory, self._image)
-            if instance.rewinder.rewind():
-                instance.set_globals(self._image.globals)
-                return instance
+            with suppress(OSError, MemoryError):  # a new instance will do
+                instance.rewinder = instance.rewinder or Rewinder(instance.memory, self._image)
+                if instance.rewinder.rewind():
+                    instance.set_globals(self._image.globals)
+                    return instance
             instance.close()
         return None

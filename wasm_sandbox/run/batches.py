@@ -68,8 +68,8 @@ class _Window(Generic[M]):
         size: int | None,
         on_progress: ProgressListener | None,
     ) -> None:
-        self._size = executor._batch_concurrency if size is None else size
-        require_count("concurrency", self._size)
+        self.size = executor._batch_concurrency if size is None else size
+        require_count("concurrency", self.size)
         if on_progress is not None and not callable(on_progress):
             raise UsageError(f"on_progress must be a function, not {on_progress!r}")
         self.mailboxes: deque[M] = deque()
@@ -78,14 +78,14 @@ class _Window(Generic[M]):
         self._on_progress = on_progress
         self._total = len(requests) if isinstance(requests, Sized) else None
         self._done = 0
-        self._is_filling = True
+        self.is_filling = True
 
     @property
     def wants_more(self) -> bool:
         """A result that is ready goes first, since the next request may be slow to come."""
         if self.mailboxes and self.mailboxes[0].has_ended:
             return False
-        return self._is_filling and len(self.mailboxes) < self._size
+        return self.is_filling and len(self.mailboxes) < self.size
 
     def add(self, item: Item) -> None:
         mailbox = self._new_mailbox()
@@ -93,12 +93,12 @@ class _Window(Generic[M]):
         try:
             self._executor._submit(self._executor._request_for(item) if isinstance(item, str) else item, mailbox)
         except Exception as error:
-            self._is_filling = False
+            self.is_filling = False
             mailbox.end(error)
 
     def stop_filling(self, error: Exception) -> None:
         """With what the requests' iterator raised."""
-        self._is_filling = False
+        self.is_filling = False
         if not isinstance(error, StopIteration | StopAsyncIteration):
             self.mailboxes.append(self._new_mailbox())
             self.mailboxes[-1].end(error)
@@ -140,24 +140,36 @@ def _in_order(requests: Iterable[Item], window: _Window[ThreadMailbox]) -> Gener
 async def _in_order_async(
     requests: Iterable[Item] | AsyncIterable[Item], window: _Window[TaskMailbox]
 ) -> AsyncGenerator[CodeExecutionResult, None]:
-    async with aclosing(_each(requests)) as items:
+    import asyncio
+
+    room, arrivals = asyncio.Semaphore(window.size), asyncio.Queue[bool]()
+
+    async def feed() -> None:
+        """A task of its own, so that a result need not wait for the next request."""
         try:
-            while True:
-                while window.wants_more:
-                    try:
-                        item = await anext(items)
-                    except Exception as error:
-                        window.stop_filling(error)
-                    else:
-                        window.add(item)
-                if not window.mailboxes:
-                    return
-                result = await window.mailboxes[0].wait()
-                if inspect.isawaitable(pending := window.advance()):
-                    await pending
-                yield result
+            async with aclosing(_each(requests)) as items:
+                while window.is_filling and await room.acquire():
+                    window.add(await anext(items))
+                    arrivals.put_nowait(True)
+        except Exception as error:
+            window.stop_filling(error)
+            arrivals.put_nowait(True)
         finally:
-            window.cancel()
+            arrivals.put_nowait(False)
+
+    feeding = asyncio.create_task(feed())
+    try:
+        while await arrivals.get() and window.mailboxes:
+            result = await window.mailboxes[0].wait()
+            if inspect.isawaitable(pending := window.advance()):
+                await pending
+            yield result
+            room.release()
+        await feeding
+    finally:
+        window.cancel()
+        if feeding.cancel():
+            await asyncio.wait([feeding])
 
 
 async def _each(requests: Iterable[Item] | AsyncIterable[Item]) -> AsyncGenerator[Item, None]:

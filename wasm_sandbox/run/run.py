@@ -12,7 +12,7 @@ from .._util.deadline import Deadline, Stopped
 from .._util.logs import logger
 from .._util.watchdog import watchdog
 from ..contract import CodeExecutionResult
-from ..errors import UsageError
+from ..errors import ClosedError, UsageError
 from ..guests.job import Rejected, require_sizes
 from ..guests.outcome import CANCELLED
 from ..precheck import require_no_reason
@@ -40,7 +40,7 @@ _inside: ContextVar[tuple[_Presence, ...]] = ContextVar("wasm_sandbox_runs", def
 
 
 class Run:
-    is_nested = _is_over = False
+    is_nested = _has_thread = _is_over = False
 
     def __init__(self, plan: Plan, source: Source, scheduler: Scheduler, mailbox: Mailbox) -> None:
         self.deadline = Deadline(plan.request.cancel)
@@ -69,12 +69,15 @@ class Run:
             require_sizes(self._plan.job, self._plan.limits)
         except Rejected as rejection:
             return self.end_unstarted(rejection)
-        self._scheduler.submit(self)
-
-    def wait_in_line(self) -> None:
-        if self._plan.request.cancel is not None:
-            watchdog.watch(self.deadline.poll)
         self.deadline.on_stop(self._cancel_unstarted)
+        try:
+            if self._plan.request.cancel is not None:
+                watchdog.watch(self.deadline.on_tick)
+            self._scheduler.submit(self)
+        except ClosedError:
+            watchdog.forget(self.deadline.on_tick)
+            self.deadline.forget_listeners()
+            raise
 
     def can_be_waited_for(self) -> bool:
         return not self._is_over and self._presence not in _inside.get()
@@ -82,6 +85,7 @@ class Run:
     # On a guest thread.
 
     def perform(self) -> None:
+        self._has_thread = True
         if not self._claim.locked():
             self._context.run(self._perform)
 
@@ -138,6 +142,8 @@ class Run:
 
     def _cancel_unstarted(self) -> None:
         self.end_unstarted(CodeExecutionResult(error=CANCELLED.error, status="cancelled"))
+        if not self._has_thread:
+            self._scheduler.withdraw(self)
 
     def end_unstarted(self, outcome: CodeExecutionResult | BaseException) -> None:
         def end() -> None:
@@ -156,7 +162,7 @@ class Run:
 
     def _end(self, outcome: CodeExecutionResult | BaseException, execution: Execution | None) -> None:
         if self._plan.request.cancel is not None:
-            watchdog.forget(self.deadline.poll)
+            watchdog.forget(self.deadline.on_tick)
         self.deadline.forget_listeners()
         if isinstance(outcome, Rejected):
             outcome = CodeExecutionResult(error=str(outcome), status="rejected")

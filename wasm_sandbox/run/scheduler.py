@@ -10,7 +10,6 @@ import atexit
 import math
 import time
 import weakref
-from collections import deque
 from collections.abc import Callable
 from functools import partial
 from typing import Protocol
@@ -20,6 +19,7 @@ from .._util.deadline import Deadline
 from .._util.logs import logger
 from .._util.watchdog import watchdog
 from ..engine.cores import core_count
+from ..engine.idle import start_when_there_is_room
 from ..engine.room import places
 from ..engine.threads import guest_threads
 from ..errors import ClosedError, SetupError
@@ -35,8 +35,6 @@ class Work(Protocol):
     lane: object | None
     # Whether a tool or hook of another run started it.
     is_nested: bool
-
-    def wait_in_line(self) -> None: ...
 
     def perform(self) -> None:
         """It must not raise."""
@@ -59,16 +57,16 @@ class Scheduler:
         self._active: set[Work] = set()
         # The active work that started after the last tick.
         self._new: set[Work] = set()
-        self._queue: deque[Work] = deque()
+        # In order.
+        self._queue: dict[Work, None] = {}
 
     def submit(self, work: Work) -> None:
         with self._lock:
             if self._is_closed:
                 raise ClosedError("The sandbox is closed")
-            work.wait_in_line()
             if not self._has_room() or (work.lane is not None and self._must_follow(work)):
                 watchdog.watch(self._on_tick)
-                self._queue.append(work)
+                self._queue[work] = None
                 return
             self._active.add(work)
             self._new.add(work)
@@ -94,10 +92,18 @@ class Scheduler:
             return None
         work = next((item for item in self._queue if not self._is_blocked(item)), None)
         if work is not None:
-            self._queue.remove(work)
+            del self._queue[work]
             self._active.add(work)
             self._new.add(work)
         return work
+
+    def withdraw(self, work: Work) -> None:
+        """For work that was cancelled before a thread began it."""
+        with self._lock:
+            self._queue.pop(work, None)
+        # Ctrl-C may have come before it was given to a thread. Work that waits for a place has none to give back.
+        if not places.are_limited:
+            self.go_on_without(work)
 
     def go_on_without(self, stuck: Work) -> None:
         """Frees the place of work that has ended, although its thread has not come back."""
@@ -113,7 +119,7 @@ class Scheduler:
         work: Work | None = first
         while work is not None:
             try:
-                return guest_threads.submit(partial(self._serve, work))
+                return start_when_there_is_room(partial(self._serve, work), guest_threads)
             except RuntimeError as error:
                 work.end_unstarted(SetupError(f"The host has no thread for the run: {error}"))
                 work = self._next_after(work)
@@ -151,6 +157,7 @@ class Scheduler:
         with self._lock:
             self._is_closed |= lane is None
             unfinished = [work for work in (*self._queue, *self._active) if lane in (None, work.lane)]
+        # The queue first, so that a cancelled run makes room for none of it.
         for work in unfinished:
             work.deadline.stop("cancelled")
         return unfinished

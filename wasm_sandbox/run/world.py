@@ -143,6 +143,11 @@ class RunWorld:
             if holder is not None:
                 vars(holder).clear()
 
+    def go_on_from_saved_mounts(self) -> None:
+        """For a session. It looks at the host's files, so it comes before the caller can change those."""
+        if self.mounts is not None:
+            self.mounts.rebase(self.system)
+
     def final_state(self) -> tuple[Frozen | None, Times | None]:
         """For a session's next run."""
         if not self.has_system:
@@ -151,8 +156,6 @@ class RunWorld:
             return self._start.system, self.system.times
         from ..system.frozen import freeze
 
-        if self.mounts is not None:
-            self.mounts.rebase(self.system)
         return freeze(self.system.state), self.system.times
 
 

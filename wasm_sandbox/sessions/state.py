@@ -12,10 +12,9 @@ from dataclasses import replace
 
 from .._util import forking, real
 from .._util.deadline import Deadline
-from .._util.logs import logger
 from ..contract import CodeExecutionResult
 from ..engine.checkpoint import take_checkpoint
-from ..engine.idle import warm_sessions
+from ..engine.idle import close_one, warm_sessions
 from ..engine.instance import Instance
 from ..engine.native import NativeError
 from ..errors import ClosedError, SetupError, UsageError
@@ -74,22 +73,16 @@ class State:
             self._unsaved, self.paused_plan = turn, None
 
     def settle(self) -> None:
-        """Takes the snapshot of the last turn, unless that is done."""
+        """Takes the snapshot of the last turn, unless that is done. If that fails, it can be tried again."""
         with self._locked():
             if (turn := self._unsaved) is None:
                 return
-            guest, instance = turn.start.guest, turn.start.instance
-            if self._snapshot is not None:
-                try:
-                    self._snapshot = Snapshot(guest, take_checkpoint(instance, guest.image), *turn.world.final_state())
-                except Exception:
-                    self._snapshot = None
-                    logger().exception("A session's state could not be kept, so the session is closed")
-            self._unsaved = None
             if self._snapshot is None:
-                instance.close()
+                turn.start.instance.close()
             else:
-                warm_sessions.put(self.key, instance)
+                self._snapshot = _snapshot_after(turn)
+                warm_sessions.put(self.key, turn.start.instance)
+            self._unsaved = None
 
     def go_to(self, snapshot: Snapshot, paused_plan: Plan | None = None) -> None:
         with self._locked():
@@ -99,6 +92,7 @@ class State:
     def close(self) -> None:
         with self._locked():
             self._snapshot = self.paused_plan = None
+            self.settle()
             warm_sessions.close(self.key)
 
 
@@ -131,6 +125,7 @@ class SessionSource:
 
     def conclude(self, execution: Execution, result: CodeExecutionResult) -> CodeExecutionResult:
         if result.status in ("ok", "error") and execution.outcome.can_continue:
+            execution.world.go_on_from_saved_mounts()
             self._state.keep(execution)
             self._is_kept = True
             return result
@@ -156,6 +151,16 @@ class SessionSource:
             before = replace(self._before, guest=execution.start.guest, paused=None)
             fields["start"] = base64.b64encode(encode(before, self._state.user, compact=True, key=None)).decode()
         return fields
+
+
+def _snapshot_after(turn: Execution) -> Snapshot:
+    guest, instance = turn.start.guest, turn.start.instance
+    while True:
+        try:
+            return Snapshot(guest, take_checkpoint(instance, guest.image), *turn.world.final_state())
+        except (OSError, MemoryError) as error:
+            if not close_one():
+                raise SetupError("The host has no room to copy the session's state. Close other sessions") from error
 
 
 def _restored(guest: Guest, snapshot: Snapshot, plan: Plan, deadline: Deadline) -> Instance:

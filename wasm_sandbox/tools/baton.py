@@ -20,6 +20,7 @@ class Baton:
     """Whoever holds it carries the run on. The guest's thread puts it down while it is in a tool."""
 
     def __init__(self, deadline: Deadline, end_the_run: Callable[[], object]) -> None:
+        self._deadline = deadline
         self._end_the_run = end_the_run
         self._held = real.Lock()
         self._held.acquire()
@@ -28,6 +29,7 @@ class Baton:
         deadline.on_stop(self._take_if_put_down)
 
     def put_down(self) -> None:
+        self._deadline.is_blocked = True
         self._held.release()
 
     def pick_up(self) -> None:
@@ -36,6 +38,7 @@ class Baton:
             # The instance must outlive the other thread's use of it.
             self._is_under_way.acquire()
             raise LeftBehind
+        self._deadline.is_blocked = False
 
     def _take_if_put_down(self) -> None:
         if self._held.acquire(False):

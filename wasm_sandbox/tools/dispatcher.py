@@ -22,16 +22,18 @@ from .._util.objects import lazy
 from .._util.threads import tool_threads
 from .._util.watchdog import TICK_SECONDS
 from ..engine.faults import GuestFault
+from ..engine.idle import start_when_there_is_room
 from ..guests.tool_calls import Answer, Pause, RawArguments
 from .approval import Decided
 from .baton import Baton, LeftBehind
 from .call import ToolCall
-from .gate import Gate, PlainCall
+from .gate import Gate, SimpleCall
 from .invocation import HeldArguments, Invocation
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
+_RUN_ENDED = "The run ended before the answer came"
 NO_DECISIONS: Mapping[str, Decided] = MappingProxyType({})
 
 
@@ -40,7 +42,7 @@ def start_on_tool_thread(
 ) -> None:
     if invocation.outcome is None:
         try:
-            tool_threads.submit(partial(gate.carry_out, invocation, may_hold, decided))
+            start_when_there_is_room(partial(gate.carry_out, invocation, may_hold, decided), tool_threads)
         except RuntimeError as error:
             gate.log_failure(invocation.call, error)
             invocation.end("refused", error="The host has no thread free for the call")
@@ -51,7 +53,7 @@ class Dispatcher:
 
     _baton: Baton | None = None
     _arguments: HeldArguments | None = None
-    _plain_call: PlainCall | None = None
+    _simple_call: SimpleCall | None = None
     _waited = 0.0
     _waiting_since: float | None = None
 
@@ -81,8 +83,8 @@ class Dispatcher:
 
     def call(self, number: int, name: str, arguments: RawArguments) -> Answer | None:
         baton = None if self._in_flight else self._baton
-        if baton is not None and (plain := self.gate.admit_plain(name, arguments)):
-            return self._call_plain(number, plain, baton)
+        if baton is not None and (simple := self.gate.admit_simple(name, arguments)):
+            return self._call_simple(number, simple, baton)
         invocation = self._admit(number, name, arguments)
         if baton is not None and self.gate.only_blocks(invocation):
             return self._here(number, baton, self.gate.carry_out)
@@ -100,11 +102,11 @@ class Dispatcher:
         self._deadline.check()
         return self._answer(number)
 
-    def _call_plain(self, number: int, call: PlainCall, baton: Baton) -> Answer:
-        self._plain_call = call
+    def _call_simple(self, number: int, call: SimpleCall, baton: Baton) -> Answer:
+        self._simple_call = call
         self._waiting_since = since = monotonic()
         baton.put_down()
-        ending = self.gate.carry_out_plain(call) if self._deadline.reason is None else None
+        ending = self.gate.carry_out_simple(call) if self._deadline.reason is None else None
         try:
             baton.pick_up()
         except LeftBehind:
@@ -112,15 +114,15 @@ class Dispatcher:
             raise
         seconds = monotonic() - since
         self._waited += seconds
-        self._plain_call = self._waiting_since = None
+        self._simple_call = self._waiting_since = None
         if isinstance(ending, bytes):
-            self.gate.record_plain(call, seconds)
+            self.gate.record_simple(call, seconds)
             self._deadline.check()
             return Answer(number, True, ending)
         invocation = self._in_flight[number] = self.gate.invocation_of(call, self._loop)
         if ending is not None:
             invocation.begin(since)
-        return self._here(number, baton, self.gate.finish_plain, ending)
+        return self._here(number, baton, self.gate.finish_simple, ending)
 
     def submit(self, number: int, name: str, arguments: RawArguments, ordinal: int = 0) -> None:
         """A call that was in flight when its run paused keeps its `ordinal`."""
@@ -185,7 +187,7 @@ class Dispatcher:
 
     @lazy
     def _straggling(self) -> ExitStack:
-        """Counts the guest's thread as a straggler while it is left behind in a plain call."""
+        """Counts the guest's thread as a straggler while it is left behind in a simple call."""
         return ExitStack()
 
     @lazy
@@ -195,10 +197,12 @@ class Dispatcher:
 
     def _collect(self, seconds: float) -> bool:
         """Waits for one arrival. False if none came."""
+        self._deadline.is_blocked = True
         try:
             number = self._arrivals.get(timeout=max(0, min(seconds, LONGEST_WAIT_SECONDS)))
         except real.Empty:
             number = None
+        self._deadline.is_blocked = False
         self._deadline.check()
         if number is not None:
             self._ready.append(number)
@@ -228,12 +232,13 @@ class Dispatcher:
 
     def close(self) -> None:
         self._baton = None
-        if (call := self._plain_call) is not None:
+        if (call := self._simple_call) is not None:
             # The guest's thread is still in it, and in its context.
-            stuck = self._in_flight[-1] = self.gate.invocation_of((*call[:4], copy_context()), None)
+            stuck = self.gate.invocation_of(call._replace(context=copy_context()), None)
             self._straggling.enter_context(stuck)
             stuck.begin(self._waiting_since)
-            self._plain_call = None
+            self._simple_call = None
+            self.give_up(stuck, _RUN_ENDED)
         for invocation in self._in_flight.values():
-            self.give_up(invocation, "The run ended before the answer came")
+            self.give_up(invocation, _RUN_ENDED)
         self._in_flight.clear()

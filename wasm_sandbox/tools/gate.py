@@ -3,9 +3,9 @@
 `admit` takes the steps that run none of the caller's code. `carry_out` takes the rest and calls the tool, so it needs a
 thread that a deadline can leave behind. Its caller chooses that thread.
 
-Most calls are *plain*: small, valid, and to a sync function with simple parameters. `admit_plain` and `carry_out_plain`
-take those through the same steps with less bookkeeping. They refuse nothing and explain nothing: whatever is out of the
-ordinary goes the long way.
+Most calls are *simple*: small, valid, and to a sync function whose parameters have built-in types. `admit_simple` and
+`carry_out_simple` take those through the same steps with less bookkeeping. They refuse nothing and explain nothing:
+whatever is out of the ordinary goes the long way.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from collections import deque
 from collections.abc import Callable
 from contextvars import Context, copy_context
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from python_wasm.runner.protocol import MAX_ERROR_CHARACTERS, MAX_NAME_CHARACTERS, shorten
 from python_wasm.runner.values import EXACT, MODES, TAG, NotData, for_arguments
@@ -45,16 +45,22 @@ if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
 Approver = Callable[[ToolCall], Any]
-# A plain call's ordinal, tool and JSON, the keywords for its function, and the context that it runs in.
-PlainCall = tuple[int, Tool, bytes, dict[str, Any], Context]
 MAX_LOGGED_FAILURES = 10
-_MAX_PLAIN_BYTES = 2000
+_MAX_SIMPLE_BYTES = 2000
 _MAX_UNWRITTEN_RECORDS = 1000
 _START_OF_TAG = ord(TAG[0])
 
 
+class SimpleCall(NamedTuple):
+    ordinal: int
+    tool: Tool
+    as_json: bytes
+    keywords: dict[str, Any]
+    context: Context
+
+
 class Unsent:
-    """What a plain call's function raised, or returned and is not JSON as it stands."""
+    """What a simple call's function raised, or returned and is not JSON as it stands."""
 
     def __init__(self, value: Any, error: BaseException | None) -> None:
         self._value = value
@@ -101,7 +107,7 @@ class Gate:
         self._given_id = run_id
         self._lock = real.Lock()
         self._records: dict[int, ToolRecord] = {}
-        # The ordinal, name, JSON and seconds of plain calls that succeeded. Making their records together is quicker.
+        # The ordinal, name, JSON and seconds of simple calls that succeeded. Making their records together is quicker.
         self._unwritten: deque[tuple[int, str, bytes, float]] = deque()
 
     @lazy
@@ -122,7 +128,7 @@ class Gate:
         if not self.calls_made:
             return ()
         with self._lock:
-            self._write_plain_records()
+            self._write_simple_records()
             return tuple([self._records[ordinal] for ordinal in sorted(self._records)])
 
     def weigh(self, arguments: RawArguments) -> float:
@@ -296,7 +302,7 @@ class Gate:
         if self._approve is not None:
             self._deadline.set_asking(ended.call.id, False)
         with self._lock:
-            self._write_plain_records()
+            self._write_simple_records()
             return self._write(ended.ordinal, ended.call, ended.weight, ended.outcome, ended.error, ended.seconds)
 
     def _write(
@@ -310,14 +316,14 @@ class Gate:
         record = self._records[ordinal] = assemble(ToolRecord, fields)
         return record
 
-    # Plain calls. Only the guest's thread makes them, and only while no other call is in flight.
+    # Simple calls. Only the guest's thread makes them, and only while no other call is in flight.
 
-    def admit_plain(self, name: str, arguments: RawArguments) -> PlainCall | None:
-        """None if the call is not plain. Then nothing has happened, and it must go to `admit`."""
+    def admit_simple(self, name: str, arguments: RawArguments) -> SimpleCall | None:
+        """None if the call is not simple. Then nothing has happened, and it must go to `admit`."""
         tool, limits = self.catalogue.tools.get(name), self._limits
-        if tool is None or (bind := tool._bind_plainly) is None or self.calls_made >= limits.tool_calls:
+        if tool is None or (bind := tool._bind_simply) is None or self.calls_made >= limits.tool_calls:
             return None
-        if isinstance(arguments, int) or len(arguments) > _MAX_PLAIN_BYTES or len(arguments) > limits.payload_bytes:
+        if isinstance(arguments, int) or len(arguments) > _MAX_SIMPLE_BYTES or len(arguments) > limits.payload_bytes:
             return None
         if _START_OF_TAG in arguments or stragglers.counts or is_observed():
             return None
@@ -326,10 +332,10 @@ class Gate:
         except ValueError:
             return None
         self.calls_made += 1
-        return self.calls_made, tool, arguments, keywords, copy_context()
+        return SimpleCall(self.calls_made, tool, arguments, keywords, copy_context())
 
-    def carry_out_plain(self, call: PlainCall) -> bytes | Unsent:
-        """The answer, or else what `finish_plain` needs. It never raises."""
+    def carry_out_simple(self, call: SimpleCall) -> bytes | Unsent:
+        """The answer, or else what `finish_simple` needs. It never raises."""
         _, tool, _, keywords, context = call
         try:
             value = context.run(tool.function, **keywords)
@@ -337,25 +343,25 @@ class Gate:
         except BaseException as error:
             return Unsent(None, error)
 
-    def record_plain(self, call: PlainCall, seconds: float) -> None:
-        self._unwritten.append((call[0], call[1].name, call[2], seconds))
+    def record_simple(self, call: SimpleCall, seconds: float) -> None:
+        self._unwritten.append((call.ordinal, call.tool.name, call.as_json, seconds))
         if len(self._unwritten) >= _MAX_UNWRITTEN_RECORDS:
             with self._lock:
-                self._write_plain_records()
+                self._write_simple_records()
 
-    def _write_plain_records(self) -> None:
+    def _write_simple_records(self) -> None:
         while self._unwritten:
             ordinal, name, as_json, seconds = self._unwritten.popleft()
             call = self._describe(ordinal, name, data.parse(as_json))
             self._write(ordinal, call, self.weigh(as_json), "ok", None, seconds)
 
-    def invocation_of(self, call: PlainCall, loop: AbstractEventLoop | None) -> Invocation:
-        """For a plain call that does not end in the ordinary way."""
+    def invocation_of(self, call: SimpleCall, loop: AbstractEventLoop | None) -> Invocation:
+        """For a simple call that does not end in the ordinary way."""
         ordinal, tool, as_json, _, context = call
         described = self._describe(ordinal, tool.name, data.parse(as_json))
         return Invocation(ordinal, described, tool, as_json, self.weigh(as_json), loop, self._record, context)
 
-    def finish_plain(self, invocation: Invocation, unsent: Unsent) -> None:
+    def finish_simple(self, invocation: Invocation, unsent: Unsent) -> None:
         """As `carry_out`, for a function that has been called already."""
         invocation.context.run(self._end_with, invocation, unsent.value_for, invocation)
 

@@ -89,9 +89,9 @@ class Tool:
         return not (self.needs_approval or self.timeout or inspect.iscoroutinefunction(self.function))
 
     @cached_property
-    def _bind_plainly(self) -> Callable[[bytes], dict[str, Any]] | None:
-        """None unless calls of it can be plain, as the gate says."""
-        return self._arguments.bind_plainly if self._only_blocks else None
+    def _bind_simply(self) -> Callable[[bytes], dict[str, Any]] | None:
+        """None unless calls of it can be simple, as the gate says."""
+        return self._arguments.bind_simply if self._only_blocks else None
 
     @cached_property
     def _spec(self) -> ToolSpec:

@@ -69,7 +69,7 @@ class Toolbox:
         decided: Decided | None = None,
     ) -> Iterator[Invocation]:
         def poll() -> None:
-            self._deadline.poll()
+            self._deadline.on_tick()
             if reason := self._deadline.reason:
                 watchdog.forget(poll)
                 watchdog.hand_off(partial(invocation.end, "abandoned", error=_STOPS[reason]))

@@ -1,7 +1,7 @@
 """Gives each run and each fork its own random numbers, unless the code chose a seed.
 
-Seeding takes longer than a small run. So `random` holds none of its functions until something asks for one, and only
-from then on is it seeded at the start of each run.
+Seeding takes longer than a small run. So `random` is seeded when something first looks into it, and only from
+then on at the start of each run.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ import random
 import sys
 import tempfile
 from collections.abc import Callable
-from types import BuiltinMethodType, FunctionType, MethodType
+from types import ModuleType
 from typing import Any
 
 from .. import channel
@@ -20,7 +20,7 @@ from ..protocol import SEED
 _names = vars(random)
 _generator = _names["_inst"]
 _seed_generator = super(random.Random, _generator).seed
-_put_away: dict[str, Any] = {}
+_is_in_use = False
 # The modules whose seed the code chose.
 _seeded: set[str] = set()
 
@@ -39,24 +39,19 @@ def _noting(module: str, native: Callable[..., None]) -> Callable[..., None]:
 
 def install() -> None:
     _names.update(seed=_noting("random", random.seed), setstate=_noting("random", random.setstate))
-    functions = [name for name in random.__all__ if isinstance(_names[name], _FUNCTION)]
-    # `main` uses the others as globals, which would not bring them back.
-    _put_away.update({name: _names.pop(name) for name in (*functions, "_inst", "main") if name in _names})
-    _names.update(__getattr__=_on_first_use, __dir__=lambda: [*_names, *_put_away])
+    random.__class__ = _Unused
 
 
-_FUNCTION = BuiltinMethodType | FunctionType | MethodType
+class _Unused(ModuleType):
+    def __getattribute__(self, name: str) -> Any:
+        global _is_in_use
+        if name == "__dict__" or not name.startswith("__"):
+            _is_in_use, random.__class__ = True, ModuleType
+            _reseed_random()
+        return ModuleType.__getattribute__(self, name)
 
 
-def _on_first_use(name: str) -> Any:
-    if name not in _put_away:
-        raise AttributeError(f"module 'random' has no attribute {name!r}", name=name, obj=random)
-    _reseed_random()
-    for other, value in _put_away.items():
-        _names.setdefault(other, value)
-    _put_away.clear()
-    del _names["__getattr__"], _names["__dir__"]
-    return _names[name]
+_Unused.__name__, _Unused.__qualname__, _Unused.__module__ = "module", "module", "builtins"
 
 
 def _reseed_random() -> None:
@@ -69,7 +64,7 @@ def watch_numpy(module: Any) -> None:
 
 
 def begin_run() -> None:
-    if not _put_away and "random" not in _seeded:
+    if _is_in_use and "random" not in _seeded:
         _reseed_random()
     if (numpy_random := sys.modules.get("numpy.random")) and "numpy" not in _seeded:
         numpy_random.seed.__wrapped__(list(memoryview(channel.send(SEED)).cast("I")))

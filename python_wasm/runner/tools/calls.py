@@ -82,18 +82,24 @@ class Call:
 _in_flight: dict[int, Call] = {}
 _waiting: deque[Call] = deque()
 _last_number = 0
+_uses_tray = False
 _pack_call_now = HEADERS[CALL_NOW].pack
 _OK_AT, _BODY_AT = ANSWER.size - 1, ANSWER.size
 
 
 def answer_to(name: str, encoded_name: bytes, arguments: bytes) -> Any:
     """Makes a call, and waits for it."""
-    global _last_number
-    if _in_flight or _waiting:
+    global _last_number, _uses_tray
+    # A profiler or a finalizer can make a call while another's answer lies in the tray.
+    if _in_flight or _waiting or _uses_tray:
         return Call(name, arguments).run_beside_others()
     _last_number += 1
     header = _pack_call_now(CALL_NOW, _last_number, len(encoded_name))
-    reply = channel.send_packed(header + encoded_name + arguments) or channel.take()
+    _uses_tray = True
+    try:
+        reply = channel.send_packed(header + encoded_name + arguments) or channel.take()
+    finally:
+        _uses_tray = False
     if not reply[_OK_AT]:
         raise ToolError(reply[_BODY_AT:].decode())
     return incoming.read(reply[_BODY_AT:])

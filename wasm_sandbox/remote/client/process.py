@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Literal, TypedDict, Unpack
 
+from ..._util import real
 from ...audit.log import AuditLog
 from ...contract import CodeExecutionResult, ExecutorInfo, Values
 from ...engine import cache
@@ -50,7 +51,7 @@ class _Worker:
         try:
             near, far = socket.socketpair()
             with far:
-                process = subprocess.Popen(
+                process = real.subprocess().Popen(
                     [sys.executable, "-I", "-c", _BOOT, str(far.fileno()), *map(os.path.abspath, sys.path)],
                     env={},
                     cwd=folder,

@@ -79,7 +79,7 @@ class Relay(Batches, Closing):
     async def _perform(self, run: RelayedRun) -> None:
         outcome: CodeExecutionResult | BaseException
         try:
-            watchdog.watch(run.deadline.poll)
+            watchdog.watch(run.deadline.on_tick)
             outcome = await self._until_stopped(run)
         except Rejected as rejection:
             outcome = CodeExecutionResult(error=str(rejection), status="rejected")
@@ -90,7 +90,7 @@ class Relay(Batches, Closing):
             outcome = run.without_result(ending.status, ending.error or "")
         except BaseException as error:
             outcome = error
-        watchdog.forget(run.deadline.poll)
+        watchdog.forget(run.deadline.on_tick)
         run.deadline.forget_listeners()
         try:
             _hook_of.set(run)

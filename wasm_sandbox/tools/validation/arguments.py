@@ -50,7 +50,7 @@ class Arguments(Protocol):
     shares_the_call: bool
     # Turns JSON with no tags into the function's keywords, and runs none of the caller's code. It raises ValueError
     # where `bind` would say more. None if the parameters do not allow that.
-    bind_plainly: Callable[[bytes], dict[str, Any]] | None
+    bind_simply: Callable[[bytes], dict[str, Any]] | None
 
     def bind(self, call: ToolCall, as_json: bytes, keep: int) -> Bound:
         """Validates, or raises InvalidArguments. `keep` is what the run's mode keeps."""

@@ -24,7 +24,7 @@ _ONLY_NOTES = {"title", "description", "default", "examples"}
 
 
 class SchemaArguments:
-    bind_plainly: Callable[[bytes], dict[str, Any]] | None = None
+    bind_simply: Callable[[bytes], dict[str, Any]] | None = None
     returns: Schema | None = None
     typed_schemas: tuple[Schema, Schema | None] | None = None
     answer_keeps = 0

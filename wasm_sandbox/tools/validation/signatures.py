@@ -58,9 +58,9 @@ class SignatureArguments:
         shape = make("Arguments", fields, extra_items=rest[0]) if rest else make("Arguments", fields)
         self._adapter = pydantic.TypeAdapter(shape if rest else pydantic.with_config(extra="forbid")(shape))
         self._validator = SchemaValidator(_failing_fast(self._adapter.core_schema), _use_prebuilt=False)
-        is_plain = not (self._fixed or self._positional) and _is_built_in(self._adapter.core_schema)
-        self.bind_plainly: Callable[[bytes], dict[str, Any]] | None = (
-            partial(_bind_plainly, self._validator) if is_plain else None
+        is_simple = not (self._fixed or self._positional) and _is_built_in(self._adapter.core_schema)
+        self.bind_simply: Callable[[bytes], dict[str, Any]] | None = (
+            partial(_bind_simply, self._validator) if is_simple else None
         )
         self.schema: Schema = self._adapter.json_schema()
         self.schema.pop("title", None)
@@ -125,7 +125,7 @@ class SignatureArguments:
         return dict(data.narrowed(from_pydantic(partial(self._adapter.dump_python, valid), keep), keep))
 
 
-def _bind_plainly(validator: SchemaValidator, as_json: bytes) -> Any:
+def _bind_simply(validator: SchemaValidator, as_json: bytes) -> Any:
     # Only text that can be read in one way, so that the record shows what was validated.
     if to_json(from_json(as_json, allow_inf_nan=False)) != as_json:
         raise ValueError

@@ -58,11 +58,13 @@ def test_both_ways_give_the_same_answers_and_records(monkeypatch, limits, values
         calls = [dataclasses.replace(each.call, id=each.call.id.partition("-")[2]) for each in result.tool_calls]
         return result.stdout, repr(calls), [(each.outcome, each.error) for each in result.tool_calls]
 
-    short_ways, carry_out_plain = [], Gate.carry_out_plain
-    monkeypatch.setattr(Gate, "carry_out_plain", lambda *arguments: short_ways.append(1) or carry_out_plain(*arguments))
+    short_ways, carry_out_simple = [], Gate.carry_out_simple
+    monkeypatch.setattr(
+        Gate, "carry_out_simple", lambda *arguments: short_ways.append(1) or carry_out_simple(*arguments)
+    )
     short = outcome()
     assert len(short_ways) >= 7
-    monkeypatch.setattr(Gate, "admit_plain", lambda *_: None)
+    monkeypatch.setattr(Gate, "admit_simple", lambda *_: None)
     assert outcome() == short
 
 
@@ -79,7 +81,7 @@ def named_like_a_schema(type: Annotated[int, AfterValidator(abs)], default: int 
 
 @pytest.mark.parametrize("function", [checked, modelled, made_anew, told, named_like_a_schema])
 def test_validation_that_can_run_the_callers_code_goes_the_long_way(function):
-    assert Tool(function)._bind_plainly is None
+    assert Tool(function)._bind_simply is None
 
 
 def test_records_keep_their_order_past_a_thousand(sandbox):
@@ -88,7 +90,7 @@ def test_records_keep_their_order_past_a_thousand(sandbox):
     assert [record.call.arguments["n"] for record in records] == list(range(1100))
 
 
-def test_a_plain_call_that_hangs_is_recorded_and_counted_until_it_returns(sandbox):
+def test_a_simple_call_that_hangs_is_recorded_and_counted_until_it_returns(sandbox):
     cancel, may_return = threading.Event(), threading.Event()
     hang = Tool(lambda n: cancel.set() or may_return.wait(), name="hang")
     try:
