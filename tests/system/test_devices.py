@@ -77,6 +77,11 @@ PRINTS = {
         " pwd.getpwuid(os.geteuid()).pw_dir, pathlib.Path().owner())",
         "True sandbox sandbox /work sandbox\n",
     ),
+    "no access mode": (
+        "lock = os.O_CREAT | os.O_EXCL; fd = os.open('lock', lock)\n"
+        "print(errno_of(os.open, 'lock', lock), errno_of(os.write, fd, b'a'), os.listdir(os.open('.', os.O_DIRECTORY)))",
+        "EEXIST EBADF ['lock']\n",
+    ),
     "umask": ("print(os.umask(0o077), os.umask(0))", "18 63\n"),
     "access": (
         "open('f', 'w').close(); print(os.access('f', os.X_OK), os.access('/', os.W_OK))\n"

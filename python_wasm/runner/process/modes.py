@@ -46,6 +46,9 @@ def chown(path: Any, uid: int, gid: int, *, dir_fd: int | None = None, follow_sy
 
 def _open_with_mode(native: Callable[..., int]) -> Callable[..., int]:
     def call(path: Any, flags: int, mode: int = 0o777, *, dir_fd: int | None = None) -> int:
+        # O_RDONLY is 0 on Linux, so code leaves it out. Here it is a bit that libc insists on.
+        if not flags & os.O_ACCMODE:
+            flags |= os.O_RDONLY
         is_unusual = flags & os.O_CREAT and (mode ^ 0o666) & ~_mask
         needs_mode = is_unusual and (flags & os.O_EXCL or not access(path, os.F_OK, dir_fd=dir_fd))
         fd = native(path, flags, mode, dir_fd=dir_fd)
