@@ -108,6 +108,18 @@ def test_what_programs_print(guest, code, stdout):
     assert (result.error, result.stdout) == (None, stdout)
 
 
+def test_an_empty_pipe_that_does_not_block_says_to_try_again(sandbox):
+    code = """
+r, w = os.pipe(); os.set_blocking(r, False)
+try: os.read(r, 1)
+except BlockingIOError as error: print(error.errno == errno.EAGAIN)
+os.write(w, b'a'); print(os.read(r, 9), errno_of(os.read, w, 1))
+os.set_blocking(r, True); print(errno_of(os.read, r, 1))
+os.set_blocking(r, False); os.close(w); print(os.read(r, 1))"""
+    result = sandbox.run(PRELUDE + code)
+    assert (result.error, result.stdout) == (None, "True\nb'a' EBADF\nEIO\nb''\n")
+
+
 def test_the_empty_path_names_nothing(guest, tmp_path):
     (tmp_path / "report.csv").write_text("kept")
     code = """

@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import operator
 import os
+import stat
 from typing import Any
 
 from . import stdio
@@ -13,6 +14,7 @@ from .reserved import MAX_DESCRIPTORS, PIPE
 
 # The build makes this work, and take a descriptor to replace in the upper half of its argument.
 _patched_dup: Any = getattr(os, "dup", None)
+_native_read = os.read
 # libc finds every path through this descriptor.
 _ROOT = 3
 
@@ -78,7 +80,17 @@ def pipe() -> tuple[int, int]:
     return reader, writer
 
 
+def read(fd: int, length: int, /) -> bytes:
+    try:
+        return _native_read(fd, length)
+    except OSError as error:
+        # libc keeps O_NONBLOCK to itself, so the host refuses an empty pipe as it would a wait.
+        if error.errno != errno.EIO or os.get_blocking(fd) or not stat.S_ISFIFO(os.fstat(fd).st_mode):
+            raise
+    raise failure(errno.EAGAIN)
+
+
 def install() -> None:
-    provide(dup=dup, dup2=dup2, pipe=pipe)
+    provide(dup=dup, dup2=dup2, pipe=pipe, read=read)
     # CPython gives this number a second name here, which wins.
     vars(errno)["errorcode"][errno.EPIPE] = "EPIPE"
