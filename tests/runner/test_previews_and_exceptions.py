@@ -28,6 +28,18 @@ def test_a_last_expression_that_is_too_large_is_previewed(sandbox, source, start
     assert session.run("kept").value == 1
 
 
+def test_many_short_texts_are_previewed_without_being_converted(sandbox):
+    # The characters alone would fit. With their quotes and commas they do not.
+    result = sandbox.run("['x' * 16] * 1_000_000", limits=Limits(fuel=4 * 10**9))
+    assert (result.status, result.truncated) == ("ok", True)
+
+
+def test_texts_that_just_fit_are_whole(sandbox):
+    value = {str(n): ["ab"] * 10 for n in range(2000)}
+    limits = Limits(payload_bytes=len(json.dumps(value, separators=(",", ":"))))
+    assert sandbox.run("{str(n): ['ab'] * 10 for n in range(2000)}", limits=limits).value == value
+
+
 def test_a_value_that_there_is_no_memory_to_convert_is_previewed(sandbox):
     result = sandbox.run("[{'a': 1}] * 400_000", limits=Limits(memory_bytes=40 * MIB))
     assert result.status == "ok" and result.result.startswith("list of 400,000 items")

@@ -17,7 +17,7 @@ TOO_LARGE = b"The result is too large to send. Return less, or write a file"
 _MOST_ROWS = 199_999
 _COLLECTIONS = (list, tuple, deque, range, Set, Mapping, MappingView)
 _TEXTS = (str, bytes, bytearray, memoryview)
-_SMALL = frozenset({int, float, bool, type(None)})
+_PLAIN = frozenset({str, int, float, bool, type(None)})
 _ITEMS_SHOWN, _LEVELS_SHOWN, _CHARACTERS_SHOWN = 20, 3, 200
 
 
@@ -38,13 +38,21 @@ def exceeds(value: Any, most_bytes: int, most_values: int) -> bool:
             if (most_values := most_values - _length(inner)) < 0:
                 return True
             if isinstance(inner, Mapping):
-                most_bytes -= sum(len(key) for key in inner if type(key) is str)
+                most_bytes -= _text_bytes(inner)
                 inner = inner.values()
-            if not _SMALL.issuperset(map(type, inner)):
-                waiting += [(item, depth + 1) for item in inner if type(item) not in _SMALL]
+            kinds = set(map(type, inner))
+            if str in kinds:
+                most_bytes -= _text_bytes(inner)
+            if not kinds <= _PLAIN:
+                waiting += [(item, depth + 1) for item in inner if type(item) not in _PLAIN]
         if most_bytes < 0 or most_values < 0:
             return True
     return False
+
+
+def _text_bytes(items: Collection[Any]) -> int:
+    """With two quotes for each text, and the comma, colon or bracket after it."""
+    return sum([len(item) + 3 for item in items if type(item) is str])
 
 
 def _is_array(value: Any) -> bool:
