@@ -77,6 +77,11 @@ PRINTS = {
         " pwd.getpwuid(os.geteuid()).pw_dir, pathlib.Path().owner())",
         "True sandbox sandbox /work sandbox\n",
     ),
+    "no access mode": (
+        "lock = os.O_CREAT | os.O_EXCL; fd = os.open('lock', lock)\n"
+        "print(errno_of(os.open, 'lock', lock), errno_of(os.write, fd, b'a'), os.listdir(os.open('.', os.O_DIRECTORY)))",
+        "EEXIST EBADF ['lock']\n",
+    ),
     "umask": ("print(os.umask(0o077), os.umask(0))", "18 63\n"),
     "access": (
         "open('f', 'w').close(); print(os.access('f', os.X_OK), os.access('/', os.W_OK))\n"
@@ -101,6 +106,18 @@ def guest(request):
 def test_what_programs_print(guest, code, stdout):
     result = guest.run(PRELUDE + code, stdin="3 4\n")
     assert (result.error, result.stdout) == (None, stdout)
+
+
+def test_an_empty_pipe_that_does_not_block_says_to_try_again(sandbox):
+    code = """
+r, w = os.pipe(); os.set_blocking(r, False)
+try: os.read(r, 1)
+except BlockingIOError as error: print(error.errno == errno.EAGAIN)
+os.write(w, b'a'); print(os.read(r, 9), errno_of(os.read, w, 1))
+os.set_blocking(r, True); print(errno_of(os.read, r, 1))
+os.set_blocking(r, False); os.close(w); print(os.read(r, 1))"""
+    result = sandbox.run(PRELUDE + code)
+    assert (result.error, result.stdout) == (None, "True\nb'a' EBADF\nEIO\nb''\n")
 
 
 def test_the_empty_path_names_nothing(guest, tmp_path):
