@@ -6,11 +6,13 @@ threads share must be real too.
 
 from __future__ import annotations
 
+import os
 import sys
 from functools import cache
 from importlib import import_module
 from importlib.machinery import BuiltinImporter
 from importlib.util import find_spec, module_from_spec
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 
@@ -31,6 +33,8 @@ def subprocess() -> Any:
     spec = find_spec("subprocess")
     assert spec is not None and spec.loader is not None
     spec.loader.exec_module(module := module_from_spec(spec))
+    # gevent's `os.close` leaves a pipe open until its hub runs, and `Popen` waits for that pipe to close.
+    vars(module)["os"] = SimpleNamespace(**vars(os) | {"close": _unpatched(os.name).close})
     return module
 
 
