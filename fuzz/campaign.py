@@ -18,9 +18,10 @@ ROOT = Path(__file__).parent.parent
 # Each target's boundary code.
 TARGETS = {
     "imports": "wasm_sandbox/abi/* wasm_sandbox/system/files.py wasm_sandbox/system/tree.py wasm_sandbox/system/handles.py",
-    "guest_replies": "wasm_sandbox/guests/channel.py wasm_sandbox/tools/data.py",
+    "guest_replies": "wasm_sandbox/guests/channel.py wasm_sandbox/guests/results.py wasm_sandbox/guests/data.py",
     "gate": " ".join(
-        f"wasm_sandbox/tools/{name}.py" for name in ("gate", "catalogue", "names", "validation/schemas", "shapes")
+        f"wasm_sandbox/tools/{name}.py"
+        for name in ("gate", "catalogue", "names", "validation/schemas", "validation/shapes")
     ),
     "paths": " ".join(f"wasm_sandbox/system/{name}.py" for name in ("host_folder", "commit", "tree")),
     "saved": "wasm_sandbox/sessions/blob.py wasm_sandbox/sessions/checks.py wasm_sandbox/system/frozen.py "

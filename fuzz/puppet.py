@@ -88,7 +88,7 @@ class Puppet:
         self.deadline, self.memory = Deadline(), instance.memory
         self.deadline.start_clock(20)
         self.gate = Gate(Catalogue(TOOLS, "user", ["allowed"], None), LIMITS, None, self.deadline)
-        self.dispatcher = Dispatcher(self.gate, self.deadline, None)
+        self.dispatcher = Dispatcher(self.gate, self.deadline, None, end_the_run=lambda: None)
         self.io = _Impatient(self.deadline, LIMITS, 0)
         self.system = System(self.io, LIMITS, {"/python": Bundle({"a/b": b"library"})}, stdin=b"input")
         mounts = [Mount(top / "data", "/data", mode), Mount(top / "file", "/file", mode)]

@@ -86,13 +86,13 @@ def interrupted(cause: Exception, limits: Limits, *, memory_is_full: bool) -> Ou
     return Outcome("crashed", f"The sandbox failed with {type(cause).__name__}")
 
 
-def with_quota_note(ending: Outcome, quota: Quota) -> Outcome:
+def with_quota_note(outcome: Outcome, quota: Quota) -> Outcome:
     """An OSError names no limit."""
-    if ending.status != "error" or quota.reached is None or not re.search(_QUOTA_ERRORS, ending.error or ""):
-        return ending
+    if outcome.status != "error" or quota.reached is None or not re.search(_QUOTA_ERRORS, outcome.error or ""):
+        return outcome
     note = {
         "file_bytes": f"Files are limited to {size_text(quota.file_bytes)} in all. Write less, or remove some first",
         "entries": f"The limit is {quota.entries:,} files and folders. Make fewer, or remove some first",
         "open_files": f"The limit is {quota.open_files} open files. Close each one when you are done with it",
     }[quota.reached]
-    return ending._replace(error=f"{ending.error}\n{note}")
+    return outcome._replace(error=f"{outcome.error}\n{note}")
