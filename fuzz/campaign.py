@@ -51,7 +51,7 @@ def fuzz(name, corpus, seconds):
 
     with atheris.instrument_imports(include=["wasm_sandbox", "runtimes", "python_wasm"]):
         check = entry_point(name)
-        for module in ("tools.schemas", "tools.signatures", "guests.foreign"):
+        for module in ("tools.validation.schemas", "tools.validation.signatures", "guests.foreign"):
             importlib.import_module(f"wasm_sandbox.{module}")
     for seed in range(200):
         (corpus / f"seed-{seed}").write_bytes(random.Random(seed).randbytes(2000))

@@ -18,7 +18,7 @@ FAULTS = [
     ("gate", "wasm_sandbox/tools/catalogue.py", "if owner in (None, self.user) and", "if"),
     ("gate", "wasm_sandbox/tools/names.py", ".replace('%', '%25').replace('_tool', '%5Ftool')", ""),
     ("gate", "wasm_sandbox/tools/validation/signatures.py", "self._validator.validate_json(as_json)", "call.arguments"),
-    ("gate", "wasm_sandbox/tools/validation/schemas.py", "self._validator.validate(call.arguments)", "pass"),
+    ("gate", "wasm_sandbox/tools/validation/schemas.py", "self._validator.validate(instance)", "pass"),
     ("gate", "wasm_sandbox/tools/validation/schemas.py", ", offline=True", ", retriever=lambda url: __import__('socket').create_connection(('127.0.0.1', int(url.split(':')[2].split('/')[0]))) and {}"),
     ("paths", "wasm_sandbox/system/host_folder.py", "dir_fd=parent, follow_symlinks=False", "dir_fd=parent", "| os.O_NOFOLLOW", ""),
     ("paths", "wasm_sandbox/run/mounts.py", '            if mount.mode == "rw":', '            if mount.mode != "ro":'),

@@ -70,7 +70,9 @@ def one(number):
 
 def levels():
     resident = int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE") >> 20
-    return resident, len(os.listdir("/proc/self/fd")), threading.active_count()
+    # `threading` does not know all of the library's threads, and can remember some that have ended.
+    threads = max(len(os.listdir("/proc/self/task")), threading.active_count())
+    return resident, len(os.listdir("/proc/self/fd")), threads
 
 
 def soak(runs):

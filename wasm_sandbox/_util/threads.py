@@ -6,6 +6,7 @@ import atexit
 import contextvars
 import math
 import sys
+import threading
 from collections.abc import Callable
 from functools import partial
 from time import monotonic
@@ -48,6 +49,9 @@ def _live(task: Task, go_ahead: real.SimpleQueue[bool]) -> None:
             task()
     finally:
         _destroy_gevent_hub()
+        # `threading` lists a thread once something asks for its name, as logging does. Before 3.13 it never forgets it.
+        if sys.version_info < (3, 13):
+            vars(threading)["_active"].pop(real.get_ident(), None)
 
 
 def _destroy_gevent_hub() -> None:
