@@ -46,6 +46,9 @@ def start_thread(task: Task, stack_bytes: int = HOST_STACK_BYTES) -> None:
 def _live(task: Task, go_ahead: real.SimpleQueue[bool]) -> None:
     try:
         if go_ahead.get():
+            # As on any other thread, so that debuggers and coverage see the caller's tools.
+            sys.settrace(threading.gettrace())
+            sys.setprofile(threading.getprofile())
             task()
     finally:
         _destroy_gevent_hub()
