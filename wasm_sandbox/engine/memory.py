@@ -61,4 +61,5 @@ class Memory:
     def close(self) -> None:
         """Later use raises, where it would otherwise touch unmapped memory."""
         self._view.release()
+        # So that no address makes it ask the closed store for a new view.
         self._known_size = 1 << 64

@@ -14,16 +14,16 @@ from functools import cache
 from .._util import forking, real
 from .._util.objects import lazy
 from .._util.threads import HOST_STACK_BYTES
+from ..limits import MIB
 from .threads import WASM_STACK_BYTES
 
-_MIB = 1 << 20
-_WHOLE_RESERVATION = 4096 * _MIB
-_SMALL_RESERVATION = 512 * _MIB
+_WHOLE_RESERVATION = 4096 * MIB
+_SMALL_RESERVATION = 512 * MIB
 _AMPLE_LIMIT = 1 << 40
 # Beside its memory, a run has guard pages, its own thread, and a few for its tools.
-_OVERHEAD_BYTES = 64 * _MIB + WASM_STACK_BYTES + 16 * HOST_STACK_BYTES
+_OVERHEAD_BYTES = 64 * MIB + WASM_STACK_BYTES + 16 * HOST_STACK_BYTES
 # For the compiled guest, its image, and the host's own work.
-_KEPT_FREE_BYTES = 768 * _MIB
+_KEPT_FREE_BYTES = 768 * MIB
 # glibc reserves 64 MiB for each of malloc's arenas, and would give most new threads one.
 _M_ARENA_MAX, _MOST_ARENAS = -8, 4
 

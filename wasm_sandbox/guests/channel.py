@@ -145,12 +145,11 @@ class Channel(Host):
         return reply
 
     def _finish(self, body: memoryview, how: int, explicit: bool, exit_code: int) -> bytes:
-        earlier = self._outcome
-        if earlier is not None and (earlier.status != "ok" or how in (protocol.OK, protocol.PREVIEW)):
+        earlier, succeeded = self._outcome, how in (protocol.OK, protocol.PREVIEW)
+        if earlier is not None and (succeeded or earlier.status != "ok"):
             raise GuestFault("it handed in a second result")
         outcome = read_finish(body, how, explicit, exit_code, self._limits, self._keep)
-        has_failed = how not in (protocol.OK, protocol.PREVIEW)
-        self._outcome = outcome._replace(exception=self._exception) if has_failed else outcome
+        self._outcome = outcome if succeeded else outcome._replace(exception=self._exception)
         return b"\1" if self._world.has_system and self._world.system.has_open_writers else b""
 
     def _note_exception(self, body: memoryview) -> bytes:

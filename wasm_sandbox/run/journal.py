@@ -40,6 +40,10 @@ def _digest(seen: object) -> bytes:
     return hashlib.sha256(plain if isinstance(plain, bytes) else ascii(plain).encode()).digest()[:16]
 
 
+def _call_digest(name: str, arguments: RawArguments) -> bytes:
+    return _digest(name) + _digest(arguments)
+
+
 class Recorder:
     """Stands between a run and both its HostIO and its ToolCalls."""
 
@@ -78,7 +82,7 @@ class Recorder:
 
     def submit(self, number: int, name: str, arguments: RawArguments) -> None:
         self._tools.submit(number, name, arguments)
-        self._add(CALL, number, _digest(name) + _digest(arguments))
+        self._add(CALL, number, _call_digest(name, arguments))
 
     def abandon(self, number: int) -> None:
         self._tools.abandon(number)
@@ -86,7 +90,7 @@ class Recorder:
 
     def call(self, number: int, name: str, arguments: RawArguments) -> Answer | None:
         # Noted first, since the run may pause in the call.
-        self._add(CALL, number, _digest(name) + _digest(arguments))
+        self._add(CALL, number, _call_digest(name, arguments))
         return self._add_answer(self._tools.call(number, name, arguments))
 
     def next_answer(self, timeout_ns: int | None) -> Answer | None:
@@ -165,7 +169,7 @@ class Player:
     def submit(self, number: int, name: str, arguments: RawArguments) -> None:
         if live := self._live():
             return live.submit(number, name, arguments)
-        self._expect(CALL, number, _digest(name) + _digest(arguments), f"its call of {name[:128]!r} is not as before")
+        self._expect(CALL, number, _call_digest(name, arguments), f"its call of {name[:128]!r} is not as before")
         if len(self.in_flight) >= MAX_CALLS_IN_FLIGHT:
             raise Diverged("it has too many calls in flight")
         self.calls_made += 1

@@ -45,12 +45,9 @@ class RunWorld:
         self._end_the_run = end_the_run
         paused, most = start.paused, plan.limits.output_bytes
         self.job, self.seed = (paused.job, paused.seed) if paused else (plan.job, plan.request.seed)
-        if paused is None and plan.request.on_output is None:
-            self.stdout, self.stderr = Output(most), Output(most)
-        else:
-            shown = paused.shown if paused else (0, 0)
-            self.stdout = Output(most, plan.request.on_output and partial(mailbox.put_output, "stdout"), shown[0])
-            self.stderr = Output(most, plan.request.on_output and partial(mailbox.put_output, "stderr"), shown[1])
+        shown, listener = paused.shown if paused else (0, 0), plan.request.on_output
+        self.stdout = Output(most, listener and partial(mailbox.put_output, "stdout"), shown[0])
+        self.stderr = Output(most, listener and partial(mailbox.put_output, "stderr"), shown[1])
 
     def prepare(self) -> None:
         """Makes now what cannot wait, or could fail. Raises Diverged, Rejected or UsageError."""

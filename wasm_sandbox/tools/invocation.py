@@ -130,8 +130,7 @@ class Invocation:
     def begin(self, since: float | None = None) -> None:
         """From here on, or since that time, the call may have an effect."""
         with self._lock:
-            if self.outcome is not None:
-                raise Abandoned
+            self.check()
             self._started = since or monotonic()
 
     @contextmanager
