@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from .audit.log import AuditLog
 from .contract import CodeExecutionRequest, CodeExecutionResult, CodeExecutor, ExecutorInfo, Usage
-from .errors import ClosedError, LoadError, SandboxError, SetupError, ToolError, UsageError
+from .errors import ClosedError, LoadError, SandboxError, SetupError, StoreError, ToolError, UsageError
 from .http.tool import http_tool
 from .limits import Limits
 from .mount import Mount
@@ -19,12 +19,18 @@ from .tools.toolbox import Toolbox
 if TYPE_CHECKING:
     from .remote.client.process import ProcessExecutor
     from .remote.client.remote import RemoteExecutor
+    from .sessions.store.store import SessionStore
 else:
 
     def __getattr__(name: str) -> object:
-        """These two are slow to import, and most programs use neither."""
-        if module := {"ProcessExecutor": "process", "RemoteExecutor": "remote"}.get(name):
-            return getattr(import_module(f".remote.client.{module}", __name__), name)
+        """These are slow to import, and most programs use none of them."""
+        modules = {
+            "ProcessExecutor": ".remote.client.process",
+            "RemoteExecutor": ".remote.client.remote",
+            "SessionStore": ".sessions.store.store",
+        }
+        if name in modules:
+            return getattr(import_module(modules[name], __name__), name)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
@@ -44,7 +50,9 @@ __all__ = [
     "Sandbox",
     "SandboxError",
     "Session",
+    "SessionStore",
     "SetupError",
+    "StoreError",
     "Tool",
     "ToolCall",
     "ToolError",

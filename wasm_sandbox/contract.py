@@ -179,6 +179,8 @@ class ExecutorInfo:
     mounts: Mapping[str, str] = field(default_factory=dict)
     limits: Limits = DEFAULTS
     values: Values = "json"
+    # Whether it has `session()`, and whether that takes an id.
+    sessions: Literal["none", "memory", "stored"] = "none"
 
 
 @runtime_checkable

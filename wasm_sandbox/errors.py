@@ -5,6 +5,7 @@ SandboxError
 ├── ClosedError  a sandbox or session was used after close()
 ├── LoadError    saved data is damaged, too large, not verified, or for another user or build
 ├── SetupError   the guest or the engine cannot be made ready on this machine
+├── StoreError   a session store is full, locked, gone or damaged, or the session is busy or was deleted
 └── ToolError    raised by a tool, or by Toolbox.call, with a message that is meant for the model
 """
 
@@ -27,6 +28,26 @@ class LoadError(SandboxError):
 
 class SetupError(SandboxError):
     """The guest or the engine cannot be made ready on this machine."""
+
+
+class StoreError(SandboxError):
+    """A session store is full, locked, gone or damaged, or the session is busy or was deleted."""
+
+
+class OverQuota(StoreError):
+    """The user's sessions would take more of the store than they may."""
+
+
+class SessionBusy(StoreError):
+    """Another holder has the session, or has taken it over."""
+
+
+class NoSuchSession(StoreError):
+    """It was never started, was deleted, or has expired."""
+
+
+class NoSuchFile(UsageError, FileNotFoundError):
+    """A session has no file of that name."""
 
 
 class ToolError(SandboxError):

@@ -109,6 +109,12 @@ def tighter(first: Limits, second: Limits) -> Limits:
     return Limits(**lowest)
 
 
+def looser(first: Limits, second: Limits) -> Limits:
+    """With the higher of each size and count."""
+    higher = {name: getattr(second, name) for name in _RANGES if getattr(second, name) > getattr(first, name)}
+    return replace(first, **higher) if higher else first
+
+
 def size_text(size: int) -> str:
     return f"{size // MIB} MiB" if size and not size % MIB else f"{size:,} bytes"
 

@@ -3,10 +3,9 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable
 from functools import partial
-from typing import Literal, Unpack
+from typing import TYPE_CHECKING, Literal, Unpack
 
 from ._util.closing import Closing
-from ._util.threads import off_loop
 from .audit.log import AuditLog, as_audit_log
 from .contract import CodeExecutionRequest, CodeExecutionResult, ExecutorInfo, RequestFields, Values, make_request
 from .engine.threads import on_guest_thread
@@ -20,13 +19,18 @@ from .run.plan import make_plan, make_settings
 from .run.run import Run
 from .run.scheduler import Scheduler
 from .run.source import FreshSource
-from .sessions.session import Session, SessionFields, load_session, new_session
+from .sessions.home import LocalHome
+from .sessions.opening import Sessions
 from .tools.gate import Approver
 from .tools.tool import ToolLike
 from .tools.toolbox import Toolbox
 
+if TYPE_CHECKING:
+    from .sessions.store.state import StoredSessions
+    from .sessions.store.store import SessionStore
 
-class Sandbox(Batches, Closing):
+
+class Sandbox(Batches, Sessions, Closing):
     """Runs code in WebAssembly, each run in a fresh instance. It is thread-safe and cheap to make."""
 
     def __init__(
@@ -43,6 +47,7 @@ class Sandbox(Batches, Closing):
         audit: AuditLog | str | os.PathLike[str] | None = None,
         max_concurrency: int = 64,
         values: Values = "json",
+        store: SessionStore | str | os.PathLike[str] | None = None,
     ) -> None:
         require_count("max_concurrency", max_concurrency)
         self._environment = Environment(packages, preload, guest)
@@ -52,6 +57,11 @@ class Sandbox(Batches, Closing):
         self._source = FreshSource(self._environment)
         self._batch_concurrency = max_concurrency
         self._scheduler = Scheduler(max_concurrency)
+        self._stored: StoredSessions | None = None
+        if store is not None:
+            from .sessions.store import state
+
+            self._stored = state.StoredSessions(store, self._environment)
 
     def run(self, code: str, **fields: Unpack[RequestFields]) -> CodeExecutionResult:
         """Shorthand for `execute(CodeExecutionRequest(code, **fields))`."""
@@ -71,23 +81,11 @@ class Sandbox(Batches, Closing):
     def _submit(self, request: CodeExecutionRequest, mailbox: Mailbox) -> None:
         Run(make_plan(request, self._settings), self._source, self._scheduler, mailbox).submit()
 
-    def session(self, **fields: Unpack[SessionFields]) -> Session:
-        """An interpreter whose state lasts from run to run."""
-        return new_session(self._environment, self._settings, self._scheduler, fields)
-
-    def load(
-        self, data: bytes, *, key: bytes | str | None = None, trusted: bool = False, **fields: Unpack[SessionFields]
-    ) -> Session:
-        """Opens what `Session.save` gave. Another build's guest is used only if `key` verifies it, or `trusted`."""
-        return load_session(self._environment, self._settings, self._scheduler, fields, data, key, trusted)
-
-    async def aload(
-        self, data: bytes, *, key: bytes | str | None = None, trusted: bool = False, **fields: Unpack[SessionFields]
-    ) -> Session:
-        return await off_loop(self.load, data, key=key, trusted=trusted, **fields)
+    def _home(self) -> LocalHome:
+        return LocalHome(self._environment, self._scheduler, self._stored)
 
     def describe(self) -> ExecutorInfo:
-        return self._settings.describe(self._environment)
+        return self._home().describe(self._settings)
 
     def toolbox_for(self, user: str | None = None, *, tools: Iterable[ToolLike] = ()) -> Toolbox:
         """The tools that a run with this `user` and these `tools` could call, behind a new gate."""
@@ -101,3 +99,5 @@ class Sandbox(Batches, Closing):
     def close(self) -> None:
         """Cancels the runs that are under way or queued, those of its sessions too, and waits for them to stop."""
         self._scheduler.close()
+        if self._stored is not None:
+            self._stored.rest()

@@ -15,11 +15,15 @@ _DIGEST_BYTES = 32
 _MAX_PARTS = 64
 
 
+def check_key(key: bytes | str | None) -> None:
+    if key is not None and (not isinstance(key, bytes | str) or not key):
+        raise UsageError("key must be bytes or text, and not empty")
+
+
 def _hasher(key: bytes | str | None) -> hashlib._Hash | hmac.HMAC:
+    check_key(key)
     if key is None:
         return hashlib.sha256()
-    if not isinstance(key, bytes | str) or not key:
-        raise UsageError("key must be bytes or text, and not empty")
     return hmac.new(key.encode() if isinstance(key, str) else key, digestmod="sha256")
 
 
@@ -47,11 +51,20 @@ def unseal(data: bytes, magic: bytes, version: int, key: bytes | str | None, wha
     hasher.update(body)
     if not hmac.compare_digest(hasher.digest(), view[-_DIGEST_BYTES:]):
         raise LoadError(f"The {what} is damaged" + (", or the key is wrong" if is_signed else ""))
+    try:
+        return unchecked_parts(view)
+    except ValueError:
+        raise LoadError(f"The {what} is damaged") from None
+
+
+def unchecked_parts(data: bytes | memoryview) -> list[memoryview]:
+    """With no look at the checksum or signature. Raises ValueError if they do not add up."""
+    body = memoryview(data)[:-_DIGEST_BYTES]
     parts, position = list[memoryview](), _START.size
     while position + _SIZE.size <= len(body) and len(parts) < _MAX_PARTS:
         start = position + _SIZE.size
         position = start + _SIZE.unpack_from(body, position)[0]
         parts.append(body[start:position])
     if position != len(body) or not parts:
-        raise LoadError(f"The {what} is damaged")
+        raise ValueError
     return parts

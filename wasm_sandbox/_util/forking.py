@@ -34,6 +34,7 @@ class Lock:
 _forking = real.RLock()
 # A thread's id, once for each `postponed` block that it is in.
 _busy_threads: list[int] = []
+_preparations: list[Callable[[], object]] = []
 
 
 @contextmanager
@@ -51,10 +52,17 @@ def postponed() -> Iterator[None]:
         _busy_threads.remove(thread)
 
 
+def before_each(prepare: Callable[[], object]) -> None:
+    """It is called just before a fork, when no other thread is in a `postponed` block."""
+    _preparations.append(prepare)
+
+
 def _wait_for_busy_threads() -> None:
     _forking.acquire()
     while set(_busy_threads) - {real.get_ident()}:
         real.sleep(0.0002)
+    for prepare in _preparations:
+        prepare()
 
 
 if hasattr(os, "register_at_fork"):

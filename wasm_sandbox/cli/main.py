@@ -7,13 +7,14 @@ import sys
 from collections.abc import Callable, Sequence
 
 from ..errors import SandboxError
-from . import mcp, prepare, repl, replay, run, serve
+from . import mcp, prepare, repl, replay, run, serve, sessions
 
 _COMMANDS = {
     "run": (run, "run Python code in the sandbox"),
     "repl": (repl, "run code line by line, in one session"),
     "replay": (replay, "run a record of an audit log again, offline, and compare"),
     "serve": (serve, "run code for RemoteExecutor and other HTTP clients"),
+    "sessions": (sessions, "list, show, delete and prune the sessions in a store"),
     "mcp": (mcp, "offer a code tool to an MCP client, over standard input and output"),
     "prepare": (prepare, "compile the guest ahead of its first use, as when building a container image"),
 }

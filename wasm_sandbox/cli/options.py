@@ -6,12 +6,13 @@ import argparse
 import importlib.machinery
 import importlib.util
 import inspect
+import os
 import re
 import sys
 from contextlib import redirect_stdout
 from decimal import Decimal
 from pathlib import Path
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from ..audit.log import AuditLog
 from ..errors import UsageError
@@ -21,6 +22,12 @@ from ..sandbox import Sandbox
 from ..tools.tool import Tool, ToolLike
 from ..tools.validation.functions import layers
 
+if TYPE_CHECKING:
+    from ..sessions.store.store import SessionStore
+
+STORE_VARIABLE, KEY_VARIABLE = "WASM_SANDBOX_STORE", "WASM_SANDBOX_STORE_KEY"
+_DURATION = re.compile(r"(\d+(?:\.\d+)?)\s*([smhdw])", re.IGNORECASE)
+_UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 _SIZE = re.compile(r"(\d+(?:\.\d+)?)\s*(?:([kmg])i?)?b?", re.IGNORECASE)
 _SIZE_FLAGS = {
     "memory": "memory_bytes",
@@ -55,6 +62,13 @@ def seconds(text: str) -> float | None:
         raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds, or none") from None
 
 
+def duration(text: str) -> float:
+    """The unit is required: 30 taken for seconds, where days were meant, would delete nearly everything."""
+    if not (match := _DURATION.fullmatch(text.strip())):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a time such as 90s, 15m, 12h or 30d")
+    return float(match[1]) * _UNIT_SECONDS[match[2].lower()]
+
+
 def mount(text: str) -> Mount:
     *paths, last = parts = text.split(":")
     has_mode = len(parts) > 2 and not last.startswith("/")
@@ -76,6 +90,39 @@ def add_environment_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--preload", metavar="MODULE", help="a module to import once, ahead of every run", **repeated)
 
 
+def add_store_address(parser: argparse._ActionsContainer) -> None:
+    about = f"a SQLite file or a postgresql:// URL (default: ${STORE_VARIABLE}). ${KEY_VARIABLE} holds its key, if any"
+    parser.add_argument("--store", metavar="URL", default=os.environ.get(STORE_VARIABLE) or None, help=about)
+
+
+def add_store_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("sessions")
+    add_store_address(group)
+    unset: dict[str, Any] = {"default": argparse.SUPPRESS}
+    group.add_argument(
+        "--history", dest="store_history", type=count, metavar="N", help="turns kept (default: 100)", **unset
+    )
+    group.add_argument("--quota", dest="store_quota_bytes", type=size, metavar="SIZE", help="for each user", **unset)
+    group.add_argument(
+        "--expire-after", dest="store_expire_after", type=duration, metavar="TIME", help="such as 30d", **unset
+    )
+    about = "use the guests of other builds that an unsigned store holds"
+    group.add_argument("--trust-store", dest="store_trusted", action="store_true", help=about, **unset)
+
+
+def store_from(options: argparse.Namespace, *, create: bool = True) -> SessionStore | None:
+    chosen = {name.removeprefix("store_"): value for name, value in vars(options).items() if name.startswith("store_")}
+    if options.store is None:
+        if chosen:
+            raise UsageError("--history, --quota, --expire-after and --trust-store need --store URL")
+        return None
+    from ..sessions.store.store import SessionStore
+
+    # A key that was read from a file often has a line end, or a byte-order mark.
+    key = os.environ.get(KEY_VARIABLE, "").removeprefix("\ufeff").strip()
+    return SessionStore(options.store, key=key or None, create=create, **chosen)
+
+
 def sandbox_from(options: argparse.Namespace, *, with_tools: bool = True, max_concurrency: int = 64) -> Sandbox:
     if options.record and not options.audit:
         raise UsageError("--record needs --audit FILE")
@@ -88,6 +135,7 @@ def sandbox_from(options: argparse.Namespace, *, with_tools: bool = True, max_co
         guest=options.guest,
         audit=AuditLog(options.audit, full=options.record) if options.audit else None,
         max_concurrency=max_concurrency,
+        store=store_from(options) if "store" in options else None,
     )
 
 

@@ -7,7 +7,7 @@ import argparse
 from .._util.extras import needing
 from ..errors import UsageError
 from ..limits import MIB, require_count
-from .options import add_sandbox_options, count, sandbox_from, seconds, size
+from .options import add_sandbox_options, add_store_options, count, sandbox_from, seconds, size
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -19,6 +19,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--drain", type=seconds, default=35, metavar="SECONDS", help="how long SIGTERM waits for runs (default: 35)"
     )
     add_sandbox_options(parser, with_tools=False)
+    add_store_options(parser)
     parser.epilog = "WASM_SANDBOX_TOKEN holds the bearer token. The limits are the most that a client can ask for."
 
 

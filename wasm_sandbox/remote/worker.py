@@ -15,8 +15,9 @@ from pydantic import TypeAdapter
 from ..engine import cache
 from ..sandbox import Sandbox
 from .hosting import HostedRun, as_raised
+from .lent import LentSession
 from .protocol.connection import Connection, Lost
-from .protocol.messages import FROM_CALLER, Ended, Setup, Start
+from .protocol.messages import FROM_CALLER, Ended, Piece, Setup, Start
 from .protocol.sockets import SocketLink
 
 _OPEN_FILES = 512
@@ -40,12 +41,15 @@ async def _serve(to_parent: socket.socket) -> None:
     connection = Connection(SocketLink(to_parent))
     try:
         sandbox = await _set_up(connection, await connection.receive(TypeAdapter(Setup)))
+        lent = LentSession(sandbox._environment)
         async with asyncio.TaskGroup() as tasks:
             while True:
                 message = await connection.receive(FROM_CALLER)
                 if isinstance(message, Start):
-                    run = HostedRun(sandbox, connection, message, serves_strangers=False)
+                    run = HostedRun(sandbox, connection, message, lent)
                     tasks.create_task(run.perform())
+                elif isinstance(message, Piece):
+                    lent.pieces.append(message.content)
                 else:
                     run.hear(message)
     except* Lost:

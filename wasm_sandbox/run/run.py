@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from contextvars import ContextVar, copy_context
+from contextvars import copy_context
 from functools import partial
 
 from .._util import real
@@ -12,7 +12,7 @@ from .._util.deadline import Deadline, Stopped
 from .._util.logs import logger
 from .._util.watchdog import watchdog
 from ..contract import CodeExecutionResult
-from ..errors import ClosedError, UsageError
+from ..errors import ClosedError
 from ..guests.job import Rejected, require_sizes
 from ..guests.outcome import CANCELLED
 from ..precheck import require_no_reason
@@ -20,23 +20,11 @@ from ..tools.baton import LeftBehind
 from .execution import Execution
 from .mailbox import Mailbox
 from .plan import Plan, RunInfo
+from .presence import Presence, inside, outer_runs
 from .recording import recording_of
 from .scheduler import Scheduler
 from .source import Source
 from .start import Start
-
-
-class _Presence:
-    """Stands for a run in the context of its tools and hooks. Tasks that they start can keep that for long."""
-
-    has_ended = False
-
-    def __init__(self, lane: object | None) -> None:
-        self.lane = lane
-
-
-# The runs that the current code is a tool or hook of.
-_inside: ContextVar[tuple[_Presence, ...]] = ContextVar("wasm_sandbox_runs", default=())
 
 
 class Run:
@@ -49,7 +37,7 @@ class Run:
         self._source = source
         self._scheduler = scheduler
         self._mailbox = mailbox
-        self._presence = _Presence(source.lane)
+        self._presence = Presence(source.lane)
         self._context = copy_context()
         # Whoever takes this ends the run: its thread, or a cancel that comes while it queues or the guest compiles.
         self._claim = real.Lock()
@@ -57,12 +45,10 @@ class Run:
     # On the caller's thread.
 
     def submit(self) -> None:
-        if outer := _inside.get():
-            outer = tuple(presence for presence in outer if not presence.has_ended)
+        if outer := inside.get():
+            outer = outer_runs(self.lane)
             self.is_nested = bool(outer)
-            if self.lane is not None and any(presence.lane is self.lane for presence in outer):
-                raise UsageError("A session's tool or hook cannot run code in that same session. Use a fork")
-        self._context.run(_inside.set, (*outer, self._presence))
+        self._context.run(inside.set, (*outer, self._presence))
         self._mailbox.expect(self.deadline, self._plan.request.on_output)
         try:
             self._source.check(self._plan)
@@ -80,7 +66,10 @@ class Run:
             raise
 
     def can_be_waited_for(self) -> bool:
-        return not self._is_over and self._presence not in _inside.get()
+        return not self._is_over and self._presence not in inside.get()
+
+    def belongs_to(self, owner: object) -> bool:
+        return self._source.owner is owner
 
     # On a guest thread.
 

@@ -44,6 +44,8 @@ class Work(Protocol):
     def can_be_waited_for(self) -> bool:
         """False once it is over, and for code that it is itself waiting for."""
 
+    def belongs_to(self, owner: object) -> bool: ...
+
 
 class Scheduler:
     def __init__(self, max_concurrency: int) -> None:
@@ -148,15 +150,15 @@ class Scheduler:
             places.give_back()
         return work if work is not None and self._take_place(work) else None
 
-    def close(self, lane: object | None = None) -> None:
-        """Cancels that lane's work, or else all work for good, and waits until it is over."""
-        unfinished = self._cancel(lane)
+    def close(self, owner: object | None = None) -> None:
+        """Cancels that owner's work, or else all work for good, and waits until it is over."""
+        unfinished = self._cancel(owner)
         wait_until_over(lambda: not any(work.can_be_waited_for() for work in unfinished), PATIENCE_SECONDS)
 
-    def _cancel(self, lane: object | None) -> list[Work]:
+    def _cancel(self, owner: object | None) -> list[Work]:
         with self._lock:
-            self._is_closed |= lane is None
-            unfinished = [work for work in (*self._queue, *self._active) if lane in (None, work.lane)]
+            self._is_closed |= owner is None
+            unfinished = [work for work in (*self._queue, *self._active) if owner is None or work.belongs_to(owner)]
         # The queue first, so that a cancelled run makes room for none of it.
         for work in unfinished:
             work.deadline.stop("cancelled")

@@ -15,6 +15,8 @@ from .start import Start
 class Source(Protocol):
     # Runs in the same lane take turns.
     lane: object | None
+    # Closing this cancels the run.
+    owner: object | None
 
     def check(self, plan: Plan) -> None:
         """Before the run queues. May raise Rejected."""
@@ -35,6 +37,7 @@ class FreshSource:
     """For a one-off run: an instance in the state of its image."""
 
     lane: object | None = None
+    owner: object | None = None
 
     def __init__(self, environment: Environment) -> None:
         self._environment = environment

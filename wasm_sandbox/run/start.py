@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from types import MappingProxyType
 from typing import TYPE_CHECKING, NamedTuple
 
 from ..engine.instance import Instance
@@ -32,6 +33,9 @@ class Paused(NamedTuple):
     limits: Limits = DEFAULTS
     tool_names: tuple[str, ...] | None = None
     mounts: tuple[str, ...] = ()
+    # What it has done to the files in /work so far. This is only shown: resuming does it again.
+    written: Mapping[str, bytes] = MappingProxyType({})
+    removed: tuple[str, ...] = ()
 
 
 class Start(NamedTuple):
@@ -43,3 +47,5 @@ class Start(NamedTuple):
     times: Times | None = None
     paused: Paused | None = None
     decided: Mapping[str, Decided] = NO_DECISIONS
+    # Called when a paused run has been replayed, and is about to make the calls that it waited for.
+    before_calls: Callable[[], object] = tuple

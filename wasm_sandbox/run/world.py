@@ -78,7 +78,7 @@ class RunWorld:
         paused, most = self._start.paused, max_journal_bytes(self._plan.limits)
         self.recorder = Recorder(self._io, self.dispatcher, most, paused.journal if paused else b"")
         if paused is not None:
-            go_live = partial(_go_live, self._io, self.dispatcher, self.recorder)
+            go_live = partial(_go_live, self._io, self.dispatcher, self.recorder, self._start.before_calls)
             self.player = self._plan.replay or Player(paused.journal, go_live)
 
     @lazy
@@ -156,10 +156,18 @@ class RunWorld:
         return freeze(self.system.state), self.system.times
 
 
-def _go_live(io: LiveIO, dispatcher: Dispatcher, recorder: Recorder, player: Player, is_waiting: bool) -> Recorder:
+def _go_live(
+    io: LiveIO,
+    dispatcher: Dispatcher,
+    recorder: Recorder,
+    before_calls: Callable[[], object],
+    player: Player,
+    is_waiting: bool,
+) -> Recorder:
     """Where a paused run's journal ends, the calls that it waited for are made."""
     if not is_waiting or not player.in_flight:
         raise Diverged("it does not stop where it was paused")
+    before_calls()
     io.continue_from(player.last_elapsed_ns)
     dispatcher.gate.continue_after(player.calls_made)
     for number, call in player.in_flight.items():

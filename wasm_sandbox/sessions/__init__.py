@@ -1,1 +1,1 @@
-"""Interpreters whose state lasts: rollback, fork, pause, save and load."""
+"""Interpreters whose state lasts: files, history, rollback, fork, pause, blobs and stores."""

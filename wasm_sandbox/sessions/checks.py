@@ -7,15 +7,19 @@ from collections.abc import Iterable
 
 from python_wasm.runner.protocol import MAX_CALLS_IN_FLIGHT
 
+from ..engine.checkpoint import GRAIN_BYTES
 from ..engine.memory import PAGE_BYTES
 from ..engine.pages import Spans
 from ..errors import LoadError
 from ..guests.guest import Guest
-from ..limits import Limits
+from ..limits import Limits, size_text
 from ..system.bounds import MAX_DEPTH, MAX_NAME_BYTES, MAX_PATH_BYTES
 from ..system.frozen import NO_PARENT, FrozenNode, Layout
 from ..system.handles import FIRST_FREE, max_handles
 from ..system.quota import Quota
+from ..system.system import Times
+
+_LATEST_NS = 2**62
 
 
 def require(condition: object) -> None:
@@ -23,11 +27,21 @@ def require(condition: object) -> None:
         raise ValueError
 
 
-def check_memory(size: int, globals_: dict[str, int], spans: Spans, guest: Guest) -> None:
+def check_memory(size: int, globals_: dict[str, int], guest: Guest, limits: Limits) -> None:
+    if size > limits.memory_bytes:
+        limit = size_text(limits.memory_bytes)
+        raise LoadError(f"The session's memory, {size_text(size)}, is over the limit of {limit}")
     require(len(guest.image.memory) <= size <= guest.program.engine.max_memory_bytes and not size % PAGE_BYTES)
     require(globals_.keys() == guest.image.globals.keys() and all(-(2**31) <= n < 2**31 for n in globals_.values()))
+
+
+def check_spans(spans: Spans, size: int) -> None:
     edges = [0, *(edge for span in spans for edge in span), size]
-    require(edges == sorted(edges))
+    require(edges == sorted(edges) and not any(edge % GRAIN_BYTES for edge in edges))
+
+
+def check_times(times: Times | None) -> None:
+    require(all(0 <= reading <= _LATEST_NS for reading in times or ()))
 
 
 def check_layout(layout: Layout, limits: Limits) -> None:

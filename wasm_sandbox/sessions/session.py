@@ -1,56 +1,55 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypedDict, Unpack
+from typing import Any, Unpack
 
 from .._util.closing import Closing
 from .._util.threads import off_loop
 from ..contract import CodeExecutionRequest, CodeExecutionResult, ExecutorInfo, RequestFields
-from ..engine.threads import on_guest_thread
-from ..errors import ClosedError, LoadError, UsageError
-from ..guests.environment import Environment
-from ..guests.job import Rejected
-from ..limits import Limits, inherit, tighter
-from ..mount import Mount, check_writes, index_mounts
+from ..errors import UsageError
+from ..limits import require_count, tighter
+from ..mount import check_writes
 from ..run.batches import Batches
 from ..run.mailbox import Mailbox, await_for, wait_for
 from ..run.plan import Plan, Settings, make_plan, require_request
-from ..run.run import Run
-from ..run.scheduler import Scheduler
 from ..tools.approval import Decisions, match_decisions
 from ..tools.call import ToolCall
-from ..tools.catalogue import Catalogue
-from ..tools.tool import ToolLike, index_tools
+from ..tools.tool import ToolLike
 from ..tools.toolbox import Toolbox
-from .snapshot import Snapshot
-from .state import SessionSource, State
-
-
-class SessionFields(TypedDict, total=False):
-    user: str | None
-    language: str | None
-    tools: Sequence[ToolLike]
-    tool_names: Sequence[str] | None
-    mounts: Sequence[Mount]
-    limits: Limits | None
-
+from .files import SessionFiles
+from .history import Turn
+from .home import Home
+from .state import Resumption, State
 
 _FIXED_BY_THE_PAUSED_RUN = ("language", "inputs", "stdin", "files", "seed")
 
 
 class Session(Batches, Closing):
-    """An interpreter whose state lasts, from `Sandbox.session` or `Sandbox.load`. Its runs take turns."""
+    """An interpreter whose state lasts, from an executor's `session` or `load`. Its runs take turns."""
 
     # So that no run of a batch changes the state before the caller has asked for its result.
     _batch_concurrency = 1
 
-    def __init__(self, state: State, settings: Settings, scheduler: Scheduler) -> None:
+    def __init__(self, state: State, settings: Settings, home: Home) -> None:
         self._state = state
         self._settings = settings
-        self._scheduler = scheduler
+        self._home = home
+
+    @property
+    def id(self) -> str | None:
+        """What it is called in the store. None if it ends with this object."""
+        return self._state.id
+
+    @property
+    def user(self) -> str | None:
+        return self._state.user
+
+    @property
+    def files(self) -> SessionFiles:
+        return SessionFiles(self._state, self.describe)
 
     def run(self, code: str, **fields: Unpack[RequestFields]) -> CodeExecutionResult:
         return self.execute(self._request(code, fields))
@@ -68,17 +67,17 @@ class Session(Batches, Closing):
         return await await_for(self._submit, request)
 
     def _submit(self, request: CodeExecutionRequest, mailbox: Mailbox) -> None:
-        Run(self._plan(request), SessionSource(self._state), self._scheduler, mailbox).submit()
+        self._home.submit(self._plan(request), self._state, None, mailbox)
 
     def _request_for(self, code: str) -> CodeExecutionRequest:
         return self._request(code, {})
 
     def _plan(self, request: CodeExecutionRequest) -> Plan:
         require_request(request)
-        if self._state.is_closed:
-            raise ClosedError("The session is closed")
+        self._state.require_open()
         self._require_owner(request.user)
-        return make_plan(request, self._settings, continues=True)
+        settings = replace(self._settings, values="plain") if self._state.has_plain_values else self._settings
+        return make_plan(request, settings, continues=True)
 
     def _require_owner(self, user: str | None) -> None:
         if user and user != self._state.user:
@@ -87,27 +86,29 @@ class Session(Batches, Closing):
     @property
     def pending(self) -> tuple[ToolCall, ...]:
         """The calls that a paused run waits for."""
-        paused = self._state.snapshot.paused
+        paused = self._state.paused()
         return copy.deepcopy(paused.pending) if paused else ()
 
     def resume(self, decisions: Decisions, **fields: Unpack[RequestFields]) -> CodeExecutionResult:
         """`decisions` is a bool for all pending calls, or for each call's id a bool or a reason to refuse."""
-        return wait_for(partial(self._submit_resumption, decisions), fields)
+        plan, resumption = self._resumed(decisions, fields)
+        return wait_for(partial(self._home.submit, plan, self._state), resumption)
 
     async def aresume(self, decisions: Decisions, **fields: Unpack[RequestFields]) -> CodeExecutionResult:
-        return await await_for(partial(self._submit_resumption, decisions), fields)
+        plan, resumption = await off_loop(self._resumed, decisions, fields)
+        return await await_for(partial(self._home.submit, plan, self._state), resumption)
 
-    def _submit_resumption(self, decisions: Decisions, fields: RequestFields, mailbox: Mailbox) -> None:
-        if (paused := self._state.snapshot.paused) is None:
+    def _resumed(self, decisions: Decisions, fields: RequestFields) -> tuple[Plan, Resumption]:
+        if (paused := self._state.paused()) is None:
             raise UsageError("The session is not paused")
         if fixed := [name for name in _FIXED_BY_THE_PAUSED_RUN if name in fields]:
             raise UsageError(f"A paused run keeps its {fixed[0]}")
-        earlier = self._state.paused_plan
-        bounds: RequestFields = {
-            "limits": tighter(paused.limits, self._settings.limits),
-            "tool_names": paused.tool_names,
-        }
-        request = earlier.request if earlier else self._request(paused.job.code.decode(errors="replace"), bounds)
+        if (earlier := self._state.paused_plan) is not None and earlier[0] == paused.id:
+            request = earlier[1].request
+        else:
+            limits = tighter(paused.limits, self.describe().limits)
+            bounds: RequestFields = {"limits": limits, "tool_names": paused.tool_names}
+            request = self._request(paused.job.code.decode(errors="replace"), bounds)
         changes: dict[str, Any] = {"on_output": None, "cancel": None, "inputs": None, "files": None, **fields}
         if fields.get("tool_names") is None:
             changes.pop("tool_names", None)
@@ -115,35 +116,46 @@ class Session(Batches, Closing):
         if missing := [path for path in paused.mounts if path not in plan.mounts]:
             raise UsageError(f"The paused run had a mount at {missing[0]!r}. Give it again")
         check_writes(plan.mounts, paused.job.files)
-        source = SessionSource(self._state, paused, match_decisions(paused.pending, decisions))
-        Run(plan._replace(job=paused.job), source, self._scheduler, mailbox).submit()
+        return plan._replace(job=paused.job), Resumption(paused, match_decisions(paused.pending, decisions))
 
-    def fork(self) -> Session:
-        """An independent copy, of the state after the last run that has ended."""
-        state = self._state
-        if (snapshot := state.snapshot).paused:
-            raise UsageError("A paused session cannot be forked, since both could make the approved calls")
-        twin = State(state.environment, state.user, state.language, snapshot)
-        return Session(twin, self._settings, self._scheduler)
+    def drop(self) -> None:
+        """Gives up the run that waits for approval. The session is as before that run."""
+        self._state.drop()
 
-    async def afork(self) -> Session:
-        return await off_loop(self.fork)
+    async def adrop(self) -> None:
+        await off_loop(self.drop)
+
+    def history(self) -> list[Turn]:
+        """The turns that it can go back to, the oldest first. The last is where it stands."""
+        return self._state.history()
+
+    async def ahistory(self) -> list[Turn]:
+        return await off_loop(self.history)
+
+    def rewind(self, turn: int | Turn) -> None:
+        """Goes back to the state after that turn. Later turns, and a paused run, are gone."""
+        self._state.rewind(_number(turn))
+
+    async def arewind(self, turn: int | Turn) -> None:
+        await off_loop(self.rewind, turn)
+
+    def fork(self, *, id: str | None = None, turn: int | Turn | None = None) -> Session:
+        """An independent copy, as of that turn or the last. With an `id`, which must be new, it is stored."""
+        return Session(self._state.fork(id, None if turn is None else _number(turn)), self._settings, self._home)
+
+    async def afork(self, *, id: str | None = None, turn: int | Turn | None = None) -> Session:
+        return await off_loop(self.fork, id=id, turn=turn)
 
     def save(self, *, compact: bool = False, key: bytes | str | None = None) -> bytes:
         """For `Sandbox.load`. A compact blob leaves out the guest's files, and opens only under this same build."""
-        from .blob import encode
-
-        state = self._state
-        snapshot = state.snapshot
-        guest = snapshot.guest or on_guest_thread(lambda: state.environment.load(state.language))
-        return encode(replace(snapshot, guest=guest), state.user, compact=compact, key=key)
+        return self._state.save(compact, key)
 
     async def asave(self, *, compact: bool = False, key: bytes | str | None = None) -> bytes:
         return await off_loop(self.save, compact=compact, key=key)
 
     def describe(self) -> ExecutorInfo:
-        info = self._settings.describe(self._state.environment)
-        return replace(info, languages=(self._state.language,))
+        info = replace(self._home.describe(self._settings), languages=(self._state.language,), sessions="none")
+        return replace(info, values="json") if self._state.has_plain_values else info
 
     def toolbox_for(self, user: str | None = None, *, tools: Iterable[ToolLike] = ()) -> Toolbox:
         """The tools that a run with this `user` and these `tools` could call, behind a new gate."""
@@ -151,53 +163,20 @@ class Session(Batches, Closing):
         return self._settings.toolbox_for(user, tools)
 
     def close(self) -> None:
-        """Cancels its runs, and frees its memory."""
+        """Cancels this object's runs, and frees its memory. A stored session stays in its store."""
         self._state.close()
-        self._scheduler.close(self._state.key)
+        self._home.cancel(self._state)
+
+    def delete(self) -> None:
+        """Closes it, and removes it from its store."""
+        self.close()
+        self._state.delete()
+
+    async def adelete(self) -> None:
+        await off_loop(self.delete)
 
 
-def new_session(environment: Environment, settings: Settings, scheduler: Scheduler, fields: SessionFields) -> Session:
-    if unknown := sorted(fields.keys() - SessionFields.__annotations__.keys()):
-        raise UsageError(f"A session has no option {unknown[0]!r}")
-    try:
-        language = environment.language(CodeExecutionRequest("", **fields).language)
-    except Rejected as rejection:
-        raise UsageError(str(rejection)) from None
-    settings = replace(
-        settings,
-        tools=settings.tools | index_tools(fields.get("tools", ())),
-        mounts=settings.mounts | index_mounts(fields.get("mounts", ())),
-        limits=inherit(fields.get("limits"), settings.limits),
-    )
-    names = fields.get("tool_names")
-    names = list(names) if isinstance(names, Iterator) else names
-    user = Catalogue(settings.tools, fields.get("user"), names, None).user
-    settings = replace(settings, user=user, tool_names=None if names is None else tuple(names))
-    return Session(State(environment, user, language, Snapshot()), settings, scheduler)
-
-
-def load_session(
-    environment: Environment,
-    settings: Settings,
-    scheduler: Scheduler,
-    fields: SessionFields,
-    data: bytes,
-    key: bytes | str | None,
-    trusted: bool,
-) -> Session:
-    from .blob import Blob
-
-    blob = Blob(data, key)
-    session = new_session(
-        environment, settings, scheduler, fields | {"language": fields.get("language") or blob.language}
-    )
-    state, limits = session._state, session._settings.limits
-    if blob.user != state.user:
-        raise LoadError("The session was saved for another user. Pass its own as user=")
-    if blob.language != state.language:
-        raise LoadError(f"The session is one of {blob.language}")
-    snapshot = on_guest_thread(lambda: blob.open(environment.load(state.language), limits, trusted=trusted))
-    state.go_to(snapshot)
-    if snapshot.guest is not None and snapshot.guest.image.addresses is None:
-        session._settings = replace(session._settings, values="plain")
-    return session
+def _number(turn: int | Turn) -> int:
+    number = turn.turn if isinstance(turn, Turn) else turn
+    require_count("turn", number, lowest=0)
+    return number

@@ -80,7 +80,8 @@ class Invocation:
             listener(self)
 
     def hold(self) -> None:
-        self.is_held = True
+        # Where another process decides, the call counted as begun until now.
+        self.is_held, self._started = True, None
         if (listener := self._listener) is not None:
             listener(self)
 

@@ -25,6 +25,7 @@ from ...run.batches import Batches
 from ...run.mailbox import Mailbox, await_for, wait_for
 from ...run.plan import Settings, make_plan
 from ...run.scheduler import wait_until_over
+from ...sessions.opening import Sessions
 from ...tools.tool import ToolLike
 from ...tools.toolbox import Toolbox
 from ..protocol.connection import Lost
@@ -37,7 +38,7 @@ _lock = Lock()
 _hook_of: ContextVar[RelayedRun] = ContextVar("wasm_sandbox_relayed_run")
 
 
-class Relay(Batches, Closing):
+class Relay(Batches, Sessions, Closing):
     # What an error text calls the other process.
     _host = ""
 
@@ -47,7 +48,7 @@ class Relay(Batches, Closing):
         self._is_closed = False
         self._runs: dict[RelayedRun, Future[None]] = {}
 
-    async def _carry_out(self, run: RelayedRun, start: bytes) -> CodeExecutionResult:
+    async def _carry_out(self, run: RelayedRun) -> CodeExecutionResult:
         """Finds a connection, and has the run follow it."""
         raise NotImplementedError
 
@@ -69,8 +70,10 @@ class Relay(Batches, Closing):
         return self._settings.toolbox_for(user, tools)
 
     def _submit(self, request: CodeExecutionRequest, mailbox: Mailbox) -> None:
-        run = RelayedRun(make_plan(request, self._settings), mailbox, relay_loop.get())
-        mailbox.expect(run.deadline, request.on_output)
+        self._launch(RelayedRun(make_plan(request, self._settings), mailbox, relay_loop.get()))
+
+    def _launch(self, run: RelayedRun) -> None:
+        run.mailbox.expect(run.deadline, run.plan.request.on_output)
         with _lock:
             if self._is_closed:
                 raise ClosedError("The executor is closed")
@@ -93,6 +96,10 @@ class Relay(Batches, Closing):
         watchdog.forget(run.deadline.on_tick)
         run.deadline.forget_listeners()
         try:
+            outcome = await run.conclude(outcome)
+        except BaseException as error:
+            outcome = error
+        try:
             _hook_of.set(run)
             if (audit := run.plan.audit) is not None:
                 await off_loop(audit._add, run.plan, outcome, lambda: run.facts)
@@ -114,9 +121,10 @@ class Relay(Batches, Closing):
         try:
             async with asyncio.timeout(None) as patience:
                 run.deadline.on_stop(partial(loop.call_soon_threadsafe, stop))
-                if plan.precheck is not None:
-                    require_no_reason(await off_loop(plan.precheck, plan.request))
-                return await self._carry_out(run, run.start_message())
+                async with run.in_order():
+                    if plan.precheck is not None:
+                        require_no_reason(await off_loop(plan.precheck, plan.request))
+                    return await self._carry_out(run)
         except TimeoutError:
             if not patience.expired():
                 raise
@@ -126,10 +134,15 @@ class Relay(Batches, Closing):
 
     def close(self) -> None:
         """Cancels the runs that are under way or queued, and waits for them to stop."""
+        self._cancel(None)
+
+    def _cancel(self, owner: object | None) -> None:
+        """That owner's runs, or else all runs for good."""
         with _lock:
-            self._is_closed = True
+            self._is_closed |= owner is None
             # After a fork, the parent's runs are not this process's to wait for.
             runs = {run: future for run, future in self._runs.items() if run.is_on(relay_loop.current)}
+        runs = {run: future for run, future in runs.items() if owner is None or run.owner is owner}
         for run in runs:
             run.deadline.stop("cancelled")
         # An audit log's `redact` may be what called this, and its run waits for it.

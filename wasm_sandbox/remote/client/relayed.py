@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import os
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from threading import Event
@@ -19,10 +19,11 @@ from ..._util.watchdog import TICK_SECONDS
 from ...contract import CodeExecutionResult
 from ...errors import SetupError, UsageError
 from ...guests import data
+from ...guests.tool_calls import RawArguments
 from ...limits import Limits, chosen
 from ...run.mailbox import Mailbox
 from ...run.plan import Plan, RunInfo
-from ...tools.call import calls_note
+from ...tools.call import ToolCall, calls_note
 from ...tools.dispatcher import start_on_tool_thread
 from ...tools.gate import Gate
 from ...tools.invocation import HeldArguments, Invocation
@@ -37,7 +38,9 @@ from ..protocol.messages import (
     Call,
     Cancel,
     Ended,
+    InSession,
     Output,
+    Piece,
     Raised,
     Result,
     Start,
@@ -50,6 +53,8 @@ GRACE_SECONDS = 3.0
 # The most that the other process may say that a run has waited for a core.
 _MOST_CORE_WAIT_SECONDS = 600.0
 _ALWAYS_THE_CALLERS = ("tool_calls", "payload_bytes", "file_bytes", "output_bytes")
+_NOT_IN_A_RESULT = ("kind", "recording", "held", "rolled_back")
+Outcome = CodeExecutionResult | BaseException
 
 
 def asked_for(limits: Limits) -> dict[str, Any]:
@@ -70,6 +75,13 @@ class _ReportingDeadline(Deadline):
 class RelayedRun:
     """But for its making, it lives on the relay's event loop."""
 
+    # Closing this cancels the run.
+    owner: object | None = None
+    # Whether any attempt has sent the start.
+    was_sent = False
+    # How much of a change to a session may come back.
+    max_change_bytes = 0
+
     def __init__(self, plan: Plan, mailbox: Mailbox, loop: asyncio.AbstractEventLoop) -> None:
         self.plan, self.mailbox = plan, mailbox
         self.deadline = _ReportingDeadline(plan.request.cancel, partial(loop.call_soon_threadsafe, self._report_asking))
@@ -87,13 +99,21 @@ class RelayedRun:
         self._shown: dict[str, list[str]] = {"stdout": [], "stderr": []}
 
     @property
-    def has_called_tools(self) -> bool:
-        return bool(self._gate and self._gate.calls_made)
+    def may_be_repeated(self) -> bool:
+        return not (self._gate and self._gate.calls_made)
+
+    def in_order(self) -> AbstractAsyncContextManager[object]:
+        """Waits for the runs that must go first. May raise Rejected."""
+        return nullcontext()
+
+    async def conclude(self, outcome: Outcome) -> Outcome:
+        """Gives what the caller gets."""
+        return outcome
 
     def is_on(self, loop: asyncio.AbstractEventLoop | None) -> bool:
         return self._loop is loop
 
-    def start_message(self) -> bytes:
+    def start_message(self, session: InSession | None = None) -> bytes:
         plan, request, job = self.plan, self.plan.request, self.plan.job
         try:
             start = Start(
@@ -113,6 +133,7 @@ class RelayedRun:
                 wants_output=request.on_output is not None,
                 wants_recording=plan.is_recorded,
                 values=job.values,  # type: ignore[arg-type]
+                session=session,
             )
             return encode(start)
         except ValueError:
@@ -129,6 +150,8 @@ class RelayedRun:
         self._connection, self.has_started, self._is_ending, self._is_asking = connection, False, False, False
         self._heard = dict.fromkeys(self._shown, 0)
         self._skip = {stream: sum(map(len, pieces)) for stream, pieces in self._shown.items()}
+        self.pieces: list[bytes] = []
+        self.was_sent, room = True, self.max_change_bytes
         connection.post(start)
         try:
             while True:
@@ -136,7 +159,7 @@ class RelayedRun:
                     case Result():
                         break
                     case Raised():
-                        raise (UsageError if message.is_callers_fault else SetupError)(message.message)
+                        raise message.exception()
                     case Started() if not self.has_started:
                         self._begin(message)
                     case Call() if self.has_started:
@@ -147,6 +170,10 @@ class RelayedRun:
                         self._allow_for_wait(min(message.waited_seconds, _MOST_CORE_WAIT_SECONDS))
                     case Output():
                         self._show(message)
+                    case Piece():
+                        self.pieces.append(message.content)
+                        if (room := room - len(message.content) - 64) < 0:
+                            raise Lost("it sent a larger change than a run can make")
                     case Ended() if not self._is_ending:
                         self._is_ending = True
                         self.deadline.start_clock(TRANSFER_SECONDS)
@@ -193,12 +220,18 @@ class RelayedRun:
             def on_end(ended: Invocation) -> None:
                 self._loop.call_soon_threadsafe(self._answer, call.number, ended)
 
-            invocation = self._in_flight[call.number] = self._gate.admit(
-                call.name, arguments, weight, self.mailbox.loop
-            )
+            invocation = self._in_flight[call.number] = self._admit(call.number, call.name, arguments, weight)
             self._arguments.add(invocation)
             invocation.watch(on_end)
-            start_on_tool_thread(self._gate, invocation)
+            self._start_call(invocation)
+
+    def _admit(self, number: int, name: str, arguments: RawArguments, weight: float) -> Invocation:
+        assert self._gate is not None
+        return self._gate.admit(name, arguments, weight, self.mailbox.loop)
+
+    def _start_call(self, invocation: Invocation) -> None:
+        assert self._gate is not None
+        start_on_tool_thread(self._gate, invocation)
 
     def _answer(self, number: int, ended: Invocation) -> None:
         if self._connection is not None and self._in_flight.get(number) is ended and ended.outcome:
@@ -223,15 +256,24 @@ class RelayedRun:
 
     def _result(self, message: Result) -> CodeExecutionResult:
         most = data.max_result_values(self.plan.limits)
-        fields: dict[str, Any] = {name: value for name, value in message if name not in ("kind", "recording")}
+        fields: dict[str, Any] = {name: value for name, value in message if name not in _NOT_IN_A_RESULT}
+        fields["pending"] = pending = self._pending(message)
         paths_are_sound = all({"", ".", ".."}.isdisjoint(path.split("/")) for path in message.files)
-        if paths_are_sound and message.status != "paused" and data.count_values(message.value, most) <= most:
+        if (
+            paths_are_sound
+            and (message.status == "paused") == bool(pending)
+            and data.count_values(message.value, most) <= most
+        ):
             with suppress(ValueError):
                 value, text = data.read_result(message.value, EXACT if self.plan.job.values == "exact" else PLAIN)
                 fields |= {"value": value, "result": text}
                 self.facts = self.facts._replace(recording=message.recording)
                 return CodeExecutionResult(**fields, tool_calls=self._gate.records if self._gate else ())
         raise Lost("it sent a result that no run can have")
+
+    def _pending(self, message: Result) -> tuple[ToolCall, ...]:
+        """Only a session's run can pause."""
+        return ()
 
     def without_result(self, status: Any, error: str) -> CodeExecutionResult:
         records = self._gate.records if self._gate else ()

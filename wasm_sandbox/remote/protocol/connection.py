@@ -14,7 +14,7 @@ from pydantic import TypeAdapter
 from ...errors import UsageError
 from ...limits import MIB
 from . import messages
-from .messages import Alive, Message
+from .messages import Alive, Message, Piece
 
 T = TypeVar("T")
 # The other end sends a heartbeat, so this much silence means that it hangs or is gone.
@@ -58,6 +58,13 @@ class Connection:
         else:
             with suppress(RuntimeError):  # the loop has closed
                 self._loop.call_soon_threadsafe(self._start_writing)
+
+    async def post_in_pieces(self, content: bytes) -> None:
+        """Each is sent before the next is made, so that nothing large is copied or holds up the loop."""
+        for start in range(0, len(content), MIB):
+            if start:
+                await self.flush()
+            self.post(Piece(content=content[start : start + MIB]))
 
     @property
     def is_congested(self) -> bool:

@@ -7,12 +7,13 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 from ...contract import ExceptionInfo, Status, Usage
-from ...errors import UsageError
+from ...errors import SandboxError, UsageError
 from ...guests import data
 from ...limits import MIB, Limits
 from ...mount import Mount
 from ...tools.call import CallOutcome
 from ...tools.validation.arguments import InvalidArguments
+from .failures import failure_named
 
 T = TypeVar("T")
 HEARTBEAT_SECONDS = 2.0
@@ -39,6 +40,28 @@ class Setup(Message):
     room_bytes: int
 
 
+class Loan(Message):
+    """For a worker. The change to the session that it holds has come ahead, in pieces."""
+
+    # Its kind, the ids of its parts and any parts that the worker lacks. With this, the change starts from nothing.
+    guest: tuple[str, dict[str, str], dict[str, bytes]] | None
+    # The limits that the session's state fits in.
+    room: dict[str, Any]
+
+
+class InSession(Message):
+    """Makes a run a session's."""
+
+    may_pause: bool
+    tool_names: tuple[str, ...] | None
+    # The ids of the calls that the caller has decided on, if it resumes a paused run.
+    resumes: list[str] | None
+    # For a server.
+    id: str = ""
+    serial: str = ""
+    loan: Loan | None = None
+
+
 class Start(Message):
     kind: Literal["start"] = "start"
     id: str = Field(pattern="^[0-9a-f]{24}$")
@@ -57,6 +80,23 @@ class Start(Message):
     wants_output: bool
     wants_recording: bool
     values: Literal["plain", "json", "exact"] = "plain"
+    session: InSession | None = None
+
+
+class Piece(Message):
+    """Of a change to a session, between a parent and its worker."""
+
+    kind: Literal["piece"] = "piece"
+    content: bytes
+
+
+class Held(Message):
+    """In place of an answer: the call is valid, and waits for an approval that only a later run can bring."""
+
+    kind: Literal["held"] = "held"
+    number: int
+    # As they were validated, in JSON.
+    arguments: str
 
 
 class Answer(Message):
@@ -91,6 +131,7 @@ class Started(Message):
     payload_bytes: int = Field(ge=1)
     # An older server does not say this, and would take tags for dicts.
     knows_tags: bool = False
+    knows_sessions: bool = False
 
 
 class Output(Message):
@@ -115,7 +156,7 @@ class Abandon(Message):
 
 
 class Ended(Message):
-    """Goes ahead of a large result, whose transfer is not the run's time."""
+    """Goes ahead of storing a turn or sending a large result, which are not the run's time."""
 
     kind: Literal["ended"] = "ended"
 
@@ -135,16 +176,24 @@ class Result(Message):
     usage: Usage
     recording: dict[str, Any] | None
     exception: ExceptionInfo | None = None
+    rolled_back: bool = False
+    # The ids of the calls that a paused run waits for.
+    held: tuple[str, ...] = ()
 
 
 class Raised(Message):
     kind: Literal["raised"] = "raised"
     is_callers_fault: bool
     message: str
+    # One of FAILURES.
+    error: str = ""
+
+    def exception(self) -> SandboxError:
+        return failure_named(self.error or ("usage" if self.is_callers_fault else "setup"), self.message)
 
 
-FromCaller = Start | Answer | Asking | Cancel
-FromHost = Alive | Started | Output | Call | Abandon | Ended | Result | Raised
+FromCaller = Start | Answer | Held | Asking | Cancel | Piece
+FromHost = Alive | Started | Output | Call | Abandon | Ended | Piece | Result | Raised
 FROM_CALLER: TypeAdapter[FromCaller] = TypeAdapter(Annotated[FromCaller, Field(discriminator="kind")])
 FROM_HOST: TypeAdapter[FromHost] = TypeAdapter(Annotated[FromHost, Field(discriminator="kind")])
 

@@ -8,20 +8,23 @@ from contextlib import suppress
 from typing import Annotated, Any, TypeVar
 
 from fastapi import Depends, FastAPI, Request, Response, WebSocket, WebSocketDisconnect
+from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from fastapi.routing import APIRoute
 from fastapi.security import HTTPBearer
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from ...contract import ExecutorInfo
-from ...errors import UsageError
+from ...errors import SandboxError, UsageError
 from ...sandbox import Sandbox
 from ..hosting import HostedRun, as_raised
 from ..protocol.connection import Connection, Lost
+from ..protocol.failures import FAILURES, name_of
 from ..protocol.messages import FROM_CALLER, MAX_REQUEST_HEADER, TRANSFER_SECONDS, Start
 from .admission import Admission, Refusal
-from .bodies import Problem, request_schema
+from .bodies import json_body, problems, request_schema
 from .run_route import RunRoute
+from .session_routes import session_router
 
 T = TypeVar("T")
 
@@ -32,15 +35,26 @@ def make_app(sandbox: Sandbox, admission: Admission, max_request_bytes: int) -> 
     async def authorized(request: Request, _: Annotated[object, Depends(_BEARER)]) -> None:
         admission.require_token(request.headers.get("authorization"))
 
-    def refuse(refusal: Refusal) -> Response:
+    def refuse(refusal: Refusal, **more: str) -> Response:
         admission.refusals.labels(refusal.status).inc()
-        return JSONResponse({"detail": refusal.detail}, refusal.status, refusal.headers)
+        # A message may quote a name that is not valid Unicode.
+        detail = refusal.detail.encode(errors="backslashreplace").decode()
+        return JSONResponse({"detail": detail, **more}, refusal.status, refusal.headers)
 
     @app.exception_handler(Refusal)
     async def refused(request: Request, refusal: Refusal) -> Response:
         return refuse(refusal)
 
-    @app.get("/health", responses=_problems(503))
+    @app.exception_handler(SandboxError)
+    async def failed(request: Request, error: SandboxError) -> Response:
+        return refuse(Refusal(FAILURES[name_of(error)][1], str(error)), error=name_of(error))
+
+    @app.exception_handler(RequestValidationError)
+    async def malformed(request: Request, error: RequestValidationError) -> Response:
+        first = error.errors()[0]
+        return refuse(Refusal(400, f"{first['loc'][-1]}: {first['msg']}"), error="usage")
+
+    @app.get("/health", responses=problems(503))
     async def health() -> dict[str, str]:
         admission.require_service()
         return {"status": "ok"}
@@ -49,21 +63,24 @@ def make_app(sandbox: Sandbox, admission: Admission, max_request_bytes: int) -> 
     async def metrics() -> Response:
         return Response(generate_latest(admission.registry), media_type=CONTENT_TYPE_LATEST)
 
-    @app.get("/v1/info", dependencies=[Depends(authorized)], responses=_problems(401))
+    @app.get("/v1/info", dependencies=[Depends(authorized)], responses=problems(401))
     async def info() -> ExecutorInfo:
         return sandbox.describe()
 
+    runs = RunRoute(sandbox, admission, max_request_bytes)
     app.router.add_api_route(
         "/v1/run",
-        RunRoute(sandbox, admission, max_request_bytes).run,
+        runs.run,
         methods=["POST"],
         route_class_override=_DirectRoute,
         dependencies=[Depends(_BEARER)],
-        responses=_problems(400, 401, 408, 413, 429, 503),
-        openapi_extra={
-            "requestBody": {"required": True, "content": {"application/json": {"schema": request_schema()}}}
-        },
+        responses=problems(400, 401, 408, 413, 429, 503),
+        openapi_extra=json_body(request_schema()),
     )
+    if sandbox._stored is not None:
+        app.include_router(
+            session_router(sandbox, sandbox._stored, admission, runs), dependencies=[Depends(authorized)]
+        )
 
     @app.get("/v1/connect", include_in_schema=False)
     async def not_upgraded() -> None:
@@ -102,10 +119,6 @@ class _DirectRoute(APIRoute):
         return self.endpoint
 
 
-def _problems(*statuses: int) -> dict[int | str, dict[str, Any]]:
-    return {status: {"model": Problem} for status in statuses}
-
-
 async def _host_one_run(sandbox: Sandbox, admission: Admission, connection: Connection, max_request_bytes: int) -> None:
     async def listen() -> None:
         while not isinstance(message := await connection.receive(FROM_CALLER), Start):
@@ -120,7 +133,7 @@ async def _host_one_run(sandbox: Sandbox, admission: Admission, connection: Conn
             raise Lost("it did not begin with a start")
     except Lost as loss:
         return connection.post(as_raised(UsageError(f"The client was refused, since {loss}")))
-    run = HostedRun(sandbox, connection, start, serves_strangers=True)
+    run = HostedRun(sandbox, connection, start, None)
     if result := await _unless(listen(), run.perform()):
         admission.count(result)
 

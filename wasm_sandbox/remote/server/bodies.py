@@ -1,10 +1,10 @@
-"""The JSON of `POST /v1/run`."""
+"""The JSON of a run and of a refusal."""
 
 from __future__ import annotations
 
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, TypeAdapter
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
 from ...contract import CodeExecutionRequest
 from ...limits import Limits, capped
@@ -39,6 +39,16 @@ class RunRequest(_Body):
 
 class Problem(BaseModel):
     detail: str
+    error: str | None = Field(default=None, description="Names the kind of failure, where the status does not.")
+
+
+def problems(*statuses: int) -> dict[int | str, dict[str, Any]]:
+    return {status: {"model": Problem} for status in statuses}
+
+
+def json_body(schema: dict[str, Any]) -> dict[str, Any]:
+    """For the OpenAPI document, where a route reads its own body."""
+    return {"requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}}
 
 
 _REQUEST = TypeAdapter(RunRequest)

@@ -1,15 +1,15 @@
-"""Answers `POST /v1/run`."""
+"""Answers `POST /v1/run`, and a session's run."""
 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import contextmanager
 
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
-from ...contract import CodeExecutionResult, as_json
+from ...contract import CodeExecutionRequest, CodeExecutionResult, as_json
 from ...errors import UsageError
 from ...limits import size_text
 from ...sandbox import Sandbox
@@ -19,6 +19,7 @@ from .bodies import read_request
 
 # Watching for the client to leave takes a task. A run that ends sooner than this is spared the cost.
 _WATCH_AFTER_SECONDS = 0.1
+Execute = Callable[[CodeExecutionRequest], Awaitable[CodeExecutionResult]]
 
 
 class RunRoute:
@@ -31,12 +32,15 @@ class RunRoute:
 
     async def run(self, request: Request) -> Response:
         """Runs code that calls no tool."""
+        return await self.answer(request, self._sandbox.aexecute)
+
+    async def answer(self, request: Request, execute: Execute) -> Response:
         self._admission.require_token(request.headers.get("authorization"))
         # The parser lets any number of leading zeros pass, and `int` does not.
         self._require_room(int(request.headers.get("content-length", "").lstrip("0") or 0))
         try:
             with self._admission.place():
-                result = await self._read_and_execute(request)
+                result = await self._read_and_execute(request, execute)
         except UsageError as error:
             raise Refusal(400, str(error)) from None
         except (TimeoutError, ClientDisconnect):
@@ -48,17 +52,17 @@ class RunRoute:
         self._admission.count(result)
         return Response(as_json(result), media_type="application/json")
 
-    async def _read_and_execute(self, request: Request) -> CodeExecutionResult:
+    async def _read_and_execute(self, request: Request, execute: Execute) -> CodeExecutionResult:
         """Raises TimeoutError if the body is late, or if the client leaves during the run, which stops the guest."""
         async with asyncio.timeout(TRANSFER_SECONDS) as timeout:
-            body = await self._read_body(request)
+            body = await self.read_body(request.stream())
             timeout.reschedule(None)
             with _expiring_on_disconnect(timeout, request):
-                return await self._sandbox.aexecute(read_request(body, self._sandbox._settings.limits))
+                return await execute(read_request(body, self._sandbox._settings.limits))
 
-    async def _read_body(self, request: Request) -> bytes:
+    async def read_body(self, chunks: AsyncIterator[bytes]) -> bytes:
         body = bytearray()
-        async for chunk in request.stream():
+        async for chunk in chunks:
             body += chunk
             self._require_room(len(body))
         return bytes(body)
