@@ -55,6 +55,8 @@ class SavedRun:
     primed: list[str]
     # Whether the inputs and the calls' arguments are stored with tags, for the values that JSON lacks.
     has_tags: bool = False
+    # The names of the files that the code removed.
+    removed: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

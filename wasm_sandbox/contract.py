@@ -136,6 +136,7 @@ class CodeExecutionResult:
     exit_code: int | None = _FOLLOWS
     truncated: bool = False
     files: Mapping[str, bytes] = field(default_factory=dict)
+    removed_files: Sequence[str] = ()
     tool_calls: Sequence[ToolRecord] = ()
     pending: Sequence[ToolCall] = ()
     rolled_back: bool = False

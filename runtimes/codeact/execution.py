@@ -37,7 +37,8 @@ async def execute(run: Progress, action: Code, *, stateful: bool, timeout_ms: fl
             given = {
                 posixpath.normpath(name).removeprefix("/work/"): item for name, item in (asked.files or {}).items()
             }
-            fields |= {"inputs": asked.inputs, "files": overlaid(given, run.files)}
+            kept = {name: item for name, item in given.items() if name not in run.removed}
+            fields |= {"inputs": asked.inputs, "files": overlaid(kept, run.files)}
         request = CodeExecutionRequest(action.code, language=action.language, **fields)
         return _note_effects(run, language, await aexecute(executor, request))
 
@@ -75,10 +76,12 @@ def _request_fields(run: Progress, timeout_ms: float | None) -> Iterator[dict[st
 
 
 def _note_effects(run: Progress, language: str, execution: CodeExecutionResult) -> CodeExecutionResult:
-    """Keeps for the next step the files that were written, and whether the session now has the inputs."""
+    """Keeps for the next step which files were written or removed, and whether the session now has the inputs."""
     if language in run.sessions and execution.status in ("ok", "error") and not execution.rolled_back:
         run.primed.add(language)
-    run.files = overlaid(run.files, execution.files)
+    removed = set(execution.removed_files)
+    run.files = overlaid({name: item for name, item in run.files.items() if name not in removed}, execution.files)
+    run.removed = (run.removed | removed) - execution.files.keys()
     return execution
 
 

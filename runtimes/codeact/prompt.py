@@ -18,7 +18,7 @@ _SEES_RESULTS = "You get CODE_RESULT or CODE_ERROR after each run, and may run m
 _RESULT_IS_ANSWER = """\
 If the code succeeds, its result goes to the user as the answer, so make it complete and readable.
 If it fails, you get CODE_ERROR and may repair it."""
-_STARTS_AFRESH = "Each run starts afresh, with only the files that were given or written so far, even removed ones."
+_STARTS_AFRESH = "Each run starts afresh, with only the files that were given or written so far, and not removed."
 
 
 def instructions(context: AgentContext, *, react: bool, stateful: bool, timeout_ms: float | None) -> str:

@@ -51,6 +51,8 @@ class Progress:
         # How many of the messages are in the memory already.
         self.stored = 0
         self.files: dict[str, bytes] = {}
+        # The files that the code removed, so that those of the request are not given again.
+        self.removed: set[str] = set()
         # In the order in which the calls were made. None stands for one that has not ended.
         self.records: list[ToolRecord | None] = []
         # The answer, should the run end now.
@@ -159,6 +161,7 @@ class Progress:
             waiting=waiting,
             attached=list(attached),
             primed=sorted(self.primed),
+            removed=sorted(self.removed),
         )
         state = await off_loop(encode, saved, list(attached.values()), self._state_key)
         paused = self.result("paused", "The run is paused, because tool calls need approval")
@@ -170,4 +173,5 @@ class Progress:
         self.step, self.usage, self.messages, self.stored = saved.step, saved.usage, saved.messages, saved.stored
         self.records, self.last_output, self.failures = list(saved.records), saved.last_output, saved.failures
         self.files, self.primed = resumption.attachments["made"], set(saved.primed)
+        self.removed = set(saved.removed)
         self.context.toolbox.continue_from(saved.gate)

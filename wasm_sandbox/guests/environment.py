@@ -109,7 +109,7 @@ def _with_packages(guest: Guest, packages: Packages) -> Guest:
         layers = guest.layers | {"/packages": Bundle(files)}
         with progress("compiling packages, once"), building(guest.program, guest.image, layers) as builder:
             builder.do(Job("compile_packages"), "The packages could not be compiled")
-            files |= builder.system.changed_files()
+            files |= builder.system.file_changes()[0]
         return zipped(files)
 
     return guest.with_layer("/packages", cache.fetch("packages", f"{guest.part_ids} {packages.key}", make_archive))

@@ -88,6 +88,7 @@ class Execution:
             "seconds": monotonic() - self._started,
             "tool_seconds": world.dispatcher.seconds_waited if world.has_dispatcher else 0.0,
         }
+        files, removed_files = world.system.file_changes() if world.has_system else ({}, ())
         fields = {
             "stdout": world.stdout.finish(),
             "result": outcome.text,
@@ -98,7 +99,8 @@ class Execution:
             "stderr": world.stderr.finish(),
             "exit_code": outcome.exit_code,
             "truncated": world.stdout.truncated or world.stderr.truncated or outcome.is_cut,
-            "files": world.system.changed_files() if world.has_system else {},
+            "files": files,
+            "removed_files": removed_files,
             "tool_calls": self._records() if world.has_dispatcher else (),
             "pending": self.paused.pending if self.paused else (),
             "rolled_back": False,

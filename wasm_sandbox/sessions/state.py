@@ -132,10 +132,10 @@ class SessionSource:
         before = replace(self._before, guest=execution.start.guest, paused=execution.paused)
         self._state.go_to(before, execution.plan if execution.paused else None)
         if execution.paused:
-            return replace(result, files={}, pending=copy.deepcopy(result.pending))
+            return replace(result, files={}, removed_files=(), pending=copy.deepcopy(result.pending))
         status = "error" if result.status == "ok" else result.status
         error = f"{result.error or 'The code ended the interpreter'}\n{_rollback_note(execution, result)}"
-        return replace(result, status=status, error=error, files={}, rolled_back=True)
+        return replace(result, status=status, error=error, files={}, removed_files=(), rolled_back=True)
 
     def leave(self, start: Start) -> None:
         if self._is_kept:

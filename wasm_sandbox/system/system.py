@@ -186,16 +186,29 @@ class System:
         self.files.put(_work(self.state), path, content)
         self._files_before[path] = content
 
-    def changed_files(self) -> dict[str, bytes]:
-        """Those in /work, held in memory, that the guest made or changed."""
-        now = _files_under_work(self.state) if self.has_state else {}
-        return {path: content for path, content in now.items() if self._files_before.get(path) != content}
+    def file_changes(self) -> tuple[dict[str, bytes], tuple[str, ...]]:
+        """Of the files in /work that are held in memory, those that the guest made or changed, and those it removed."""
+        if not self.has_state:
+            return {}, ()
+        before, now = self._files_before, _files_under_work(self.state)
+        changed = {path: content for path, content in now.items() if before.get(path) != content}
+        # `now` leaves out what is in a mount, and a file may have been given there.
+        removed = [path for path in before if path not in now and not _has_file(_work(self.state), path)]
+        return changed, tuple(sorted(removed))
 
 
 def _work(state: State) -> Directory:
     work = state.tree.root.entries["work"]
     assert isinstance(work, Directory)
     return work
+
+
+def _has_file(folder: Directory, path: str) -> bool:
+    """Looks only at the entries that are known, and so never at the host."""
+    node: File | Directory | None = folder
+    for name in path.split("/"):
+        node = node.entries.get(name) if isinstance(node, Directory) else None
+    return isinstance(node, File) and node.kind == "file"
 
 
 def _files_under_work(state: State) -> dict[str, bytes]:

@@ -224,7 +224,8 @@ class RelayedRun:
     def _result(self, message: Result) -> CodeExecutionResult:
         most = data.max_result_values(self.plan.limits)
         fields: dict[str, Any] = {name: value for name, value in message if name not in ("kind", "recording")}
-        paths_are_sound = all({"", ".", ".."}.isdisjoint(path.split("/")) for path in message.files)
+        paths = (*message.files, *message.removed_files)
+        paths_are_sound = all({"", ".", ".."}.isdisjoint(path.split("/")) for path in paths)
         if paths_are_sound and message.status != "paused" and data.count_values(message.value, most) <= most:
             with suppress(ValueError):
                 value, text = data.read_result(message.value, EXACT if self.plan.job.values == "exact" else PLAIN)

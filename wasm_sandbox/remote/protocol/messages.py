@@ -135,6 +135,7 @@ class Result(Message):
     usage: Usage
     recording: dict[str, Any] | None
     exception: ExceptionInfo | None = None
+    removed_files: tuple[str, ...] = ()
 
 
 class Raised(Message):
