@@ -66,6 +66,8 @@ class Execution:
 
     def _pause(self, outcome: Outcome) -> Outcome:
         plan, world = self.plan, self.world
+        if world.recorder is not None and world.mounts is not None:
+            world.recorder.record_contents(world.mounts.digest_contents())
         if world.recorder is None or world.recorder.journal is None:
             limit = size_text(max_journal_bytes(plan.limits))
             reason = f"its tool answers and clock readings exceed {limit}. Make the call in a run of its own"

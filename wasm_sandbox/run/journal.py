@@ -1,6 +1,7 @@
 """Records all that a run learns from outside, and plays it back.
 
-An entry is a kind, a number, and a body after its size. Of calls and mounted files the body is only a hash.
+An entry is a kind, a number, and a body after its size. Of calls, and of what is read from mounts, the body is only a
+hash. The times and versions of mounted files are kept whole, so that a replay on a copy can show the same ones.
 """
 
 from __future__ import annotations
@@ -15,10 +16,15 @@ from python_wasm.runner.protocol import MAX_CALLS_IN_FLIGHT
 
 from ..guests.tool_calls import Answer, RawArguments, ToolCalls
 from ..limits import MIB, Limits
+from ..system.copies import CHANGED
 from ..system.host_io import Diverged, HostIO, Origin
+from ..system.layers import VERSION_NUMBER_BYTES, Info, host_info
 
 ORIGIN, CLOCK, SLEEP, SEEN, CALL, ABANDON, ANSWER, FAILURE, REFUSAL, NO_ANSWER = range(10)
+# Older journals lack these, and have a SEEN for each INFO.
+INFO, PLACE, CONTENTS = range(10, 13)
 _DOES = ["starts", "reads the clock", "sleeps", "reads a mount", "calls a tool", "abandons a call", *["waits"] * 4]
+_DOES += ["reads a mount"] * 3
 _ENTRY = Struct("<BQI")
 _LATEST_NS = 2**62
 
@@ -42,6 +48,20 @@ def _digest(seen: object) -> bytes:
 
 def _call_digest(name: str, arguments: RawArguments) -> bytes:
     return _digest(name) + _digest(arguments)
+
+
+def _pack_info(info: Info) -> bytes:
+    """A folder's time, or a file's version without its size."""
+    numbers = (info.modified_ns,) if info.is_directory else (info.version[0], *info.version[2:])
+    return b"".join(number.to_bytes(VERSION_NUMBER_BYTES, "little", signed=True) for number in numbers)
+
+
+def _unpack_info(size: int, body: bytes) -> Info:
+    if len(body) not in (VERSION_NUMBER_BYTES, 3 * VERSION_NUMBER_BYTES):
+        raise Diverged("its journal is damaged")
+    starts = range(0, len(body), VERSION_NUMBER_BYTES)
+    first, *times = (int.from_bytes(body[at : at + VERSION_NUMBER_BYTES], "little", signed=True) for at in starts)
+    return host_info(times[0], (first, size, *times)) if times else host_info(first)
 
 
 class Recorder:
@@ -80,6 +100,19 @@ class Recorder:
     def record_read(self, seen: object) -> None:
         self._add(SEEN, 0, _digest(seen))
 
+    def record_info(self, info: Info) -> Info:
+        self._add(INFO, info.size, _pack_info(info))
+        return info
+
+    def record_place(self, place: str) -> str:
+        self._add(PLACE, 0, place.encode())
+        return place
+
+    def record_contents(self, digests: bytes) -> None:
+        """Where the run pauses. A player hands them to its `check_contents`."""
+        if digests:
+            self._add(CONTENTS, 0, digests)
+
     def submit(self, number: int, name: str, arguments: RawArguments) -> None:
         self._tools.submit(number, name, arguments)
         self._add(CALL, number, _call_digest(name, arguments))
@@ -112,6 +145,8 @@ class Player:
         self.last_elapsed_ns = self.calls_made = 0
         self.in_flight: dict[int, Call] = {}
         self.happened: list[str] = []
+        # Set while the run has mounts. It raises Diverged.
+        self.check_contents: Callable[[bytes], None] | None = None
         self._journal = journal
         self._position = 0
         self._go_on = go_on
@@ -136,6 +171,9 @@ class Player:
         start = self._position + _ENTRY.size
         self._position = start + size
         return kind, number, self._journal[start : self._position]
+
+    def _is_next(self, kind: int) -> bool:
+        return self._position < len(self._journal) and self._journal[self._position] == kind
 
     def _expect(self, kind: int, number: int, body: bytes, otherwise: str) -> None:
         if self._next(kind) != (kind, number, body):
@@ -164,7 +202,24 @@ class Player:
     def record_read(self, seen: object) -> None:
         if live := self._live():
             return live.record_read(seen)
-        self._expect(SEEN, 0, _digest(seen), "a mounted file or folder has changed")
+        if self._is_next(INFO):
+            raise Diverged(CHANGED)
+        self._expect(SEEN, 0, _digest(seen), CHANGED)
+
+    def record_info(self, info: Info) -> Info:
+        if live := self._live():
+            return live.record_info(info)
+        if not self._is_next(INFO):
+            # An older journal has a hash of a file's size and time, and nothing of a folder's time.
+            self.record_read(info.is_directory or info._replace(version=()))
+            return info
+        recorded = _unpack_info(*self._next(INFO)[1:])
+        if (recorded.is_directory, recorded.size) != (info.is_directory, info.size):
+            raise Diverged(CHANGED)
+        return recorded
+
+    def record_place(self, place: str) -> str:
+        return self._next(PLACE)[2].decode(errors="replace") if self._is_next(PLACE) else place
 
     def submit(self, number: int, name: str, arguments: RawArguments) -> None:
         if live := self._live():
@@ -189,6 +244,8 @@ class Player:
             self.happened.append(call.name[:128])
 
     def next_answer(self, timeout_ns: int | None) -> Answer | None:
+        while self.check_contents is not None and self._is_next(CONTENTS):
+            self.check_contents(self._next(CONTENTS)[2])
         if live := self._live(is_waiting=True):
             return live.next_answer(timeout_ns)
         kind, number, body = self._next(ANSWER, FAILURE, REFUSAL, NO_ANSWER)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+from collections import ChainMap
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
@@ -66,6 +67,8 @@ class RunWorld:
             _ = self.system.origin  # a journal starts with it
         if self.mounts is not None:
             self.mounts.attach(self.system)
+            if self.player is not None:
+                self.player.check_contents = self.mounts.check_contents
             # Only the first release's Python runs are plain, and their journals hold listings entry by entry.
             self.system.state.tree.pages.is_offered = job.values != "plain"
         for path, content in job.files.items():
@@ -92,7 +95,7 @@ class RunWorld:
         from ..system.system import READ_ONLY, System
 
         start, limits, layers = self._start, self._plan.limits, self._start.guest.layers
-        kinds = dict.fromkeys(layers, READ_ONLY) | (self.mounts.kinds if self.mounts else {})
+        kinds = ChainMap(self.mounts.kinds_to_keep if self.mounts else {}, dict.fromkeys(layers, READ_ONLY))
         system = System(
             self.player or self.recorder or self._io,
             limits,
@@ -131,6 +134,8 @@ class RunWorld:
     def close(self) -> None:
         """Abandons the calls that are in flight."""
         self._end_the_run = None
+        if self.player is not None:
+            self.player.check_contents = None  # a cycle would keep the run's files
         if self.has_dispatcher:
             self.dispatcher.close()
 

@@ -80,7 +80,8 @@ class Commit:
     def _require_unchanged(self, path: Parts, file: File) -> None:
         """Saving an append to an old version would undo what the host has written since."""
         self._check()
-        if (status := self._host.status(path)) is None or version_of(status) != file.version:
+        status = self._host.status(path)
+        if status is None or version_of(status) != self._host.copies.actual(path, file.version):
             raise OSError(errno.ESTALE, f"{'/'.join(path)} was changed outside the sandbox meanwhile")
 
     def _stays(self, path: Parts) -> bool:

@@ -41,6 +41,7 @@ class FrozenNode(NamedTuple):
     # The earlier node of which this is another name.
     same_as: int | None = None
     accessed_ns: int | None = None
+    digest: str = ""
 
 
 class FrozenDescriptor(NamedTuple):
@@ -90,8 +91,9 @@ def freeze(state: State) -> Frozen:
         indexes[node] = len(nodes)
         mode, accessed_ns = node.mode, node.accessed_ns
         if isinstance(node, File):
-            content = (node.size, node.version, node.origin, node.copied)
-            nodes.append(FrozenNode(parent, name, False, *common, *content, (), mode, node.kind, None, accessed_ns))
+            content = (node.size, node.version, node.origin, node.copied, ())
+            rest = (mode, node.kind, None, accessed_ns, node.digest)
+            nodes.append(FrozenNode(parent, name, False, *common, *content, *rest))
             contents.append(bytes(node.data))
             return
         hidden = tuple(sorted(node.hidden))
@@ -181,6 +183,7 @@ def thaw(frozen: Frozen, limits: Limits, mounts: Mapping[str, MountKind]) -> Sta
             node = File(*common, reachable(item.source), *flags, content, item.size, item.version, origin, item.copied)
             node.mode, node.accessed_ns = item.mode, item.accessed_ns
             node.kind = item.kind
+            node.digest = item.digest
             node.links = 0
         if path and isinstance(parent := nodes[item.parent], Directory):
             tree.attach(parent, item.name, node)

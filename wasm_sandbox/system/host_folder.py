@@ -7,23 +7,30 @@ race leads outside. No descriptor stays open between operations.
 from __future__ import annotations
 
 import errno
+import hashlib
 import os
 import stat
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from itertools import islice
 
 from . import tree
-from .layers import Info, Parts, Version
+from .copies import DIGEST_BYTES, Copies
+from .host_io import HostIO
+from .layers import Info, Parts, Version, host_info
 from .nodes import failure
 
 _INVISIBLE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
+_CHUNK_BYTES = 1 << 20
 
 
 class HostFolder:
-    def __init__(self, path: str, record_read: Callable[[object], object], *, writable: bool = False) -> None:
-        """`record_read` is shown everything that the guest learns from the host."""
-        self._record_read = record_read
+    def __init__(self, path: str, io: HostIO, *, writable: bool = False) -> None:
+        """`io` is shown everything that the guest learns from the host."""
+        self._io = io
+        self.copies = Copies()
+        # The files that the guest came across since the run last paused, and whether it read from each.
+        self.seen: dict[Parts, bool] = {}
         self._writable = writable
         self._root = os.path.realpath(path)
         # The place in the layer that is mounted: the whole folder, or one file in it.
@@ -76,27 +83,47 @@ class HostFolder:
             raise
 
     def info(self, path: Parts) -> Info | None:
-        status, info = self.status(path), None
+        status = self.status(path)
         if status is not None and stat.S_ISDIR(status.st_mode):
-            info = Info(True, 0, status.st_mtime_ns)
-        elif status is not None and stat.S_ISREG(status.st_mode):
-            info = Info(False, status.st_size, status.st_mtime_ns, version_of(status))
-        # The guest never learns the version, and a folder's time changes with each file beside those that it reads.
-        self._record_read(info and (info.is_directory or info._replace(version=())))
+            return self._io.record_info(host_info(status.st_mtime_ns))
+        if status is None or not stat.S_ISREG(status.st_mode):
+            self._io.record_read(None)
+            return None
+        before, version = self.copies.last_look(path), self.known_version(path, status)
+        info = self._io.record_info(host_info(version[2], version))
+        if info.version != version:
+            self.copies.replay_as(path, info.version, before)
+        self.seen.setdefault(path, False)
         return info
+
+    def known_version(self, path: Parts, status: os.stat_result) -> Version:
+        """The file's own, or that of the file that it is a copy of."""
+        return self.copies.known(path, version_of(status), self.digest)
+
+    def digest(self, path: Parts, actual: Version) -> bytes:
+        """Of the file's whole content. Empty if it cannot be read, or is not of that version."""
+        with suppress(OSError), self.file(path) as descriptor:
+            if version_of(os.fstat(descriptor)) != actual:
+                return b""
+            content = hashlib.sha256()
+            for offset in range(0, actual[1], _CHUNK_BYTES):
+                content.update(os.pread(descriptor, min(_CHUNK_BYTES, actual[1] - offset), offset))
+            if version_of(os.fstat(descriptor)) == actual:
+                return content.digest()[:DIGEST_BYTES]
+        return b""
 
     def hides(self, path: Parts) -> bool:
         status = self.status(path) if self._writable else None
         hidden = status is not None and not (stat.S_ISDIR(status.st_mode) or stat.S_ISREG(status.st_mode))
-        self._record_read(hidden)
+        self._io.record_read(hidden)
         return hidden
 
     def names(self, path: Parts) -> Iterable[str]:
-        self._record_read(names := list(self._scan(path)))
+        self._io.record_read(names := list(self._scan(path)))
         return names
 
     def entries(self, path: Parts) -> Mapping[str, bool]:
-        self._record_read(entries := self._scan(path))
+        self._io.record_read(entries := self._scan(path))
         return entries
 
     def _scan(self, path: Parts) -> dict[str, bool]:
@@ -109,11 +136,15 @@ class HostFolder:
 
     def read(self, path: Parts, offset: int, size: int, version: Version = ()) -> bytes:
         with self.file(path) as descriptor:
+            if self.copies.last_look(path) is None:
+                # An earlier run opened it. It is compared first, so that the check below covers that time too.
+                self.known_version(path, os.fstat(descriptor))
             data = os.pread(descriptor, size, offset)
             # Afterwards, so that a write during the read shows too.
-            if version_of(os.fstat(descriptor)) != version:
+            if version_of(os.fstat(descriptor)) != self.copies.actual(path, version):
                 raise failure(errno.EIO)
-        self._record_read(data)
+        self._io.record_read(data)
+        self.seen[path] = True
         return data
 
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple, Protocol
 
+from .layers import Info
+
 
 class Origin(NamedTuple):
     entropy_seed: bytes
@@ -32,3 +34,9 @@ class HostIO(Protocol):
 
     def record_read(self, seen: object) -> None:
         """Is shown each thing that is read from a mount, so that a replay can tell whether it has changed."""
+
+    def record_info(self, info: Info) -> Info:
+        """Is shown each file or folder that is found in a mount. A replay gives it its recorded time and version."""
+
+    def record_place(self, place: str) -> str:
+        """Is shown each mount's `MountKind.place`, before the guest runs. A replay gives the recorded one."""

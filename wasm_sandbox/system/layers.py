@@ -11,6 +11,9 @@ from typing import NamedTuple, Protocol
 Parts = tuple[str, ...]
 # Differs once a file is changed or replaced. Empty in a layer that never changes.
 Version = tuple[int, ...]
+# Enough for 64 bits of seconds, as nanoseconds.
+VERSION_NUMBER_BYTES = 12
+_LATEST_NS = 2**64 - 1
 _FIXED_TIME_NS = 1_735_689_600 * 10**9
 _LOCAL_HEADER = struct.Struct("<26xHH")
 
@@ -20,6 +23,16 @@ class Info(NamedTuple):
     size: int
     modified_ns: int
     version: Version = ()
+
+
+def is_host_version(version: Version) -> bool:
+    """Whether it could be a host file's inode, size and two times. A saved one may be anything."""
+    return len(version) == 4 and all(abs(number) < 2 ** (8 * VERSION_NUMBER_BYTES - 1) for number in version)
+
+
+def host_info(modified_ns: int, version: Version = ()) -> Info:
+    """Of a file of the host, or without a version, of a folder."""
+    return Info(not version, version[1] if version else 0, max(-_LATEST_NS, min(modified_ns, _LATEST_NS)), version)
 
 
 class Layer(Protocol):

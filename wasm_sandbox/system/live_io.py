@@ -9,6 +9,7 @@ import time
 from .._util.deadline import Deadline
 from ..limits import Limits
 from .host_io import Origin, Overslept
+from .layers import Info
 
 GRAIN_NS = 100_000
 SEEDED_WALL_NS = 1_735_689_600 * 10**9  # 2025-01-01T00:00:00Z
@@ -49,6 +50,12 @@ class LiveIO:
 
     def record_read(self, seen: object) -> None:
         """Only a recording needs to know."""
+
+    def record_info(self, info: Info) -> Info:
+        return info
+
+    def record_place(self, place: str) -> str:
+        return place
 
 
 class SeededIO(LiveIO):

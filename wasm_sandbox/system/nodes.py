@@ -64,6 +64,8 @@ class File(Node):
     # How many names it has.
     links: int = 1
     kind: FileKind = "file"
+    # Of that version's content, if the file was open at the end of a session's run. A copy is recognised by it.
+    digest: str = ""
 
     @property
     def is_sequential(self) -> bool:

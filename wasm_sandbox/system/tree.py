@@ -150,6 +150,7 @@ class Tree:
         if info is not None and not info.is_directory:
             if info.version != file.version:
                 file.source_size, file.modified_ns, file.version = info.size, info.modified_ns, info.version
+                file.digest = ""
         elif not file.pinned and directory.source == Source(source.layer, source.path[:-1]) and name == source.path[-1]:
             # Forgotten, not removed: the commit must leave alone whatever takes its place.
             del directory.entries[name]
