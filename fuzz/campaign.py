@@ -25,7 +25,7 @@ TARGETS = {
     ),
     "paths": " ".join(f"wasm_sandbox/system/{name}.py" for name in ("host_folder", "commit", "tree")),
     "saved": "wasm_sandbox/sessions/blob.py wasm_sandbox/sessions/checks.py wasm_sandbox/system/frozen.py "
-    "wasm_sandbox/run/journal.py wasm_sandbox/sessions/replay.py runtimes/paused.py",
+    "wasm_sandbox/run/journal.py wasm_sandbox/system/copies.py wasm_sandbox/sessions/replay.py runtimes/paused.py",
     "model_replies": "runtimes/codeact/replies.py runtimes/models/openai.py runtimes/models/anthropic.py",
     "fuser": " ".join(
         f"python_wasm/build/wasm/{name}.py" for name in ("binary", "component", "fuse", "link", "module")

@@ -29,7 +29,7 @@ class Mounts:
     def __init__(self, mounts: Mapping[str, Mount], io: HostIO, for_one_run: Collection[Mount]) -> None:
         self._mounts = sorted(mounts.items())
         self._io = io
-        self._kinds: dict[str, MountKind] = {}
+        self.kinds: dict[str, MountKind] = {}
         # What a session's state must say of a mount for the run to go on with it. `attach` fills this in.
         self.kinds_to_keep: dict[str, MountKind] = {}
         self._folders: dict[str, HostFolder] = {}
@@ -41,17 +41,17 @@ class Mounts:
             # A session's own overlay may move with it to another machine.
             is_bound = mount.mode == "rw" or mount in for_one_run
             place = hashlib.sha256(os.fsencode(mount.host_path)).hexdigest()[:16] if is_bound else ""
-            self._folders[path], self._kinds[path] = folder, MountKind(mount.mode, folder.top, place)
+            self._folders[path], self.kinds[path] = folder, MountKind(mount.mode, folder.top, place)
             if mount.mode == "rw":
                 self._writable[path] = folder
 
     def attach(self, system: System) -> None:
-        for path, kind in self._kinds.items():
+        for path, kind in self.kinds.items():
             # A replay keeps what its run kept, wherever the folder is now.
             self.kinds_to_keep[path] = kind._replace(place=self._io.record_place(kind.place))
         self._tree = system.state.tree
         for path in self._writable:
-            if self.kinds_to_keep[path] != self._kinds[path] and _has_unsaved_changes(self._tree, path):
+            if self.kinds_to_keep[path] != self.kinds[path] and _has_unsaved_changes(self._tree, path):
                 raise Diverged(f"an earlier run's changes to {path} wait to be saved to another folder")
         system.layers.update(self._folders)
         for _, file in _open_files(system):
@@ -59,8 +59,8 @@ class Mounts:
                 folder.copies.note_open(file.source.path, file.version, file.digest)
         for path, mount in self._mounts:
             with _explained(mount):
-                self._tree.mount(path, self._kinds[path])
-        self._tree.kinds |= self._kinds
+                self._tree.mount(path, self.kinds[path])
+        self._tree.kinds |= self.kinds
 
     def digest_contents(self) -> bytes:
         """For a run that pauses: a digest for each file that it came across, of which it may have read only a part."""
