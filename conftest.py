@@ -1,4 +1,5 @@
 import pytest
+from databases import postgres_server
 from hypothesis import settings
 
 from wasm_sandbox import Sandbox
@@ -26,6 +27,12 @@ def _compiled(pytestconfig):
 def sandbox():
     with Sandbox() as sandbox:
         yield sandbox
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with postgres_server() as server:
+        yield server
 
 
 @pytest.fixture

@@ -22,7 +22,7 @@ FAULTS = [
     ("gate", "wasm_sandbox/tools/validation/schemas.py", ", offline=True", ", retriever=lambda url: __import__('socket').create_connection(('127.0.0.1', int(url.split(':')[2].split('/')[0]))) and {}"),
     ("paths", "wasm_sandbox/system/host_folder.py", "dir_fd=parent, follow_symlinks=False", "dir_fd=parent", "| os.O_NOFOLLOW", ""),
     ("paths", "wasm_sandbox/run/mounts.py", '            if mount.mode == "rw":', '            if mount.mode != "ro":'),
-    ("saved", "wasm_sandbox/sessions/blob.py", "checks.check_layout(layout, limits)", "pass"),
+    ("saved", "wasm_sandbox/sessions/saved.py", "checks.check_layout(layout, limits)", "pass"),
     ("saved", "wasm_sandbox/tools/gate.py", "_require_approved(call, decided.decision)", "pass"),
     ("model_replies", "runtimes/models/transport.py", "LookupError, TypeError, AttributeError", "TypeError"),
     ("fuser", "python_wasm/build/wasm/binary.py", "if not 0 <= index < len(items):", "if False:"),

@@ -59,7 +59,7 @@ def test_the_public_names():
     [
         ("executors", "aexecute describe observe_calls toolbox_for"),
         ("prompt", "environment_text result_text"),
-        ("testing", "ExecutorContract FullExecutorContract"),
+        ("testing", "ExecutorContract FullExecutorContract SessionContract StoredSessionContract"),
         ("integrations.mcp", "MCPTools mcp_server"),
         ("integrations.smolagents", "SandboxPythonExecutor"),
         ("integrations.pydantic_ai", "SandboxToolset"),

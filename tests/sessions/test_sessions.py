@@ -154,7 +154,7 @@ def test_closing_cancels_and_dropping_frees(sandbox):
     sessions = [sandbox.session() for _ in range(warm.MAX_WARM_SESSIONS + 3)]
     assert [each.run("n = n0", inputs={"n0": n}).status for n, each in enumerate(sessions)] == ["ok"] * len(sessions)
     assert [each.run("n").value for each in sessions] == list(range(len(sessions)))
-    keys = {each._state.key for each in sessions}
+    keys = {each._state.warm.key for each in sessions}
     del sessions
     eventually(lambda: gc.collect() >= 0 and not keys & warm.warm_sessions.instances.keys())
 
@@ -215,7 +215,7 @@ def test_a_run_leaves_the_c_stack_as_it_found_it(sandbox):
     session = sandbox.session()
     for _ in range(3):
         assert "IsADirectoryError" in session.run("import shutil; shutil.copyfile('/python/os.py', '/tmp')").error
-        snapshot = session._state.snapshot
+        snapshot = session._state.read()
         assert snapshot.memory.globals == snapshot.guest.image.globals
 
 
@@ -228,12 +228,12 @@ def test_a_file_that_the_host_removes_right_after_a_run_is_gone_for_the_next(tmp
 
 
 def test_a_turn_is_not_lost_while_there_is_no_room_for_its_snapshot(sandbox, monkeypatch):
-    def no_room(_):
+    def no_room(*_):
         raise OSError(12, "Cannot allocate memory")
 
     session = sandbox.session()
     with monkeypatch.context() as patch:
-        patch.setattr("wasm_sandbox.engine.checkpoint.new_buffer", no_room)
+        patch.setattr("wasm_sandbox.engine.checkpoint._changes", no_room)
         assert session.run("n = 7").status == "ok"
         with pytest.raises(SetupError, match="no room"):
             session.run("n")

@@ -92,7 +92,7 @@ class Attempt:
         if result.rolled_back:
             return result
         self.state.paused_plan = paused.id, plan
-        return replace(result, files={}, pending=copy.deepcopy(result.pending))
+        return replace(result, files={}, removed_files=(), pending=copy.deepcopy(result.pending))
 
     def _store(
         self, result: CodeExecutionResult, store: Callable[[], object], earlier: Iterable[str]
@@ -113,7 +113,7 @@ class Attempt:
         self.give_up(note)
         status = "error" if result.status == "ok" else result.status
         error = f"{result.error or 'The code ended the interpreter'}\n{note}"
-        return replace(result, status=status, error=error, files={}, rolled_back=True)
+        return replace(result, status=status, error=error, files={}, removed_files=(), rolled_back=True)
 
     def give_up(self, note: str) -> None:
         """Leaves the session at the turn before the run."""

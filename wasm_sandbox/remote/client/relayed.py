@@ -258,12 +258,10 @@ class RelayedRun:
         most = data.max_result_values(self.plan.limits)
         fields: dict[str, Any] = {name: value for name, value in message if name not in _NOT_IN_A_RESULT}
         fields["pending"] = pending = self._pending(message)
-        paths_are_sound = all({"", ".", ".."}.isdisjoint(path.split("/")) for path in message.files)
-        if (
-            paths_are_sound
-            and (message.status == "paused") == bool(pending)
-            and data.count_values(message.value, most) <= most
-        ):
+        paths = (*message.files, *message.removed_files)
+        is_sound = all({"", ".", ".."}.isdisjoint(path.split("/")) for path in paths)
+        is_sound &= (message.status == "paused") == bool(pending)
+        if is_sound and data.count_values(message.value, most) <= most:
             with suppress(ValueError):
                 value, text = data.read_result(message.value, EXACT if self.plan.job.values == "exact" else PLAIN)
                 fields |= {"value": value, "result": text}

@@ -179,6 +179,7 @@ class Result(Message):
     rolled_back: bool = False
     # The ids of the calls that a paused run waits for.
     held: tuple[str, ...] = ()
+    removed_files: tuple[str, ...] = ()
 
 
 class Raised(Message):
