@@ -10,8 +10,8 @@ import runtimes
 import wasm_sandbox
 
 PUBLIC = """AuditLog ClosedError CodeExecutionRequest CodeExecutionResult CodeExecutor CodePolicy ExecutorInfo Limits
-LoadError Mount ProcessExecutor RemoteExecutor Sandbox SandboxError Session SetupError Tool ToolCall ToolError
-ToolRecord ToolSpec Toolbox Usage UsageError http_tool tool"""
+LoadError Mount ProcessExecutor RemoteExecutor Sandbox SandboxError Session SessionStore SetupError StoreError Tool
+ToolCall ToolError ToolRecord ToolSpec Toolbox Usage UsageError http_tool tool"""
 PUBLIC_IN_RUNTIMES = """Agent AgentContext AgentEvent AgentMemory AgentPrompt AgentRequest AgentResult AgentRuntime
 AnthropicMessages BaseAgentRuntime CodeActRuntime DeepResearchRuntime EventType GraphResult
 InMemoryMemory Message ModelClient ModelError ModelResponse ModelSettings ModelToolCall OpenAIChat
