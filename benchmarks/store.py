@@ -1,5 +1,7 @@
-"""What a stored session costs, with a CSV of 14 MB held as rows. Pass the URL of an empty PostgreSQL database, or nothing
-for SQLite."""
+"""What a stored session costs, with a CSV of 14 MB held as rows.
+
+Pass the URL of an empty PostgreSQL database, or nothing for SQLite.
+"""
 
 import gc
 import random
