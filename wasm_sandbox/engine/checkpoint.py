@@ -39,6 +39,11 @@ class Checkpoint(NamedTuple):
         last = max(self.groups)
         return GRAIN_BYTES * (1 + max(n for n, page in enumerate(self.groups[last], last * _GROUP_PAGES) if page))
 
+    @property
+    def most_bytes(self) -> int:
+        """A quick upper bound on what its pages take."""
+        return len(self.groups) * _GROUP_PAGES * GRAIN_BYTES
+
     def changes_since(self, before: Checkpoint) -> dict[int, Page]:
         changes: dict[int, Page] = {}
         for index in self.groups.keys() | before.groups.keys():

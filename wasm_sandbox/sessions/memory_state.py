@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import NamedTuple, Protocol
 
-from .._util import forking, real
+from .._util import forking, heap, real
 from .._util.deadline import Deadline
 from ..errors import UsageError
 from ..guests.environment import Environment
@@ -168,9 +168,11 @@ class MemoryState(SnapshotState):
         with self._locked():
             super().close()
             self.settle()
+            size = self._snapshot.memory.most_bytes if self._snapshot.memory else 0
             self._turns.clear()
             self._snapshot = Snapshot()
             self.warm.close()
+        heap.note_freed(size)
 
     def delete(self) -> None:
         """Closing it leaves nothing."""
