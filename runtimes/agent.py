@@ -10,7 +10,17 @@ from dataclasses import replace
 from typing import Any, Unpack
 
 from wasm_sandbox import CodeExecutor, LoadError, Sandbox, Toolbox, UsageError
-from wasm_sandbox._support import Approver, Decisions, ToolLike, check_decisions, check_duration, index_tools, off_loop
+from wasm_sandbox._support import (
+    USUAL_MAX_IDLE,
+    Approver,
+    Conversations,
+    Decisions,
+    ToolLike,
+    check_decisions,
+    check_duration,
+    index_tools,
+    off_loop,
+)
 from wasm_sandbox.executors import describe
 
 from .base import BaseAgentRuntime
@@ -55,6 +65,8 @@ class Agent:
         max_total_tokens: int | None = None,
         tracing: Tracing | None = None,
         state_key: bytes | str | None = None,
+        session_prefix: str = "agent",
+        max_idle_conversations: int = USUAL_MAX_IDLE,
     ) -> None:
         check_duration("timeout", timeout)
         check_duration("max_total_tokens", max_total_tokens)
@@ -69,9 +81,11 @@ class Agent:
             raise UsageError("A listener is a plain function. To await something for each event, use astream()")
         self._tools = index_tools(tools)
         self._runtime = runtime or ReActRuntime()
+        executor = executor or Sandbox()
+        self._conversations = Conversations(executor, prefix=session_prefix, max_idle=max_idle_conversations)
         self._settings: dict[str, Any] = {
             "model": model,
-            "executor": executor or Sandbox(),
+            "executor": executor,
             "system_prompt": system_prompt,
             "instructions": instructions,
             "model_settings": model_settings or ModelSettings(),
@@ -82,6 +96,7 @@ class Agent:
             "max_total_tokens": max_total_tokens,
             "tracing": tracing or Tracing(),
             "_state_key": state_key,
+            "_conversations": self._conversations,
         }
 
     def run(self, input: str, **fields: Unpack[RunFields]) -> AgentResult:
@@ -119,6 +134,23 @@ class Agent:
     ) -> AgentResult:
         request, resumes = await off_loop(self._resumed, state, decisions, trusted, fields)
         return await self._runtime.run(await self._context(request, self._listeners, resumes), request)
+
+    def session_id(self, conversation: str, language: str = "python") -> str:
+        """The id of a stateful conversation's session in the executor's store, under its user."""
+        return self._conversations.session_id(conversation, language)
+
+    def forget(self, *, conversation: str, user: str | None = None) -> None:
+        """Clears the conversation's messages, and deletes its sessions. One that the agent was given stays."""
+        if not isinstance(conversation, str) or not isinstance(user, str | None):
+            raise UsageError("conversation and user must be text")
+        if not hasattr(memory := self._settings["memory"], "clear"):
+            raise UsageError("To forget a conversation, the agent's memory needs clear(user, conversation)")
+        if hasattr(executor := self._settings["executor"], "session"):
+            self._conversations.delete(user, conversation, describe(executor))
+        memory.clear(user or None, conversation)
+
+    async def aforget(self, *, conversation: str, user: str | None = None) -> None:
+        await off_loop(self.forget, conversation=conversation, user=user)
 
     def _resumed(
         self, state: bytes, decisions: Decisions, trusted: bool, fields: ResumeFields

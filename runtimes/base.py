@@ -82,8 +82,7 @@ class BaseAgentRuntime:
                     return await self._loop(run)
                 finally:
                     watcher.cancel()
-                    for session in run.sessions.values():
-                        await off_loop(session.close)
+                    await self._end(run)
         except Cancelled:
             return _cancelled(run)
         except TimeoutError:
@@ -125,6 +124,11 @@ class BaseAgentRuntime:
 
     async def _begin(self, run: Progress) -> None:
         """Runs once, before the first step."""
+
+    async def _end(self, run: Progress) -> None:
+        """Runs once, however the run ends."""
+        if run.sessions or run.conversation:
+            await off_loop(run.close_sessions)
 
     async def _ask_and_act(self, run: Progress) -> AgentResult | None:
         prompt = self.build_prompt(run.context, run.window(), run.streaming)

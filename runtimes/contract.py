@@ -9,7 +9,7 @@ from enum import StrEnum
 from typing import Any, Literal, Protocol, TypedDict
 
 from wasm_sandbox import CodeExecutionResult, CodeExecutor, Tool, Toolbox, ToolCall, ToolRecord, UsageError
-from wasm_sandbox._support import Approver, ToolLike
+from wasm_sandbox._support import Approver, Conversations, ToolLike
 
 from .memory import AgentMemory
 from .messages import AgentPrompt, Message, ModelClient, ModelResponse, ModelSettings, ModelToolCall, TokenUsage
@@ -128,6 +128,9 @@ class AgentContext:
     tracing: Tracing
     # The conversation before this run's input. It is filled for a planner.
     history: Sequence[Message] = ()
+    # The names of the files in a session that outlasts the run, as they were when it began or was resumed.
+    session_files: Sequence[str] = ()
+    _conversations: Conversations | None = field(default=None, repr=False)
     _state_key: bytes | str | None = field(default=None, repr=False)
     _resumes: Resumption | None = field(default=None, repr=False)
 

@@ -6,7 +6,7 @@ import json
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cache
-from typing import Any
+from typing import Any, Literal
 
 from wasm_sandbox import LoadError, ToolCall, ToolRecord
 from wasm_sandbox._support import from_stored, seal, to_stored, unseal
@@ -31,8 +31,19 @@ class Waiting:
 
 
 @dataclass(kw_only=True)
+class SessionMark:
+    """Says that the code waits in a session that outlasts the run, and where that is."""
+
+    # The conversation's, in a store or in memory, or the one that the agent was given. Only "memory" comes with a copy.
+    place: Literal["store", "memory", "executor"]
+    language: str
+    # How many of the user's messages the conversation had. More mean that a later turn has begun.
+    questions: int = 0
+
+
+@dataclass(kw_only=True)
 class SavedRun:
-    """The header of the saved data. The names of its fields, and of `Waiting`'s, are part of the format."""
+    """The header of the saved data. The names of its fields, and of the two classes above, are part of the format."""
 
     runtime: str
     input: str
@@ -57,6 +68,7 @@ class SavedRun:
     has_tags: bool = False
     # The names of the files that the code removed.
     removed: list[str] = field(default_factory=list)
+    session: SessionMark | None = None
 
 
 @dataclass(frozen=True)
@@ -115,6 +127,8 @@ def _check(saved: SavedRun) -> None:
     numbers = {call.id: int(call.id.rpartition("-")[2]) for call in waiting.pending}
     counts = (saved.step, saved.stored, saved.failures, calls_made, waiting.first_record, *numbers.values())
     if min(counts) < 0 or not waiting.calls:
+        raise ValueError
+    if saved.session and (not numbers or (saved.conversation is None and saved.session.place != "executor")):
         raise ValueError
     made_by_toolbox = {f"{run_id}-{number}" for number in numbers.values() if 0 < number <= calls_made}
     if not set(waiting.held.values()) <= made_by_toolbox & numbers.keys():

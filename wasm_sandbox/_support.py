@@ -1,8 +1,8 @@
 """The plumbing that `runtimes` and the integrations share with the library. It is not public.
 
 They ship in the same wheel, and should treat threads, bad arguments, saved data and servers as the library does.
-Nothing here reaches a sandbox, a session or a gate. What they need of those must be public, since a third party would
-need it too.
+Nothing here reaches into a sandbox, a session or a gate. What they need of those must be public, since a third party
+would need it too.
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ from python_wasm.runner.values import EXACT
 from python_wasm.runner.values.decode import revive
 from python_wasm.runner.values.encode import to_data
 
+from ._conversations import USUAL_MAX_IDLE, Conversation, Conversations
 from ._util.backoff import backoff
 from ._util.envelope import seal, unseal
 from ._util.extras import needing
@@ -46,6 +47,10 @@ __all__ = [  # noqa: RUF022 (grouped by job)
     "index_tools",
     "needing",
     "require_count",
+    # A session for each conversation.
+    "USUAL_MAX_IDLE",
+    "Conversation",
+    "Conversations",
     # Saved data.
     "from_stored",
     "seal",

@@ -8,54 +8,45 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from wasm_sandbox import CodeExecutionRequest, CodeExecutionResult
-from wasm_sandbox._support import off_loop
-from wasm_sandbox.executors import aexecute, describe
+from wasm_sandbox import CodeExecutionRequest, CodeExecutionResult, LoadError, UsageError
 
 from ..paused import Resumption
 from ..run.progress import Progress
-from .replies import LANGUAGES, Code
+from .pausing import STALE, is_waiting
+from .replies import Code
+from .sessions import execute_in, open_for
 
 
 async def execute(run: Progress, action: Code, *, stateful: bool, timeout_ms: float | None) -> CodeExecutionResult:
     """Runs one step's code. An interpreter that has not had them yet is given the inputs and the files."""
-    context, asked = run.context, run.context.request
-    executor: Any = context.executor
-    language = LANGUAGES.get(action.language or "python", "")
-    may_pause = context.approve is None and any(tool.needs_approval for tool in context.tools)
-    offered = describe(executor).languages
-    if (stateful or may_pause) and hasattr(executor, "session") and language in offered:
-        if not stateful:
-            for session in run.sessions.values():
-                await off_loop(session.close)
-            run.sessions, run.primed = {}, set()
-        if language not in run.sessions:
-            run.sessions[language] = executor.session(user=asked.user, language=language)
-        executor = run.sessions[language]
+    asked, language = run.context.request, action.runs_as
+    earlier = await open_for(run, language, stateful=stateful)
     with _request_fields(run, timeout_ms) as fields:
         if language not in run.primed:
             given = {
                 posixpath.normpath(name).removeprefix("/work/"): item for name, item in (asked.files or {}).items()
             }
-            kept = {name: item for name, item in given.items() if name not in run.removed}
-            fields |= {"inputs": asked.inputs, "files": overlaid(kept, run.files)}
+            kept = {name: item for name, item in overlaid(earlier, given).items() if name not in run.removed}
+            is_supplied = language in run.supplied
+            fields |= (
+                {"files": run.files} if is_supplied else {"inputs": asked.inputs, "files": overlaid(kept, run.files)}
+            )
         request = CodeExecutionRequest(action.code, language=action.language, **fields)
-        return _note_effects(run, language, await aexecute(executor, request))
-
-
-async def load_sessions(run: Progress, resumption: Resumption) -> None:
-    """Opens the sessions that were saved with a paused run."""
-    executor: Any = run.context.executor
-    for language, data in resumption.attachments["session"].items():
-        run.sessions[language] = await off_loop(
-            executor.load, data, trusted=resumption.trusted, user=run.context.request.user
-        )
+        return _note_effects(run, language, await execute_in(run, language, request))
 
 
 async def resume(run: Progress, language: str, resumption: Resumption, timeout_ms: float | None) -> CodeExecutionResult:
     """Goes on with the code that waits for approval in that language's session."""
+    session, step = run.sessions[language], resumption.saved.waiting
     with _request_fields(run, timeout_ms) as fields:
-        return _note_effects(run, language, await run.sessions[language].aresume(resumption.decisions, **fields))
+        try:
+            return _note_effects(run, language, await session.aresume(resumption.decisions, **fields))
+        except UsageError as error:
+            # The code did not go on here, so this run has nothing to add to the conversation.
+            run.waiting = step
+            if language in run.borrowed and not await is_waiting(session, step):
+                raise LoadError(STALE) from error
+            raise
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from wasm_sandbox import Session
 from wasm_sandbox.executors import describe
 from wasm_sandbox.prompt import environment_text
 
@@ -19,14 +20,23 @@ _RESULT_IS_ANSWER = """\
 If the code succeeds, its result goes to the user as the answer, so make it complete and readable.
 If it fails, you get CODE_ERROR and may repair it."""
 _STARTS_AFRESH = "Each run starts afresh, with only the files that were given or written so far, and not removed."
+_PERSISTS = "Variables and files persist from one run to the next."
+_OUTLASTS_THE_TURN = """\
+Variables and files persist from one run to the next, and from one message of the user to the next.
+Use what earlier code made, unless a message that starts with SESSION says that it is gone."""
 
 
 def instructions(context: AgentContext, *, react: bool, stateful: bool, timeout_ms: float | None) -> str:
     info, request = describe(context.executor), context.request
+    is_stateful = stateful or isinstance(context.executor, Session)
+    state = _PERSISTS if is_stateful else _STARTS_AFRESH
+    if is_stateful and request.conversation is not None:
+        state = _OUTLASTS_THE_TURN + " Each language has its own." * (len(info.languages) > 1)
+    files = dict.fromkeys([*(request.files or ()), *context.session_files])
     lines = [
         _PROTOCOL % "|".join("js" if name == "javascript" else name for name in info.languages),
         _SEES_RESULTS if react else _RESULT_IS_ANSWER,
-        "Variables and files persist from one run to the next." if stateful else _STARTS_AFRESH,
-        environment_text(info, context.toolbox, timeout_ms=timeout_ms, inputs=request.inputs, files=request.files),
+        state,
+        environment_text(info, context.toolbox, timeout_ms=timeout_ms, inputs=request.inputs, files=files),
     ]
     return "\n".join(lines)

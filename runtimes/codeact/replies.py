@@ -29,6 +29,11 @@ class Code:
     language: str
     code: str
 
+    @property
+    def runs_as(self) -> str:
+        """An executor's name for the language, or "" if it has none."""
+        return LANGUAGES.get(self.language or "python", "")
+
 
 @dataclass(frozen=True)
 class Final:

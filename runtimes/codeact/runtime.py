@@ -5,16 +5,17 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 
-from wasm_sandbox import CodeExecutionResult, LoadError, UsageError
+from wasm_sandbox import CodeExecutionResult
 from wasm_sandbox._support import check_duration, compact, require_count
 from wasm_sandbox.prompt import result_text
 
 from ..base import BaseAgentRuntime
 from ..contract import AgentContext, AgentResult, EventType, ToolOutput
 from ..messages import AgentPrompt, Message, ModelResponse, ModelToolCall
-from ..paused import Resumption, Waiting, same_calls
+from ..paused import Resumption, Waiting
 from ..run.progress import Progress, new_call_id
-from .execution import execute, load_sessions, resume
+from . import pausing, sessions
+from .execution import execute, resume
 from .prompt import instructions
 from .replies import Broken, Code, Final, parse_reply
 
@@ -44,8 +45,15 @@ class CodeActRuntime(BaseAgentRuntime):
         return replace(super().build_prompt(context, memory, stream), tools=())
 
     async def _begin(self, run: Progress) -> None:
-        if self._stateful and not hasattr(run.context.executor, "session"):
-            raise UsageError("CodeActRuntime(stateful=True) needs an executor that has sessions, such as Sandbox")
+        await sessions.begin(run, stateful=self._stateful)
+
+    async def _end(self, run: Progress) -> None:
+        try:
+            is_apart = run.resumption is not None and run.conversation is None and not run.borrowed
+            if is_apart and self._stateful and run.waiting is None and run.context.request.conversation is not None:
+                await pausing.hand_over(run)
+        finally:
+            await super()._end(run)
 
     async def _act(self, run: Progress, response: ModelResponse) -> AgentResult | None:
         run.messages.append(Message("assistant", response.text))
@@ -61,21 +69,21 @@ class CodeActRuntime(BaseAgentRuntime):
                 run.emit(EventType.TOOL_CALL, call)
                 step = Waiting(calls=[call], pending=[], first_record=len(run.records))
                 return await self._carry_out(
-                    run, step, lambda: execute(run, action, stateful=self._stateful, timeout_ms=self._timeout_ms)
+                    run,
+                    step,
+                    action.runs_as,
+                    lambda: execute(run, action, stateful=self._stateful, timeout_ms=self._timeout_ms),
                 )
 
     async def _resume(self, run: Progress, resumption: Resumption) -> AgentResult | None:
         # Until the sessions are open nothing has happened, so nothing is stored.
         run.waiting = step = resumption.saved.waiting
-        await load_sessions(run, resumption)
-        language = next((name for name, session in run.sessions.items() if session.pending), None)
-        if language is None or not same_calls(run.sessions[language].pending, step.pending):
-            raise LoadError("The paused agent run is damaged")
+        language = await pausing.reopen(run, resumption, stateful=self._stateful)
         run.waiting = None
-        return await self._carry_out(run, step, lambda: resume(run, language, resumption, self._timeout_ms))
+        return await self._carry_out(run, step, language, lambda: resume(run, language, resumption, self._timeout_ms))
 
     async def _carry_out(
-        self, run: Progress, step: Waiting, start: Callable[[], Awaitable[CodeExecutionResult]]
+        self, run: Progress, step: Waiting, language: str, start: Callable[[], Awaitable[CodeExecutionResult]]
     ) -> AgentResult | None:
         """Starts or resumes the code, in its span. Unless it pauses, the model is told how it ended."""
         call, execution, earlier = step.calls[0], _STOPPED, len(run.records)
@@ -94,12 +102,11 @@ class CodeActRuntime(BaseAgentRuntime):
         finally:
             # An executor whose gate is elsewhere reports its calls only in its result.
             run.records[earlier:] = run.records[earlier:] or execution.tool_calls
-            if not (execution.status == "paused" and run.sessions):
+            if not (execution.status == "paused" and language in run.sessions) and run.waiting is None:
                 self._report(run, step, execution)
-        if execution.status == "paused" and run.sessions:
-            return await run.pause(
-                self.runtime_name(), replace(step, pending=list(execution.pending), stdout=execution.stdout)
-            )
+        if execution.status == "paused" and language in run.sessions:
+            run.waiting = step = replace(step, pending=list(execution.pending), stdout=execution.stdout)
+            return await run.pause(self.runtime_name(), step, await pausing.mark(run, language, step))
         return self._after(run, execution)
 
     def _report(self, run: Progress, step: Waiting, execution: CodeExecutionResult) -> None:

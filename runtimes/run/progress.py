@@ -10,12 +10,12 @@ from dataclasses import replace
 from typing import Any
 
 from wasm_sandbox import ToolCall, ToolRecord
-from wasm_sandbox._support import as_bytes, off_loop
+from wasm_sandbox._support import Conversation, as_bytes, off_loop
 
 from ..contract import AgentContext, AgentEvent, AgentResult, AgentStatus, EventType, Listener, Payload
 from ..memory import windowed
 from ..messages import AgentPrompt, Message, ModelResponse, TokenUsage
-from ..paused import Resumption, SavedRun, Waiting, encode
+from ..paused import Resumption, SavedRun, SessionMark, Waiting, encode
 from ..tracing.spans import Spans
 
 _log = logging.getLogger("wasm_sandbox")
@@ -62,10 +62,16 @@ class Progress:
         # CodeAct's sessions by language, and those that have been given the files and inputs.
         self.sessions: dict[str, Any] = {}
         self.primed: set[str] = set()
+        # The languages whose sessions outlast the run, and those of them that got the request's files before any code.
+        self.borrowed: set[str] = set()
+        self.supplied: set[str] = set()
+        # The run's hold on its conversation's sessions.
+        self.conversation: Conversation | None = None
         # The step that is paused. While there is one, nothing is stored in the memory.
         self.waiting: Waiting | None = None
-        # The agent sends these two in the context, where they are hidden from custom runtimes.
+        # The agent sends these in the context, where they are hidden from custom runtimes.
         self.resumption = context._resumes  # noqa: SLF001
+        self.conversations = context._conversations  # noqa: SLF001
         self._state_key = context._state_key  # noqa: SLF001
         self._listeners = [*context.listeners, *([listener] if listener else [])]
         self._tool_names = {tool.name for tool in context.tools}
@@ -88,11 +94,26 @@ class Progress:
     def window(self) -> list[Message]:
         return windowed(self.messages, getattr(self.context.memory, "window", None))
 
-    async def load(self) -> None:
+    async def recall(self) -> list[Message]:
+        """What the memory has of the conversation now."""
         request = self.context.request
-        if request.conversation is not None:
-            self.messages = list(await off_loop(self.context.memory.load, request.user or None, request.conversation))
-            self.stored = len(self.messages)
+        if request.conversation is None:
+            return []
+        return list(await off_loop(self.context.memory.load, request.user or None, request.conversation))
+
+    async def load(self) -> None:
+        self.messages = await self.recall()
+        self.stored = len(self.messages)
+
+    def close_sessions(self) -> None:
+        """Closes the run's own, and lets go of the conversation's. It may block."""
+        try:
+            for language, session in self.sessions.items():
+                if language not in self.borrowed:
+                    session.close()
+        finally:
+            if self.conversation is not None:
+                self.conversation.release()
 
     async def store(self) -> None:
         """A step is stored whole, so that no other run on the conversation gets between a call and its output."""
@@ -135,14 +156,18 @@ class Progress:
             output, status=status, steps=self.step, tool_calls=records, files=dict(self.files), usage=self.usage
         )
 
-    async def pause(self, runtime: str, waiting: Waiting) -> AgentResult:
+    async def pause(self, runtime: str, waiting: Waiting, mark: SessionMark | None = None) -> AgentResult:
         """Saves the run. The result's `state` is what `Agent.resume` takes."""
         self.waiting, request = waiting, self.context.request
         ids = {call.id for call in waiting.pending}
         self.records = [record for record in self.records if record and record.call.id not in ids]
-        attached = {("given", name): as_bytes(name, content) for name, content in (request.files or {}).items()}
+        is_reference = mark is not None and mark.place != "memory"
+        # A session that the state only refers to has the request's files already, unless giving them failed.
+        given = {} if is_reference and self.primed | self.supplied else request.files or {}
+        attached = {("given", name): as_bytes(name, content) for name, content in given.items()}
         attached |= {("made", name): content for name, content in self.files.items()}
-        attached |= {("session", name): await off_loop(session.save) for name, session in self.sessions.items()}
+        for name, session in () if is_reference else self.sessions.items():
+            attached["session", name] = await off_loop(session.save)
         saved = SavedRun(
             runtime=runtime,
             input=request.input,
@@ -162,6 +187,7 @@ class Progress:
             attached=list(attached),
             primed=sorted(self.primed),
             removed=sorted(self.removed),
+            session=mark,
         )
         state = await off_loop(encode, saved, list(attached.values()), self._state_key)
         paused = self.result("paused", "The run is paused, because tool calls need approval")
