@@ -15,7 +15,7 @@ from urllib.parse import quote
 
 from ._util import forking
 from .contract import CodeExecutor, ExecutorInfo
-from .errors import UsageError
+from .errors import LoadError, UsageError
 from .limits import require_count
 from .sessions.session import Session
 
@@ -167,12 +167,20 @@ class Conversation:
             with _lock:
                 return self._entry.sessions.setdefault(language, session) is session
         stored, _ = self.open(language)
-        if [turn.kind for turn in stored.history()] == ["start"] and not stored.pending:
+        if [turn.kind for turn in stored.history()] == ["start"] and not stored.pending and self._is_native(session):
             stored.delete()
             # A new turn may have taken the id just now.
             with suppress(UsageError):
                 session.fork(id=self._id(language)).close()
         return False
+
+    def _is_native(self, session: Session) -> bool:
+        """Whether its guest is the executor's own. An unsigned store would take another, but never open it again."""
+        try:
+            self._conversations.executor.load(session.save(compact=True), user=session.user).close()
+        except LoadError:
+            return False
+        return True
 
     def forget_in_memory(self) -> None:
         """The next `open` starts afresh. Other holders can go on with the sessions that they have."""

@@ -91,7 +91,8 @@ async def _give(run: Progress) -> None:
         request = CodeExecutionRequest("", language=language, user=asked.user, inputs=asked.inputs, files=asked.files)
         if (await execute_in(run, language, request)).status == "ok":
             run.supplied.add(language)
-    run.messages.append(notes.given(asked))
+    if run.supplied:
+        run.messages.append(notes.given(asked))
 
 
 async def list_files(run: Progress) -> None:

@@ -142,11 +142,8 @@ def test_what_comes_with_a_turn_that_runs_no_code_is_kept(executor):
 def test_files_that_do_not_fit_are_reported_and_leave_the_session_whole():
     chat = Chat(Sandbox(limits=Limits(file_bytes=1000)), runtime=CodeActRuntime(stateful=True, max_repairs=0))
     chat.say("n = 1")
-    try:
-        outcome = chat.run("1", files={"a": bytes(2000)}).output
-    except UsageError as error:
-        outcome = str(error)
-    assert "file_bytes" in outcome
+    assert "over the file_bytes limit" in chat.run("1", files={"a": bytes(2000)}).output
+    assert chat.notes() == ""
     assert (chat.say("n"), chat.say(LISTING)) == ("1", "[]")
 
 
@@ -437,6 +434,16 @@ def test_an_older_state_resumes_and_becomes_the_conversations_session_unless_it_
     assert (new.say("n += 1; n"), new.notes()) == ("4", "")
     assert new.resume(new.resume(waiting)).status == "ok"
     assert new.say("n") == "4"
+
+
+def test_an_older_state_with_another_guest_does_not_lock_its_conversation_out_of_the_store(tmp_path):
+    old = Chat(Sandbox(preload=["wave"]))
+    old.say("n = 1")
+    waiting = as_first_released(old.run("pay(1)"))
+    new = old.twin(Sandbox(store=tmp_path / "chats.db"))
+    assert new.agent.resume(waiting.state, True, user="alice", trusted=True).output == "1"
+    restarted = old.twin(Sandbox(store=tmp_path / "chats.db"))
+    assert (restarted.say(HAS_N), "was lost" in restarted.notes()) == ("false", True)
 
 
 def test_a_state_that_refers_to_a_session_needs_that_session(executors):
