@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from wasm_sandbox import LoadError, Session
 from wasm_sandbox._support import Conversation, off_loop
 from wasm_sandbox.executors import describe
 
+from ..messages import Message
 from ..paused import Resumption, SessionMark, Waiting, same_calls
 from ..run.progress import Progress
 from . import notes
@@ -27,7 +29,7 @@ async def mark(run: Progress, language: str, step: Waiting) -> SessionMark | Non
     else:
         # A third party's session that cannot give up its run would freeze the conversation. The copy is enough.
         run.conversation.forget_in_memory()
-    questions = await _count_questions(run)
+    questions = len(_questions(await run.recall()))
     return SessionMark(
         place="store" if run.conversation.is_stored else "memory", language=language, questions=questions
     )
@@ -44,7 +46,7 @@ async def reopen(run: Progress, resumption: Resumption, *, stateful: bool) -> st
     elif marked is not None and marked.place == "store":
         if not stateful or info.sessions != "stored":
             raise LoadError("The run was paused in a stored session. It needs stateful=True, and the same store")
-        await _require_no_later_turn(run, marked)
+        await _require_no_later_turn(run, marked.questions)
         conversation = hold(run)
         for language in info.languages:
             if language in (info.languages[0], marked.language, *saved.primed):
@@ -52,7 +54,7 @@ async def reopen(run: Progress, resumption: Resumption, *, stateful: bool) -> st
     elif not hasattr(executor, "load"):
         raise LoadError("The paused run holds a session, so it needs an executor that can load one, such as Sandbox")
     elif marked is not None and stateful and info.sessions != "stored":
-        await _require_no_later_turn(run, marked)
+        await _require_no_later_turn(run, marked.questions)
         await _reopen_in_memory(run, hold(run), resumption, marked.language)
     else:
         await _load(run, resumption)
@@ -105,11 +107,14 @@ async def _count_steps(run: Progress) -> int:
     return (await off_loop(notes.read_past, run.messages, "")).steps
 
 
-async def _count_questions(run: Progress) -> int:
-    return sum(message.role == "user" for message in await run.recall())
+def _questions(messages: Sequence[Message]) -> list[str]:
+    return [message.content for message in messages if message.role == "user"]
 
 
-async def _require_no_later_turn(run: Progress, marked: SessionMark) -> None:
+async def _require_no_later_turn(run: Progress, count: int) -> None:
     """That turn may have run in another process or language, and so not have met the session that waits."""
-    if await _count_questions(run) > marked.questions:
+    now = _questions(await run.recall())
+    # A replica with a memory of its own has other questions, and their number means nothing.
+    is_same_memory = set(_questions(run.messages)) <= set(now[:count])
+    if is_same_memory and len(now) > count:
         raise LoadError(STALE)

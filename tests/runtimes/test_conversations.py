@@ -418,6 +418,14 @@ def test_a_conversation_goes_on_from_a_copy_and_comes_back(sandbox):
     assert (there.say("n"), there.notes(), here.paid) == ("7", "", [1, 2, 3])
 
 
+@both_ways
+def test_a_replica_with_messages_of_its_own_can_resume(executor):
+    here = Chat(executor)
+    there = here.twin(executor, memory=InMemoryMemory())
+    assert [there.say(text) for text in "123"] == ["1", "2", "3"]
+    assert there.resume(here.run("pay(4)")).output == "4"
+
+
 def as_first_released(result):
     header, rest = unseal(result.state, paused.MAGIC, paused.FORMAT, None, "run")
     fields, sizes = json.loads(bytes(header))
