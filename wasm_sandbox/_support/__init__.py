@@ -14,21 +14,21 @@ from python_wasm.runner.values import EXACT
 from python_wasm.runner.values.decode import revive
 from python_wasm.runner.values.encode import to_data
 
-from ._conversations import USUAL_MAX_IDLE, Conversation, Conversations
-from ._util.backoff import backoff
-from ._util.envelope import seal, unseal
-from ._util.extras import needing
-from ._util.loop import BackgroundLoop, refuse_to_block_shared_loop, shared_loop
-from ._util.threads import off_loop
-from .guests.data import as_plain
-from .http.servers import retry_after, server_url, tls_context
-from .limits import check_duration, require_count
-from .prompt import compact
-from .run.plan import as_bytes
-from .tools.approval import Decisions, check_decisions
-from .tools.gate import Approver
-from .tools.tool import ToolLike, index_tools
-from .tools.validation.arguments import InvalidArguments
+from .._util.backoff import backoff
+from .._util.envelope import seal, unseal
+from .._util.extras import needing
+from .._util.loop import BackgroundLoop, refuse_to_block_shared_loop, shared_loop
+from .._util.threads import off_loop
+from ..guests.data import as_plain
+from ..http.servers import retry_after, server_url, tls_context
+from ..limits import check_duration, require_count
+from ..prompt import compact
+from ..run.plan import as_bytes
+from ..tools.approval import Decisions, check_decisions
+from ..tools.gate import Approver
+from ..tools.tool import ToolLike, index_tools
+from ..tools.validation.arguments import InvalidArguments
+from .conversations import USUAL_MAX_IDLE, Conversation, Conversations
 
 __all__ = [  # noqa: RUF022 (grouped by job)
     # Threads and event loops that outlast a fork, and that no tenant can use up.

@@ -13,11 +13,11 @@ from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import quote
 
-from ._util import forking
-from .contract import CodeExecutor, ExecutorInfo
-from .errors import LoadError, UsageError
-from .limits import require_count
-from .sessions.session import Session
+from .._util import forking
+from ..contract import CodeExecutor, ExecutorInfo
+from ..errors import LoadError, UsageError
+from ..limits import require_count
+from ..sessions.session import Session
 
 USUAL_MAX_IDLE = 32
 _MAX_ID_CHARACTERS = 200
