@@ -14,7 +14,7 @@ import release
 
 HERE = Path(__file__).parent
 # The last two build the guest of an earlier commit.
-NEEDED = ["pydantic-monty", "pyeryx", "componentize-py==0.25.1", "tzdata"]
+NEEDED = ["pydantic-monty", "pyeryx", "componentize-py==0.25.1", "tzdata==2026.6"]
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -2,6 +2,7 @@
 
 import wasmtime
 
+from python_wasm.build.wasm.component import read_instances
 from python_wasm.build.wasm.fuse import fuse
 
 TEMPLATE = """
@@ -52,4 +53,4 @@ def component(extra=""):
 
 
 def fuse_sample(data):
-    return fuse(data, entry="run", exports=["run"])
+    return fuse(read_instances(data), entry="run", exports=["run"])

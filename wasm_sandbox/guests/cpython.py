@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import io
 import json
 import zlib
+from collections.abc import Callable
 
 import python_wasm
+from python_wasm.build import STARTUP
 from python_wasm.locate import hash_files, runner_files
 
 from ..engine import cache
 from ..engine.image import Image
+from ..engine.instance import Instance
 from ..engine.program import Entry, Imports, Program
 from ..errors import SetupError
 from ..system.layers import Archive, Bundle, Layer
@@ -37,6 +41,23 @@ def _imports() -> Imports:
     return preview2.IMPORTS | {("$root", "call"): Channel.answer_component}
 
 
+def _start(instance: Instance) -> None:
+    instance.call("start")
+    instance.call("run")
+
+
+def _startup_layers(library: memoryview) -> dict[str, Layer]:
+    import zipfile
+
+    folders: dict[str, dict[str, bytes]] = {}
+    with zipfile.ZipFile(io.BytesIO(library)) as archive:
+        for name in archive.namelist():
+            if name.startswith(f"{STARTUP}/"):
+                _, folder, rest = name.split("/", 2)
+                folders.setdefault(f"/{folder}", {})[rest] = archive.read(name)
+    return {folder: Bundle(files) for folder, files in folders.items()}
+
+
 def _make() -> Guest:
     try:
         files = python_wasm.guest_files()
@@ -53,13 +74,23 @@ def _make() -> Guest:
         MODULE: Part(files.module_hash, files.module.read_bytes),
         "/python": Part(files.library_hash, files.library.read_bytes),
     }
-    return with_runner(DRIVER, program, {"/python": Archive(library)}, parts)
+    return with_runner(
+        DRIVER, program, {"/python": Archive(library)}, parts, _start, lambda: _startup_layers(library())
+    )
 
 
 def with_runner(
-    driver: Driver, program: Program, layers: dict[str, Layer], parts: dict[str, Part], start: Entry | None = None
+    driver: Driver,
+    program: Program,
+    layers: dict[str, Layer],
+    parts: dict[str, Part],
+    start: Entry,
+    startup_layers: Callable[[], dict[str, Layer]] = dict,
 ) -> Guest:
-    """Any CPython, with the runner loaded and warm. `start` is the entry of its first job."""
+    """Any CPython, with the runner loaded and warm. `start` is the entry of its first job.
+
+    `startup_layers` are there only while its image is made.
+    """
     runner = {f"_sandbox/{name}": content for name, content in runner_files().items()}
     layers = layers | {"/runner": Bundle(runner)}
     parts = parts | {"/runner": Part(hash_files(runner), lambda: zlib.compress(zipped(runner)))}
@@ -67,7 +98,7 @@ def with_runner(
     def make_image() -> bytes:
         from .image_builder import building
 
-        with building(program, None, layers) as builder:
+        with building(program, None, layers | startup_layers()) as builder:
             builder.do(Job("set_up"), "The guest failed to start", start)
             for job in (*_WARM_UP, Job("seal")):
                 builder.do(job, "The guest failed to start")

@@ -7,7 +7,7 @@ from importlib.util import cache_from_source
 
 import wit_world
 
-LIBRARY, OUTPUT = "/python", "/0/library"
+LIBRARY, OUTPUT, STARTUP = "/python", "/0/library", "/0/startup"
 NEEDS_A_SCREEN = {"idlelib", "tkinter", "turtle.py", "turtledemo", "curses"}
 NEEDS_A_MACHINE = {"ensurepip", "venv", "site-packages", "config-3.14-wasm32-wasi"}
 LEFT_OUT = NEEDS_A_SCREEN | NEEDS_A_MACHINE | {"__pycache__"}
@@ -15,7 +15,8 @@ LEFT_OUT = NEEDS_A_SCREEN | NEEDS_A_MACHINE | {"__pycache__"}
 
 def export(folder: str) -> None:
     os.makedirs(OUTPUT + folder)
-    for name in set(os.listdir(LIBRARY + folder)) - LEFT_OUT:
+    # Bytecode records which strings are interned, and that depends on what was compiled before.
+    for name in sorted(set(os.listdir(LIBRARY + folder)) - LEFT_OUT):
         path = f"{folder}/{name}"
         if os.path.isdir(LIBRARY + path):
             export(path)
@@ -28,6 +29,10 @@ def export(folder: str) -> None:
 
 
 export("")
+# What componentize-py generates or bundles, and imports as a guest starts.
+for path in ("/world/wit_world/__init__.py", "/bundled/componentize_py_types.py"):
+    os.makedirs(os.path.dirname(STARTUP + path))
+    shutil.copyfile(path, STARTUP + path)
 
 
 class WitWorld(wit_world.WitWorld):  # type: ignore[misc]

@@ -16,9 +16,12 @@ _PLAIN |= {
     "extend": 0xAD,
     "select": 0x1B,
     "add64": 0x7C,
+    "shl": 0x74,
+    "unreachable": 0x00,
 }
+_ON_THE_MEMORY = {"size": b"\x3f\0", "grow": b"\x40\0", "copy": b"\xfc\x0a\0\0"}
 _WITH_AN_INDEX = {"get": code.LOCAL_GET, "set": code.LOCAL_SET, "tee": code.LOCAL_TEE, "call": code.CALL}
-_WITH_AN_INDEX |= {"br": code.BR, "br_if": 0x0D}
+_WITH_AN_INDEX |= {"br": code.BR, "br_if": 0x0D, "set_global": code.GLOBAL_SET}
 _WITH_AN_OFFSET = {"load": 0x28, "store": 0x36, "load64": 0x29, "store64": 0x37}
 _WORD_ALIGNED = 2
 
@@ -32,6 +35,8 @@ def instructions(text: str) -> bytes:
             pieces.append(bytes([_WITH_AN_INDEX[name]]) + unsigned(int(number)))
         elif name in _WITH_AN_OFFSET:
             pieces.append(bytes([_WITH_AN_OFFSET[name], _WORD_ALIGNED]) + unsigned(int(number)))
+        elif name in _ON_THE_MEMORY:
+            pieces.append(_ON_THE_MEMORY[name])
         elif name == "load8":
             pieces.append(bytes([code.I32_LOAD8_U, 0]) + unsigned(int(number)))
         elif name in ("if", "loop"):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from . import code
 from .binary import Reader, Unsupported, pick, signed, unsigned
-from .component import read_instances
+from .component import Instance
 from .link import Callee, Defined, Linked, Variable
 from .module import Constant, Function, Global, Import, Kind, Module, Signature, load_constant
 
@@ -32,10 +32,12 @@ class Reference(NamedTuple):
     target: Callee | Variable | Signature
 
 
-def fuse(component: bytes, *, entry: str, exports: Iterable[str]) -> Module:
-    """`exports` are taken from the one instance that exports `entry`."""
-    linked = Linked(read_instances(component))
+def fuse(instances: list[Instance], *, entry: str, exports: Iterable[str], others: Iterable[str] = ()) -> Module:
+    """`exports` are taken from the one instance that exports `entry`, and each of `others` from the one that has it."""
+    linked = Linked(instances)
     exported = _exported_functions(linked, entry, exports)
+    for name in others:
+        exported |= _exported_functions(linked, name, [name])
     table = _table(linked)
     references = _reachable([*exported.values(), *table.values()])
     imports = [callee for callee in references if isinstance(callee, Import)]
