@@ -24,6 +24,8 @@ from ..limits import MIB, size_text
 MAX_BYTES = 512 * MIB
 MAX_FILES = 60_000
 _NATIVE = re.compile(r"(?:\.[^./]+)?\.(?:so|pyd|dylib|dll)(?:\.[\d.]+)?$")
+_ABOUT_THE_INSTALL = re.compile(r"[^/]+\.dist-info/(INSTALLER|REQUESTED|WHEEL|direct_url\.json|uv_\w+\.json)")
+_RECORD = re.compile(r"[^/]+\.dist-info/RECORD")
 _GUEST = {
     "python_version": "3.14",
     "python_full_version": "3.14.0",
@@ -65,7 +67,17 @@ class Packages:
                     files[member.name] = (
                         open_wheel(member.path).read(member.in_wheel) if member.in_wheel else member.path.read_bytes()
                     )
-        return files
+        return _without_traces_of_the_install(files)
+
+
+def _without_traces_of_the_install(files: dict[str, bytes]) -> dict[str, bytes]:
+    """So that one release gives the same files, whichever tool installed it, where, and for which Python."""
+    kept = {name: content for name, content in files.items() if not _ABOUT_THE_INSTALL.fullmatch(name)}
+    for name in filter(_RECORD.fullmatch, kept):
+        # It also lists the host's bytecode, and the hashes of scripts that hold the host's paths.
+        rows = kept[name].decode(errors="replace").splitlines()
+        kept[name] = "".join(f"{row}\n" for row in sorted(rows) if row.rsplit(",", 2)[0].strip('"') in kept).encode()
+    return kept
 
 
 def resolve(packages: Iterable[str | os.PathLike[str]]) -> Packages:
@@ -188,8 +200,7 @@ class _Finder:
         files = distribution.files
         if not files or re.search(r'"editable":\s*true', distribution.read_text("direct_url.json") or ""):
             raise UsageError(f"The package {described} is editable, or lists no files. Give its folder instead")
-        # That file tells where on the host the package was installed from.
-        located = ((file.as_posix(), Path(str(file.locate()))) for file in files if file.name != "direct_url.json")
+        located = ((file.as_posix(), Path(str(file.locate()))) for file in files)
         self._add(_on_disk(name, path) for name, path in located if path.is_file())
         self._note(distribution)
 
