@@ -17,14 +17,18 @@ from .wasm.module import FUNCTION_TYPE, HEADER, I32, Constant, Function, Kind, M
 
 # componentize-py links any file of such a name that it finds beside the app.
 COPIER_FILE = "copier.abi3.so"
-_COPY, _CONSTRUCT, _INIT = "copy_memory", "construct_the_rest", "exports#init"
+_COPY, _CONSTRUCT, _INIT = "copy_memory", "construct", "exports#init"
+# This is called for each library before any constructor, and those already draw entropy and read the clock.
+_RELOCATE = "__wasm_apply_data_relocs"
 _DYLINK_MEMORY = 1
+# As componentize-py sets it. `init` clears it again.
+_ENVIRONMENT = {b"PYTHONUNBUFFERED": b"1", b"PYTHONHOME": b"/python", b"PYTHONPATH": b"/python:/world:/0:/bundled"}
 # componentize-py's `symbols` has nine lists: the exports, then the kinds of type that our world has none of.
 _EMPTY_LISTS = 8
 
 
 def copier() -> bytes:
-    """A shared library whose constructor doubles the memory, fills the new half, and keeps the old size in a global."""
+    """A shared library that doubles the memory, fills the new half, and keeps the old size in a global."""
     linking = name("dylink.0") + section(_DYLINK_MEMORY, bytes(4))
     body = assemble.body(1, "size grow tee:0 set_global:0  get:0 16 shl 0 get:0 16 shl copy")
     contents = {
@@ -32,7 +36,7 @@ def copier() -> bytes:
         Section.IMPORT: [name("env") + name("memory") + bytes([Kind.MEMORY, 0, 0])],
         Section.FUNCTION: [unsigned(0)],
         Section.GLOBAL: [bytes([I32, True]) + load_constant(0, I32) + bytes([code.END])],
-        Section.EXPORT: [name(export) + bytes([Kind.FUNCTION, 0]) for export in ("_initialize", _COPY)],
+        Section.EXPORT: [name(export) + bytes([Kind.FUNCTION, 0]) for export in (_RELOCATE, _COPY)],
         Section.CODE: [blob(body)],
     }
     sections = (section(kind, vector(items)) for kind, items in contents.items())
@@ -45,7 +49,7 @@ def fuse_unstarted(component: bytes, exports: tuple[str, ...]) -> Module:
     pages = _empty_function(instances, _COPY).globals[0].value.offset
     # The adapter for WASI preview 1 has no other use here, and its globals point into the memory that is dropped.
     _empty_function(instances, "reset_adapter_state")
-    _export_later_constructors(instances[-1].module)
+    _export_constructors(instances[-1].module)
     module = fuse(instances, entry="run", exports=exports, others=[_CONSTRUCT, _INIT])
     ((_, memory),) = module.data
     module.data = [(Constant(0), memory[pages * PAGE_BYTES : 2 * pages * PAGE_BYTES].rstrip(b"\0"))]
@@ -66,8 +70,8 @@ def _empty_function(instances: list[Instance], export: str) -> Module:
     return found[0]
 
 
-def _export_later_constructors(module: Module) -> None:
-    """The last module's one function calls each library's constructor. The copy lacks the work of those after ours."""
+def _export_constructors(module: Module) -> None:
+    """The last module's one function sets the libraries up. What it does after the copy must be done again."""
     imports = module.imported(Kind.FUNCTION)
     calls = [assemble.instructions(f"call:{index}") for index, item in enumerate(imports) if COPIER_FILE in item.module]
     if len(module.functions) != 1:
@@ -82,7 +86,7 @@ def _export_later_constructors(module: Module) -> None:
 
 def _add_start(module: Module) -> None:
     """Calls `init` of componentize-py's wit/init.wit as that does, in the canonical ABI. `init` frees what it gets."""
-    malloc = module.index_of("malloc")
+    malloc, setenv = module.index_of("malloc"), module.index_of("setenv")
     _, construct = module.exports.pop(_CONSTRUCT)
     _, init = module.exports.pop(_INIT)
 
@@ -91,11 +95,13 @@ def _add_start(module: Module) -> None:
         return f"{4 * len(words)} call:{malloc} set:{local} {' '.join(stores)}"
 
     def text(local: int, content: bytes) -> str:
-        return allocate(local, [word for (word,) in struct.iter_unpack("<i", content + bytes(-len(content) % 4))])
+        padded = content + bytes(4 - len(content) % 4)
+        return allocate(local, [word for (word,) in struct.iter_unpack("<i", padded)])
 
     app, protocol, method = b"boot", b"WitWorld", b"run"
     steps = [
         f"call:{construct}",
+        *(f"{text(0, key)} {text(1, value)} get:0 get:1 1 call:{setenv} drop" for key, value in _ENVIRONMENT.items()),
         text(0, app),
         text(1, protocol),
         text(2, method),
