@@ -1,5 +1,9 @@
+import hashlib
+import io
 import json
 import shutil
+import zipfile
+import zlib
 
 import pytest
 import wasmtime
@@ -118,18 +122,32 @@ def test_a_stale_guest_is_reported_without_the_build_tools(stale, monkeypatch):
         python_wasm.guest_files(stale)
 
 
-def test_a_stale_guest_is_rebuilt_and_holds_nothing_of_this_machine(stale):
+def library_files(guest):
+    with zipfile.ZipFile(io.BytesIO(zlib.decompress(guest.library.read_bytes()))) as archive:
+        return {name: archive.read(name) for name in archive.namelist()}
+
+
+def test_a_stale_guest_is_rebuilt_and_differs_only_by_what_changed(stale, monkeypatch):
+    monkeypatch.setattr(pipeline, "HERE", stale / "build")
     before = python_wasm.guest_files()
     after = python_wasm.guest_files(stale)
-    assert after.module_hash != before.module_hash
+    assert after.module_hash == before.module_hash
+    assert after.library_hash != before.library_hash
+    old, new = library_files(before), library_files(after)
+    assert list(old) == list(new)
+    assert [name for name in old if old[name] != new[name]] == [".startup/0/boot.py"]
     assert json.loads((stale / "_built" / "manifest.json").read_text())[locate.MODULE] == after.module_hash
-    assert str(stale).encode() not in after.module.read_bytes()
+    for file, file_hash in ((after.module, after.module_hash), (after.library, after.library_hash)):
+        content = zlib.decompress(file.read_bytes())
+        assert hashlib.sha256(content).hexdigest() == file_hash
+        assert str(stale).encode() not in content
     assert {"NOTICE.md", "cpython.txt", "tzdata-LICENSE"} <= {
         path.name for path in (stale / "_built/licences").iterdir()
     }
 
 
-def test_another_componentize_py_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(pipeline, "COMPONENTIZE_PY", "0.0.1")
-    with pytest.raises(python_wasm.BuildError, match=r"0\.0\.1"):
+@pytest.mark.parametrize("package", ["componentize-py", "tzdata"])
+def test_another_version_of_what_the_guest_holds_is_refused(tmp_path, monkeypatch, package):
+    monkeypatch.setitem(pipeline.PINS, package, "0.0.1")
+    with pytest.raises(python_wasm.BuildError, match=rf"{package} 0\.0\.1"):
         pipeline.build(tmp_path / "built", "hash")

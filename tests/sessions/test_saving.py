@@ -29,6 +29,10 @@ def forged(blob, change):
 def test_a_blob_of_one_build_loads_whole_under_a_second(sandbox, tmp_path):
     for package in ("python_wasm", "wasm_sandbox"):
         shutil.copytree(ROOT / package, tmp_path / package, ignore=shutil.ignore_patterns("_built*"))
+    # Equal sources would give the same guest. These change its module and its library.
+    (tmp_path / "python_wasm/build/profile.txt").write_text("")
+    with (tmp_path / "python_wasm/build/apps/boot.py").open("a") as file:
+        file.write("# changed\n")
     (tmp_path / "mine.py").write_text("ANSWER = 42")
     script = f"""
         import wasm_sandbox
