@@ -12,8 +12,8 @@ SAVE = """
     import json, sys, pathlib, wasm_sandbox
     sandbox = wasm_sandbox.Sandbox(**json.loads(sys.argv[1]))
     for language, code in {"python": "kept = 42", "javascript": "let kept = 42"}.items():
-        session = sandbox.session()
-        assert session.run(code, language=language).is_success
+        session = sandbox.session(language=language)
+        assert session.run(code).is_success
         pathlib.Path(language).write_bytes(session.save(compact=True))"""
 
 
@@ -30,7 +30,7 @@ def test_a_compact_blob_opens_with_another_cache(tmp_path):
         assert finished.returncode == 0, finished.stderr
         assert len(list(other.glob("image-*.entry"))) == 3
         for language in ("python", "javascript"):
-            assert sandbox.load((tmp_path / language).read_bytes()).run("kept", language=language).value == 42
+            assert sandbox.load((tmp_path / language).read_bytes()).run("kept").value == 42
 
 
 def install(folder, tag, extra):
