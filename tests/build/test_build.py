@@ -96,6 +96,10 @@ def test_the_profile_fits_the_functions_that_are_called_most(tmp_path):
     names = {name for name, _ in busiest}
     found = {(function.name, len(decode(function).steps)) for function in module.functions if function.name in names}
     assert busiest <= found, "run benchmarks/guest_profile.py"
+    # The profile names a pointer's target by its slot in the table, and linking another library moves the slots.
+    table = {slot: index for start, indexes in module.elements for slot, index in enumerate(indexes, start.offset)}
+    ((_, slot),) = next(counts.callees for (name, _), counts in profile.items() if name == "PyObject_Free")
+    assert table[slot] == module.index_of("_PyMem_RawFree"), "run benchmarks/guest_profile.py"
 
 
 def test_a_patch_that_does_not_fit_is_refused():
