@@ -1,7 +1,7 @@
-# A server for RemoteExecutor. Give it WASM_SANDBOX_TOKEN when it starts.
+# A server for RemoteExecutor. Give it WASM_SANDBOX_TOKEN when it starts, and WASM_SANDBOX_STORE for sessions.
 FROM python:3.13-slim AS build
 COPY . /source
-RUN python -m venv /opt/venv && /opt/venv/bin/pip install --no-cache-dir '/source[serve,js]'
+RUN python -m venv /opt/venv && /opt/venv/bin/pip install --no-cache-dir '/source[serve,js,postgres]'
 
 FROM python:3.13-slim
 COPY --from=build /opt/venv /opt/venv

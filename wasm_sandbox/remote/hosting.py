@@ -5,20 +5,19 @@ from __future__ import annotations
 import asyncio
 import threading
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from .._util import real
 from .._util.deadline import Deadline
 from .._util.logs import logger
 from .._util.threads import off_loop
-from .._util.watchdog import TICK_SECONDS
 from ..contract import CodeExecutionRequest, CodeExecutionResult
 from ..engine.threads import on_guest_thread
 from ..errors import SandboxError, UsageError
 from ..guests import data
-from ..guests.tool_calls import RawArguments
 from ..limits import MIB, Limits, capped
+from ..mount import index_mounts
 from ..run.execution import Execution
 from ..run.mailbox import Mailbox, await_for
 from ..run.plan import Plan, make_plan
@@ -26,21 +25,16 @@ from ..run.recording import recording_of
 from ..run.run import Run
 from ..run.source import FreshSource
 from ..sandbox import Sandbox
-from ..sessions.saved import read_call
 from ..sessions.snapshot_state import SnapshotState
 from ..sessions.source import SessionSource
 from ..tools.dispatcher import Dispatcher
-from ..tools.gate import Gate
-from ..tools.invocation import Invocation
+from .forwarding import Forwarder
 from .lent import LentSession
-from .protocol.connection import Connection, Lost
-from .protocol.failures import name_of
+from .protocol.connection import Connection
+from .protocol.failures import NO_STORE, name_of
 from .protocol.messages import (
-    Abandon,
-    Alive,
     Answer,
     Asking,
-    Call,
     Cancel,
     Ended,
     FromCaller,
@@ -55,72 +49,6 @@ from .protocol.messages import (
 
 # Well within the grace that a caller gives past the time limit.
 _REPORT_SECONDS = 1.0
-
-
-class _OpenGate(Gate):
-    """Keeps records, and leaves every decision to the caller's gate."""
-
-    def _refusal(self, invocation: Invocation, problem: str | None) -> str | None:
-        # The caller records the first call past the budget, and need not hear of the rest.
-        return super()._refusal(invocation, problem) if invocation.ordinal > self._limits.tool_calls + 1 else None
-
-
-class _Forwarder(Dispatcher):
-    """Sends each call to the caller."""
-
-    def __init__(self, plan: Plan, deadline: Deadline, connection: Connection, start: Start) -> None:
-        gate = _OpenGate(plan.catalogue, plan.limits, None, deadline, plan.job.values, start.id)
-        super().__init__(gate, deadline, None, may_hold=start.session is not None and start.session.may_pause)
-        self._connection = connection
-        self._limits, self._values = plan.limits, plan.job.values
-        self._unanswered: dict[int, Invocation] = {}
-        self._reported_wait = 0.0
-        self._held_bytes = 0
-
-    def hand_over(self, invocation: Invocation, arguments: RawArguments) -> None:
-        while self._connection.is_congested and self._deadline.reason is None:
-            real.sleep(TICK_SECONDS)
-        if invocation.outcome is None and self._deadline.reason is None:
-            invocation.begin()
-            self._unanswered[invocation.ordinal] = invocation
-            content, size = (b"", arguments) if isinstance(arguments, int) else (arguments, None)
-            self._connection.post(
-                Call(number=invocation.ordinal, name=invocation.call.name, arguments=content, size=size)
-            )
-
-    def give_up(self, invocation: Invocation, reason: str) -> None:
-        if self._unanswered.pop(invocation.ordinal, None):
-            self._connection.post(Abandon(number=invocation.ordinal, error=reason))
-        super().give_up(invocation, reason)
-
-    def hear(self, message: Answer | Held | Asking) -> None:
-        if isinstance(message, Asking):
-            self._deadline.set_asking("the caller", message.is_asking)
-        elif isinstance(message, Held):
-            self._hold(message)
-        elif len(message.answer) > self._limits.payload_bytes:
-            raise Lost("it sent an answer over the limit")
-        elif invocation := self._unanswered.pop(message.number, None):
-            invocation.end(message.outcome, answer=message.answer, error=message.error)
-
-    def _hold(self, message: Held) -> None:
-        if (invocation := self._unanswered.get(message.number)) is None:
-            return
-        call = invocation.call
-        self._held_bytes += len(message.arguments)
-        try:
-            if not self._may_hold or self._held_bytes > 2 * self._limits.payload_bytes:
-                raise ValueError
-            invocation.call = read_call((call.id, call.name, message.arguments), self._values, call.user, self._limits)
-        except (ValueError, RecursionError):
-            raise Lost("it held a call that cannot be held") from None
-        invocation.hold()
-
-    def report_wait_for_cores(self) -> None:
-        """The caller keeps a deadline too, which must not count that time either."""
-        if (waited := self._deadline.suspended_seconds) > self._reported_wait:
-            self._reported_wait = waited
-            self._connection.post(Alive(waited_seconds=waited))
 
 
 class _RecordingSource(FreshSource):
@@ -150,7 +78,7 @@ class HostedRun:
         self._sandbox, self._connection, self._start, self._lent = sandbox, connection, start, lent
         self._serves_strangers = lent is None
         self._cancel = threading.Event()
-        self._forwarder: _Forwarder | None = None
+        self._forwarder: Forwarder | None = None
 
     def hear(self, message: FromCaller) -> None:
         if isinstance(message, Cancel):
@@ -196,7 +124,7 @@ class HostedRun:
         if self._lent is not None:
             return on_guest_thread(partial(self._lent.open, start))
         if stored is None:
-            raise UsageError("The server keeps no sessions. Start it with: wasm-sandbox serve --store URL")
+            raise UsageError(NO_STORE)
         if any(not call_id.startswith(f"{start.id}-") for call_id in start.session.resumes or ()):
             raise UsageError("A run is resumed under its own id")
         return stored.find(start.session.id, start.user, self._sandbox._settings.limits, start.session.serial)
@@ -210,6 +138,8 @@ class HostedRun:
         start, session, settings = self._start, self._start.session, self._sandbox._settings
         if self._serves_strangers and start.mounts:
             raise UsageError("The server takes no mounts. Use files= instead")
+        if not self._serves_strangers and session and session.loan and session.loan.mounts:
+            settings = replace(settings, mounts=settings.mounts | index_mounts(session.loan.mounts))
         asked: dict[str, Any] = {name: value for name, value in start.limits.items() if name in vars(settings.limits)}
         request = CodeExecutionRequest(
             start.code.decode(errors="replace"),
@@ -232,7 +162,7 @@ class HostedRun:
         return plan._replace(job=job, make_dispatcher=self._make_dispatcher, is_recorded=is_recorded)
 
     def _make_dispatcher(self, plan: Plan, deadline: Deadline) -> Dispatcher:
-        self._forwarder, limits = _Forwarder(plan, deadline, self._connection, self._start), plan.limits
+        self._forwarder, limits = Forwarder(plan, deadline, self._connection, self._start), plan.limits
         self._connection.post(
             Started(
                 timeout=limits.timeout,

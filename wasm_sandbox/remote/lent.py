@@ -23,9 +23,9 @@ class LentSession:
         """Call it on a guest thread."""
         assert start.session is not None and start.session.loan is not None
         loan = start.session.loan
+        change, self.pieces = b"".join(self.pieces), []
         if loan.guest is not None or self._state is None:
             self._state = self._new_state(start, loan)
-        change, self.pieces = b"".join(self.pieces), []
         self._before = difference.apply(self._state.read(), change, start.user, Limits(**loan.room))
         self._state.start_from(self._before)
         return self._state
@@ -33,11 +33,14 @@ class LentSession:
     def _new_state(self, start: Start, loan: Loan) -> MemoryState:
         if self._state is not None:
             self._state.close()
+            self._state = None
         self._before, language = Snapshot(), self._environment.language(start.language)
         assert loan.guest is not None
         kind, part_ids, parts = loan.guest
         carried = {name: memoryview(part) for name, part in parts.items()}
-        guest = choose_guest(self._environment.load(language), kind, part_ids, carried.copy, trusted=True)
+        guest = choose_guest(
+            self._environment.load(language), kind, part_ids, carried.copy if parts else None, trusted=True
+        )
         state = MemoryState(self._environment, start.user, language, Limits(), history=1)
         state.start_from(Snapshot(guest))
         return state

@@ -56,26 +56,33 @@ class Api:
         return self._info
 
     def ask(
-        self, method: str, path: str, options: Mapping[str, Any], body: bytes | dict[str, Any] | None = None
+        self,
+        method: str,
+        path: str,
+        options: Mapping[str, Any],
+        body: bytes | dict[str, Any] | None = None,
+        *,
+        most: int = _MAX_SMALL_ANSWER_BYTES,
+        is_repeatable: bool = False,
     ) -> bytes:
-        """A request that changes something is sent again only if it cannot have arrived."""
+        """`most` bounds the answer. A change is sent again only if it `is_repeatable`, or cannot have arrived."""
         give_up, failures = time.monotonic() + self.queue_timeout, itertools.count()
         while True:
             try:
-                return self._ask_once(method, path, options, body)
+                return self._ask_once(method, path, options, body, most)
             except Busy as busy:
                 if time.monotonic() + busy.wait > give_up:
                     raise self.unusable("it is busy") from None
                 time.sleep(busy.wait * random.uniform(1, 1.5))
             except _Failed as failure:
-                if failure.may_have_arrived and method != "GET":
+                if failure.may_have_arrived and method != "GET" and not is_repeatable:
                     raise self.unusable(f"{failure}. The change may or may not have been made") from None
                 if (count := next(failures)) == self.max_retries:
                     raise self.unusable(failure) from None
                 time.sleep(pause_after(count))
 
     def _ask_once(
-        self, method: str, path: str, options: Mapping[str, Any], body: bytes | dict[str, Any] | None
+        self, method: str, path: str, options: Mapping[str, Any], body: bytes | dict[str, Any] | None, most: int
     ) -> bytes:
         given: dict[str, Any] = {"json": body} if isinstance(body, dict) else {"content": body}
         given["params"] = {name: value for name, value in options.items() if value is not None}
@@ -83,20 +90,21 @@ class Api:
         headers = self.headers | {"accept-encoding": "identity"}
         try:
             with httpx.stream(method, f"{self.url}{path}", headers=headers, verify=tls_context(), **given) as response:
-                return self._answer(response)
+                return self._answer(response, most)
         except httpx.TransportError as error:
             was_unreachable = isinstance(error, httpx.ConnectError | httpx.ConnectTimeout)
             raise _Failed(cause_of(error), may_have_arrived=not was_unreachable) from None
 
-    def _answer(self, response: httpx.Response) -> bytes:
+    def _answer(self, response: httpx.Response, most: int) -> bytes:
         status = response.status_code
-        if status in BUSY and self._info is not None:
+        # The server's own 503 has the header. Some proxies answer 503 for a server that broke off.
+        if self._info is not None and (status == 429 or (status == 503 and "retry-after" in response.headers)):
             raise Busy(response)
         if status in BUSY + GATEWAY_FAILED:
             raise _Failed(f"it answered {status}", may_have_arrived=True)
-        content = self._content(response)
         if response.is_success:
-            return content
+            return self._content(response, most)
+        content = self._content(response, _MAX_SMALL_ANSWER_BYTES)
         try:
             problem = json.loads(content)
             failure = failure_named(problem["error"], str(problem["detail"]))
@@ -104,17 +112,15 @@ class Api:
             failure = self.refusal(response)
         raise failure
 
-    def _content(self, response: httpx.Response) -> bytes:
-        most = _MAX_SMALL_ANSWER_BYTES
-        if response.is_success and self._info is not None:
-            # The largest is a whole session, with its guest.
-            most = 512 * MIB + self._info.limits.memory_bytes + 3 * self._info.limits.file_bytes
-        pieces, size = [], 0
+    def _content(self, response: httpx.Response, most: int) -> bytes:
+        content, due = bytearray(), time.monotonic() + TRANSFER_SECONDS
         for piece in response.iter_raw():
-            pieces.append(piece)
-            if (size := size + len(piece)) > most:
-                raise self.unusable(f"its answer is over {size_text(most)}")
-        return b"".join(pieces)
+            content += piece
+            if len(content) > most:
+                raise self.unusable(f"its answer is over the {size_text(most)} that this end's limits allow")
+            if time.monotonic() > due:
+                raise self.unusable("its answer did not arrive in time")
+        return bytes(content)
 
     def unusable(self, cause: object) -> SetupError:
         return SetupError(f"Cannot use the server at {self.url.netloc.decode()}: {cause}")

@@ -2,38 +2,31 @@ from __future__ import annotations
 
 import asyncio
 import os
-import socket
-import subprocess
 import sys
-import weakref
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Literal, TypedDict, Unpack
 
-from ..._util import real
 from ...audit.log import AuditLog
 from ...contract import CodeExecutionResult, ExecutorInfo, Values
 from ...engine import cache
-from ...errors import SetupError, UsageError
+from ...errors import UsageError
 from ...limits import MIB, Limits, require_count, tighter
 from ...mount import Mount
 from ...precheck import Precheck
 from ...sandbox import Sandbox
-from ...sessions.snapshot import Snapshot
 from ...sessions.state import State
 from ...tools.gate import Approver
 from ...tools.tool import ToolLike
-from ..protocol.connection import Connection, Lost
-from ..protocol.messages import FROM_HOST, Alive, Raised, Setup, max_result_bytes
-from ..protocol.sockets import SocketLink
+from ..protocol.connection import Lost
+from ..protocol.messages import Setup, max_result_bytes
 from .relay import Relay
 from .relayed import RelayedRun
 from .worker_sessions import WorkerHome, WorkerTurn
+from .workers import IdleWorkers, Worker
 
 if TYPE_CHECKING:
     from ...sessions.store.store import SessionStore
-
-_BOOT = "import sys; sys.path[:] = sys.argv[2:]; from wasm_sandbox.remote.worker import main; main(int(sys.argv[1]))"
 
 
 class _SandboxOptions(TypedDict, total=False):
@@ -49,54 +42,6 @@ class _SandboxOptions(TypedDict, total=False):
     max_concurrency: int
     values: Values
     store: SessionStore | str | os.PathLike[str] | None
-
-
-class _Worker:
-    """A child process and the connection to it. The child is killed when this is dropped."""
-
-    # The session that it ran last, by its name, and the state that it holds of it.
-    session: object | None = None
-    holds: Snapshot | None = None
-
-    def __init__(self, folder: str) -> None:
-        try:
-            near, far = socket.socketpair()
-            with far:
-                process = real.subprocess().Popen(
-                    [sys.executable, "-I", "-c", _BOOT, str(far.fileno()), *map(os.path.abspath, sys.path)],
-                    env={},
-                    cwd=folder,
-                    stdin=subprocess.DEVNULL,
-                    stdout=subprocess.DEVNULL,
-                    pass_fds=[far.fileno()],
-                    # Ctrl-C is for the parent.
-                    start_new_session=True,
-                )
-        except OSError as error:
-            raise SetupError(f"Cannot start a worker: {error}") from error
-        self.kill = weakref.finalize(self, _kill, process, near, os.getpid())
-        self.link = SocketLink(near, expects_heartbeat=True)
-        self.link.max_bytes = MIB
-        self.connection = Connection(self.link)
-
-    async def set_up(self, setup: Setup) -> None:
-        self.connection.post(setup)
-        try:
-            while isinstance(message := await self.connection.receive(FROM_HOST), Alive):
-                pass
-        except Lost as loss:
-            raise Lost(f"{loss} while it started") from None
-        if isinstance(message, Raised):
-            raise message.exception()
-
-
-def _kill(process: subprocess.Popen[bytes], near: socket.socket, parent: int) -> None:
-    near.close()
-    if os.getpid() == parent:
-        process.kill()
-        process.wait()
-    else:
-        process.returncode = 0  # a forked copy's, which has nothing to wait for
 
 
 class ProcessExecutor(Relay):
@@ -121,7 +66,7 @@ class ProcessExecutor(Relay):
             cache=str(cache.folder()),
             room_bytes=_room(limits),
         )
-        self._idle: list[_Worker] = []
+        self._idle = IdleWorkers(self._setup.room_bytes)
         self._busy = 0
         self._pid: int | None = None
 
@@ -134,10 +79,11 @@ class ProcessExecutor(Relay):
     async def _carry_out(self, run: RelayedRun) -> CodeExecutionResult:
         self._sandbox._source.check(run.plan)
         if self._pid != os.getpid():
-            self._pid, self._idle, self._busy, self._places = os.getpid(), [], 0, asyncio.Semaphore(self._workers)
+            self._pid, self._busy, self._places = os.getpid(), 0, asyncio.Semaphore(self._workers)
+            self._idle = IdleWorkers(self._setup.room_bytes)
         if isinstance(run, WorkerTurn):
             await run.wait_for_turn()
-        # A run with higher limits gets a worker of its own.
+        # A run or a session with higher limits gets a worker of its own.
         room = max(_room(run.state.room if isinstance(run, WorkerTurn) else run.plan.limits), self._setup.room_bytes)
         async with self._places:
             self._busy += 1
@@ -147,42 +93,31 @@ class ProcessExecutor(Relay):
                 self._busy -= 1
 
     async def _on_a_worker(self, run: RelayedRun, room: int) -> CodeExecutionResult:
-        while room == self._setup.room_bytes and (worker := self._take_idle(run)):
+        session = run.state.key if isinstance(run, WorkerTurn) else None
+        while worker := self._idle.take(room, session, self._workers - self._busy):
             try:
                 return await self._follow(worker, run, None)
             except Lost:
                 # Otherwise it died while it was idle.
                 if run.has_started:
                     raise
-        return await self._follow(_Worker(self._folder), run, self._setup.model_copy(update={"room_bytes": room}))
+        return await self._follow(Worker(self._folder, room), run, self._setup.model_copy(update={"room_bytes": room}))
 
-    def _take_idle(self, run: RelayedRun) -> _Worker | None:
-        """A session goes back to the worker that holds it, and pushes another out only once the pool is full."""
-        if not isinstance(run, WorkerTurn):
-            return self._idle.pop() if self._idle else None
-        is_full = len(self._idle) + self._busy > self._workers
-        suited = [each for session in (run.state.key, None) for each in self._idle if each.session == session]
-        if worker := next(iter(suited or self._idle * is_full), None):
-            self._idle.remove(worker)
-        return worker
-
-    async def _follow(self, worker: _Worker, run: RelayedRun, setup: Setup | None) -> CodeExecutionResult:
+    async def _follow(self, worker: Worker, run: RelayedRun, setup: Setup | None) -> CodeExecutionResult:
         can_continue = False
         try:
             if setup is not None:
                 await worker.set_up(setup)
-            worker.link.max_bytes = max_result_bytes(run.plan.limits, recorded=run.plan.is_recorded)
+            worker.link.max_bytes = run.max_message_bytes
             if isinstance(run, WorkerTurn):
-                held = worker.holds if worker.session == run.state.key else None
-                result = await run.follow_with(worker.connection, held)
-                worker.session, worker.holds = run.state.key, run.after
+                result = await run.follow_on(worker)
             else:
                 result = await run.follow(worker.connection, run.start_message())
-            can_continue = True
+            can_continue = worker.room == self._setup.room_bytes or worker.session is not None
             return result
         finally:
-            if can_continue and setup in (None, self._setup) and not self._is_closed:
-                self._idle.append(worker)
+            if can_continue and not self._is_closed:
+                self._idle.put(worker, self._workers - self._busy + 1)
             else:
                 try:
                     await worker.connection.stop_writing()
@@ -191,18 +126,15 @@ class ProcessExecutor(Relay):
 
     def _cancel(self, owner: object | None) -> None:
         super()._cancel(owner)
+        # A stored session may well be opened again.
         if isinstance(owner, State) and owner.id is None:
-            for worker in self._idle.copy():
-                if worker.session == owner.key:
-                    worker.session = worker.holds = None
+            self._idle.forget(owner.key)
 
     def close(self) -> None:
         """Cancels the runs that are under way or queued, and ends the workers."""
         super().close()
         self._sandbox.close()
-        idle, self._idle = self._idle, []
-        for worker in idle:
-            worker.kill()
+        self._idle.close()
 
 
 def _room(limits: Limits) -> int:

@@ -46,6 +46,7 @@ from ..protocol.messages import (
     Start,
     Started,
     encode,
+    max_result_bytes,
 )
 
 # How long past its deadline, or past a cancel, the other process has to hand in a result.
@@ -101,6 +102,10 @@ class RelayedRun:
     @property
     def may_be_repeated(self) -> bool:
         return not (self._gate and self._gate.calls_made)
+
+    @property
+    def max_message_bytes(self) -> int:
+        return max_result_bytes(self.plan.limits, recorded=self.plan.is_recorded)
 
     def in_order(self) -> AbstractAsyncContextManager[object]:
         """Waits for the runs that must go first. May raise Rejected."""
@@ -207,7 +212,7 @@ class RelayedRun:
 
     async def _call(self, connection: Connection, call: Call) -> None:
         assert self._gate is not None
-        too_many = len(self._in_flight) >= MAX_CALLS_IN_FLIGHT or self._gate.calls_made > self._limits.tool_calls
+        too_many = len(self._in_flight) >= MAX_CALLS_IN_FLIGHT or self._is_past_budget(call.number)
         if too_many or call.number in self._in_flight or self._is_ending:
             raise Lost("it made more tool calls than it may")
         arguments = call.arguments if call.size is None else call.size
@@ -224,6 +229,10 @@ class RelayedRun:
             self._arguments.add(invocation)
             invocation.watch(on_end)
             self._start_call(invocation)
+
+    def _is_past_budget(self, number: int) -> bool:
+        assert self._gate is not None
+        return self._gate.calls_made > self._limits.tool_calls
 
     def _admit(self, number: int, name: str, arguments: RawArguments, weight: float) -> Invocation:
         assert self._gate is not None

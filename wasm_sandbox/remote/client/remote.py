@@ -23,7 +23,7 @@ from ...run.plan import make_settings
 from ...tools.gate import Approver
 from ...tools.tool import ToolLike
 from ..protocol.connection import Connection, Lost
-from ..protocol.messages import MAX_REQUEST_HEADER, max_result_bytes
+from ..protocol.messages import MAX_REQUEST_HEADER
 from .api import BUSY, CONNECT_SECONDS, GATEWAY_FAILED, Api, Busy, cause_of, pause_after
 from .relay import Relay
 from .relayed import RelayedRun, asked_for
@@ -61,6 +61,7 @@ class RemoteExecutor(Relay):
             _BATCH_CONCURRENCY,
         )
         self._api = Api(url, token, max_retries, queue_timeout or float("inf"))
+        self._sessions = ServerHome(self._api, self, self.describe)
 
     def describe(self) -> ExecutorInfo:
         """What the server offers, within this executor's limits. Only the first call asks the server."""
@@ -69,7 +70,12 @@ class RemoteExecutor(Relay):
         return replace(info, limits=limits, values="exact" if self._settings.values == "exact" else "json")
 
     def _home(self) -> ServerHome:
-        return ServerHome(self._api, self, self.describe)
+        return self._sessions
+
+    def close(self) -> None:
+        """Cancels the runs that are under way or queued, and deletes its sessions that have no id."""
+        super().close()
+        self._sessions.temporaries.delete_all()
 
     async def _carry_out(self, run: RelayedRun) -> CodeExecutionResult:
         if run.plan.mounts:
@@ -98,7 +104,7 @@ class RemoteExecutor(Relay):
     async def _attempt(self, run: RelayedRun, start: bytes) -> CodeExecutionResult:
         from .websocket import WebSocketLink
 
-        link = WebSocketLink(max_result_bytes(run.plan.limits, recorded=run.plan.is_recorded))
+        link = WebSocketLink(run.max_message_bytes)
         headers = self._api.headers | link.handshake_headers()
         try:
             async with (

@@ -44,6 +44,11 @@ class RelayedTurn(RelayedRun):
         run_id = resumption.paused.id if resumption else self.facts.id
         self.facts = self.facts._replace(id=run_id, resumed=resumption is not None, session=state.audit_id)
 
+    @property
+    def max_message_bytes(self) -> int:
+        """A recording also holds the state that the run started from."""
+        return super().max_message_bytes + 2 * self.plan.limits.memory_bytes * self.plan.is_recorded
+
     def in_order(self) -> AbstractAsyncContextManager[object]:
         require_language(self.state, self.plan)
         inside.set(self._presences)
@@ -60,10 +65,16 @@ class RelayedTurn(RelayedRun):
         assert self._gate is not None
         self._gate.continue_after(max((int(call_id.rpartition("-")[2]) for call_id in self._decided), default=0))
 
+    def _was_held(self, number: int) -> bool:
+        return f"{self.facts.id}-{number}" in self._decided
+
+    def _is_past_budget(self, number: int) -> bool:
+        return super()._is_past_budget(number) and not self._was_held(number)
+
     def _admit(self, number: int, name: str, arguments: RawArguments, weight: float) -> Invocation:
         """A call that was held comes again under its number. No other number can, so no approval is used twice."""
         assert self._gate is not None
-        was_held = f"{self.facts.id}-{number}" in self._decided
+        was_held = self._was_held(number)
         if not was_held:
             self._gate.continue_after(max(self._gate.calls_made, number - 1))
         return self._gate.admit(name, arguments, weight, self.mailbox.loop, number if was_held else 0)
@@ -71,7 +82,8 @@ class RelayedTurn(RelayedRun):
     def _start_call(self, invocation: Invocation) -> None:
         assert self._gate is not None
         decided = self._decided.pop(invocation.call.id, None)
-        start_on_tool_thread(self._gate, invocation, may_hold=self._may_pause, decided=decided)
+        # If it comes with other arguments, it is refused. Held again, it would wait under an id that was approved.
+        start_on_tool_thread(self._gate, invocation, may_hold=self._may_pause and decided is None, decided=decided)
 
     def _answer(self, number: int, invocation: Invocation) -> None:
         if invocation.outcome is None and self._connection is not None:
@@ -86,7 +98,11 @@ class RelayedTurn(RelayedRun):
 
     def _result(self, message: Result) -> CodeExecutionResult:
         result = super()._result(message)
-        records = tuple(record for record in result.tool_calls if record.call.id not in message.held)
+        is_sound = self.has_started or result.status in ("rejected", "cancelled")
+        if not is_sound or (message.rolled_back and result.status in ("ok", "paused")):
+            raise Lost("it sent a result that no run can have")
+        held = set(message.held)
+        records = tuple(record for record in result.tool_calls if record.call.id not in held)
         return replace(result, tool_calls=records, rolled_back=message.rolled_back)
 
     async def conclude(self, outcome: Outcome) -> Outcome:

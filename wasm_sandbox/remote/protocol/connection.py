@@ -59,11 +59,17 @@ class Connection:
             with suppress(RuntimeError):  # the loop has closed
                 self._loop.call_soon_threadsafe(self._start_writing)
 
-    async def post_in_pieces(self, content: bytes) -> None:
-        """Each is sent before the next is made, so that nothing large is copied or holds up the loop."""
+    async def post_in_pieces(self, content: bytes, patience: float | None = None) -> None:
+        """Each is sent before the next is made, so that nothing large is copied or holds up the loop.
+
+        Raises Lost if the other end takes none for `patience` seconds.
+        """
         for start in range(0, len(content), MIB):
             if start:
-                await self.flush()
+                try:
+                    await asyncio.wait_for(self.flush(), patience)
+                except TimeoutError:
+                    raise Lost("it stopped answering") from None
             self.post(Piece(content=content[start : start + MIB]))
 
     @property

@@ -5,6 +5,7 @@ from __future__ import annotations
 from ... import errors
 from ...errors import SandboxError
 
+NO_STORE = "The server keeps no sessions. Start it with: wasm-sandbox serve --store URL"
 # With the HTTP status of each. A subclass comes before its base.
 FAILURES: dict[str, tuple[type[SandboxError], int]] = {
     "no_such_file": (errors.NoSuchFile, 404),

@@ -47,6 +47,8 @@ class Loan(Message):
     guest: tuple[str, dict[str, str], dict[str, bytes]] | None
     # The limits that the session's state fits in.
     room: dict[str, Any]
+    # The session's own. Unlike those of a run, they stay from turn to turn.
+    mounts: list[Mount]
 
 
 class InSession(Message):

@@ -1,10 +1,18 @@
-"""The JSON of the routes under `/v1/sessions`, as both ends read and write it."""
+"""The bodies of the routes under `/v1/sessions`, as both ends read and write it."""
 
 from __future__ import annotations
 
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
+
+from ...limits import MIB, Limits
+from ...sessions.saved import max_pause_bytes
+
+
+def max_blob_bytes(limits: Limits) -> int:
+    """Of a whole session, with its guest."""
+    return 128 * MIB + limits.memory_bytes + limits.file_bytes + max_pause_bytes(limits)
 
 
 class PendingCall(BaseModel):

@@ -14,8 +14,9 @@ _BUCKETS = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100)
 
 
 class Refusal(Exception):
-    def __init__(self, status: int, detail: str) -> None:
-        self.status, self.detail = status, detail
+    def __init__(self, status: int, detail: str, error: str | None = None) -> None:
+        """`error` names the exception that a RemoteExecutor raises for it."""
+        self.status, self.detail, self.error = status, detail, error
         self.headers = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "1"}}.get(
             status, {}
         )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
+from dataclasses import replace
 from typing import Annotated, Any, TypeVar
 
 from fastapi import Depends, FastAPI, Request, Response, WebSocket, WebSocketDisconnect
@@ -24,7 +25,7 @@ from ..protocol.messages import FROM_CALLER, MAX_REQUEST_HEADER, TRANSFER_SECOND
 from .admission import Admission, Refusal
 from .bodies import json_body, problems, request_schema
 from .run_route import RunRoute
-from .session_routes import session_router
+from .session_router import refusing_router, session_router
 
 T = TypeVar("T")
 
@@ -35,10 +36,11 @@ def make_app(sandbox: Sandbox, admission: Admission, max_request_bytes: int) -> 
     async def authorized(request: Request, _: Annotated[object, Depends(_BEARER)]) -> None:
         admission.require_token(request.headers.get("authorization"))
 
-    def refuse(refusal: Refusal, **more: str) -> Response:
+    def refuse(refusal: Refusal) -> Response:
         admission.refusals.labels(refusal.status).inc()
         # A message may quote a name that is not valid Unicode.
         detail = refusal.detail.encode(errors="backslashreplace").decode()
+        more = {"error": refusal.error} if refusal.error else {}
         return JSONResponse({"detail": detail, **more}, refusal.status, refusal.headers)
 
     @app.exception_handler(Refusal)
@@ -47,12 +49,12 @@ def make_app(sandbox: Sandbox, admission: Admission, max_request_bytes: int) -> 
 
     @app.exception_handler(SandboxError)
     async def failed(request: Request, error: SandboxError) -> Response:
-        return refuse(Refusal(FAILURES[name_of(error)][1], str(error)), error=name_of(error))
+        return refuse(Refusal(FAILURES[name_of(error)][1], str(error), name_of(error)))
 
     @app.exception_handler(RequestValidationError)
     async def malformed(request: Request, error: RequestValidationError) -> Response:
         first = error.errors()[0]
-        return refuse(Refusal(400, f"{first['loc'][-1]}: {first['msg']}"), error="usage")
+        return refuse(Refusal(400, f"{first['loc'][-1]}: {first['msg']}", "usage"))
 
     @app.get("/health", responses=problems(503))
     async def health() -> dict[str, str]:
@@ -65,7 +67,8 @@ def make_app(sandbox: Sandbox, admission: Admission, max_request_bytes: int) -> 
 
     @app.get("/v1/info", dependencies=[Depends(authorized)], responses=problems(401))
     async def info() -> ExecutorInfo:
-        return sandbox.describe()
+        # A session in one replica's memory would be of no use to a client.
+        return replace(sandbox.describe(), sessions="none" if sandbox._stored is None else "stored")
 
     runs = RunRoute(sandbox, admission, max_request_bytes)
     app.router.add_api_route(
@@ -77,10 +80,10 @@ def make_app(sandbox: Sandbox, admission: Admission, max_request_bytes: int) -> 
         responses=problems(400, 401, 408, 413, 429, 503),
         openapi_extra=json_body(request_schema()),
     )
-    if sandbox._stored is not None:
-        app.include_router(
-            session_router(sandbox, sandbox._stored, admission, runs), dependencies=[Depends(authorized)]
-        )
+    sessions = (
+        refusing_router() if sandbox._stored is None else session_router(sandbox, sandbox._stored, admission, runs)
+    )
+    app.include_router(sessions, dependencies=[Depends(authorized)])
 
     @app.get("/v1/connect", include_in_schema=False)
     async def not_upgraded() -> None:

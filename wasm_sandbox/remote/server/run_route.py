@@ -28,7 +28,7 @@ class RunRoute:
     def __init__(self, sandbox: Sandbox, admission: Admission, max_request_bytes: int) -> None:
         self._sandbox = sandbox
         self._admission = admission
-        self._max_request_bytes = max_request_bytes
+        self.max_request_bytes = max_request_bytes
 
     async def run(self, request: Request) -> Response:
         """Runs code that calls no tool."""
@@ -42,7 +42,7 @@ class RunRoute:
             with self._admission.place():
                 result = await self._read_and_execute(request, execute)
         except UsageError as error:
-            raise Refusal(400, str(error)) from None
+            raise Refusal(400, str(error), "usage") from None
         except (TimeoutError, ClientDisconnect):
             raise Refusal(408, "The request did not arrive in time, or its client left") from None
         except asyncio.CancelledError:
@@ -55,12 +55,12 @@ class RunRoute:
     async def _read_and_execute(self, request: Request, execute: Execute) -> CodeExecutionResult:
         """Raises TimeoutError if the body is late, or if the client leaves during the run, which stops the guest."""
         async with asyncio.timeout(TRANSFER_SECONDS) as timeout:
-            body = await self.read_body(request.stream())
+            body = await self._read_body(request.stream())
             timeout.reschedule(None)
             with _expiring_on_disconnect(timeout, request):
                 return await execute(read_request(body, self._sandbox._settings.limits))
 
-    async def read_body(self, chunks: AsyncIterator[bytes]) -> bytes:
+    async def _read_body(self, chunks: AsyncIterator[bytes]) -> bytes:
         body = bytearray()
         async for chunk in chunks:
             body += chunk
@@ -68,8 +68,8 @@ class RunRoute:
         return bytes(body)
 
     def _require_room(self, size: int) -> None:
-        if size > self._max_request_bytes:
-            raise Refusal(413, f"The request is over the server's limit of {size_text(self._max_request_bytes)}")
+        if size > self.max_request_bytes:
+            raise Refusal(413, f"The request is over the server's limit of {size_text(self.max_request_bytes)}")
 
 
 @contextmanager

@@ -1,71 +1,38 @@
 """The routes under `/v1/sessions`. The OpenAPI document shows each one's docstring."""
 
-import asyncio
-from collections.abc import AsyncIterator, Callable
 from dataclasses import replace
-from typing import Annotated, Any
+from typing import Annotated
 
-from fastapi import APIRouter, Depends, Path, Query, Request, Response
-from pydantic import BaseModel, TypeAdapter
-from starlette.convertors import PathConvertor, register_url_convertor
-from starlette.requests import ClientDisconnect
-from starlette.types import Receive, Scope, Send
+from fastapi import Path, Query, Request, Response
+from pydantic import TypeAdapter
 
 from ..._util.threads import off_loop
 from ...contract import CodeExecutionRequest, CodeExecutionResult
+from ...engine.threads import on_guest_thread
 from ...errors import LoadError, NoSuchSession, UsageError
-from ...limits import MIB
 from ...sandbox import Sandbox
 from ...sessions import saved
 from ...sessions.blob import Blob
+from ...sessions.files import work_path
 from ...sessions.history import Turn
 from ...sessions.home import Wanted
 from ...sessions.session import Session
 from ...sessions.store.state import StoredSessions, StoredState
 from ...sessions.store.store import StoredSession
-from ..protocol.messages import TRANSFER_SECONDS, decode
-from ..protocol.session_bodies import Fork, PausedRun, PendingCall, Rewind, SessionInfo
-from .admission import Admission, Refusal
-from .bodies import json_body, problems, request_schema
+from ..protocol.messages import decode
+from ..protocol.session_bodies import Fork, PausedRun, PendingCall, Rewind, SessionInfo, max_blob_bytes
 from .run_route import RunRoute
+from .transfers import Download, receive_body
 
 # How long a session with no id of the caller's outlasts its last turn, if its client never closes it.
 TEMPORARY_SECONDS = 24 * 3600
-_BYTES: dict[str, Any] = {"content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}}
 _REWIND, _FORK = TypeAdapter(Rewind), TypeAdapter(Fork)
 
 Id = Annotated[str, Path(description="Names the session among its user's.")]
 User = Annotated[str | None, Query(description="The same id under another user is another session.")]
 Serial = Annotated[str | None, Query(description="If given, it must be this session's.")]
+FileBytes = Annotated[int | None, Query(ge=0, description="For all its files together, if below the server's limit.")]
 Temporary = Annotated[bool, Query(description="Whether a new session expires a day after its last turn.")]
-
-
-class _AnyPath(PathConvertor):
-    # Starlette's own stops at a line end, which a file's name may hold.
-    regex = "(?s:.+)"
-
-
-register_url_convertor("any_path", _AnyPath())
-
-
-class _Download(Response):
-    """Sent piece by piece, as fast as the client reads, and within a time limit."""
-
-    media_type = "application/octet-stream"
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        # A guest wrote these bytes, so no browser may take them for a page.
-        headers = [*self.raw_headers, (b"x-content-type-options", b"nosniff")]
-        await send({"type": "http.response.start", "status": self.status_code, "headers": headers})
-        try:
-            async with asyncio.timeout(TRANSFER_SECONDS):
-                for start in range(0, len(self.body), MIB):
-                    await send(
-                        {"type": "http.response.body", "body": self.body[start : start + MIB], "more_body": True}
-                    )
-                await send({"type": "http.response.body"})
-        except TimeoutError:
-            return
 
 
 class SessionRoutes:
@@ -152,12 +119,24 @@ class SessionRoutes:
 
     async def read_file(self, id: Id, name: str, user: User = None, serial: Serial = None) -> Response:
         """A file's bytes."""
-        return _Download(await (await self._session(id, user, serial)).files.aread(name))
+        return Download(await (await self._session(id, user, serial)).files.aread(name))
 
-    async def write_file(self, request: Request, id: Id, name: str, user: User = None, serial: Serial = None) -> None:
-        """Writes the body to a file, as a turn. It starts the session if there is none."""
-        session = self._around(await self._open_or_find(id, user, serial, None))
-        await session.files.awrite(name, _arriving(request))
+    async def write_file(
+        self,
+        request: Request,
+        id: Id,
+        name: str,
+        user: User = None,
+        serial: Serial = None,
+        file_bytes: FileBytes = None,
+    ) -> None:
+        """Writes the body to a file, as a turn. It starts the session if there is none. A proxy may repeat a PUT."""
+        most = self._limits.file_bytes if file_bytes is None else min(file_bytes, self._limits.file_bytes)
+        # Before a session is started for it.
+        path, content = work_path(name), await receive_body(request, most, "the file_bytes limit")
+        state = await self._open_or_find(id, user, serial, None)
+        state.room = replace(state.room, file_bytes=most)
+        await self._around(state).files.awrite(path, content)
 
     async def remove_file(self, id: Id, name: str, user: User = None, serial: Serial = None) -> None:
         """Removes a file, as a turn."""
@@ -165,7 +144,7 @@ class SessionRoutes:
 
     async def save(self, id: Id, user: User = None, serial: Serial = None, compact: bool = False) -> Response:
         """The session as an unsigned blob."""
-        return _Download(await (await self._session(id, user, serial)).asave(compact=compact))
+        return Download(await (await self._session(id, user, serial)).asave(compact=compact))
 
     async def load(self, request: Request, id: Id, user: User = None, temporary: Temporary = False) -> SessionInfo:
         """Starts a session from an unsigned blob of the server's own build."""
@@ -173,28 +152,23 @@ class SessionRoutes:
         def load(data: bytes) -> SessionInfo:
             if (blob := Blob(data, None)).user != (user or None):
                 raise LoadError("The session was saved for another user")
+            on_guest_thread(lambda: self._require_own_guest(blob))
             wanted = Wanted(None, blob.user, blob.language, self._limits)
             loaded = self._sandbox._home().load(wanted, blob, trusted=False)
             lifetime, paused = TEMPORARY_SECONDS if temporary else None, loaded.paused()
             return _info(self._stored.add(id, loaded, loaded.turns_through(None), paused, lifetime))
 
-        return await off_loop(load, await self._body(request))
+        return await off_loop(load, await receive_body(request, max_blob_bytes(self._limits), "a blob's limit"))
+
+    def _require_own_guest(self, blob: Blob) -> None:
+        """Opening the blob would refuse it too, but with advice that does not help a client."""
+        own, label = self._stored.environment.load(self._sandbox._home().language(blob.language)), blob._label
+        advice = "A server takes no guest from a client. Load it in a Sandbox on the server's store, and fork(id=...)"
+        saved.choose_guest(own, label.kind, label.part_ids, dict, trusted=False, advice=advice)
 
     async def _body(self, request: Request) -> bytes:
-        return (await self._runs.read_body(_arriving(request))).removeprefix(b"\xef\xbb\xbf")
-
-
-async def _arriving(request: Request) -> AsyncIterator[bytes]:
-    due, pieces = asyncio.get_running_loop().time() + TRANSFER_SECONDS, request.stream()
-    while True:
-        try:
-            async with asyncio.timeout_at(due):
-                piece = await anext(pieces, None)
-        except (TimeoutError, ClientDisconnect):
-            raise Refusal(408, "The request did not arrive in time, or its client left") from None
-        if piece is None:
-            return
-        yield piece
+        body = await receive_body(request, self._runs.max_request_bytes, "the server's limit")
+        return body.removeprefix(b"\xef\xbb\xbf")
 
 
 def _info(state: StoredState) -> SessionInfo:
@@ -218,39 +192,3 @@ def _info(state: StoredState) -> SessionInfo:
         paused=run,
         has_plain_values=state.has_plain_values,
     )
-
-
-def session_router(sandbox: Sandbox, stored: StoredSessions, admission: Admission, runs: RunRoute) -> APIRouter:
-    """The caller adds the check of the token."""
-    routes = SessionRoutes(sandbox, stored, runs)
-    router = APIRouter(prefix="/v1/sessions", responses=problems(400, 401, 404, 408, 409, 413, 422, 429, 500, 503))
-
-    async def place() -> AsyncIterator[None]:
-        with admission.place():
-            yield
-
-    def add(method: str, path: str, endpoint: Callable[..., Any], **options: Any) -> None:
-        router.add_api_route(path, endpoint, methods=[method], dependencies=[Depends(place)], **options)
-
-    def taking(model: type[BaseModel]) -> dict[str, Any]:
-        return json_body(model.model_json_schema())
-
-    upload = {"requestBody": {"required": True, **_BYTES}}
-    download: dict[str, Any] = {"response_class": Response, "responses": {200: _BYTES}}
-    add("GET", "", routes.list_sessions)
-    add("PUT", "/{id}", routes.open_session)
-    add("GET", "/{id}", routes.show_session)
-    add("DELETE", "/{id}", routes.delete_session, status_code=204)
-    # It takes its own place.
-    router.add_api_route("/{id}/run", routes.run, methods=["POST"], openapi_extra=json_body(request_schema()))
-    add("GET", "/{id}/history", routes.history)
-    add("POST", "/{id}/rewind", routes.rewind, openapi_extra=taking(Rewind))
-    add("POST", "/{id}/fork", routes.fork, openapi_extra=taking(Fork))
-    add("POST", "/{id}/drop", routes.drop, status_code=204)
-    add("GET", "/{id}/files", routes.list_files)
-    add("GET", "/{id}/files/{name:any_path}", routes.read_file, **download)
-    add("PUT", "/{id}/files/{name:any_path}", routes.write_file, status_code=204, openapi_extra=upload)
-    add("DELETE", "/{id}/files/{name:any_path}", routes.remove_file, status_code=204)
-    add("GET", "/{id}/blob", routes.save, **download)
-    add("POST", "/{id}/blob", routes.load, openapi_extra=upload)
-    return router

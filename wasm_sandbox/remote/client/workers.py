@@ -1,0 +1,116 @@
+"""`ProcessExecutor`'s child processes, and the choice among those that are idle."""
+
+from __future__ import annotations
+
+import os
+import socket
+import subprocess
+import sys
+import weakref
+
+from ..._util import real
+from ...errors import SetupError
+from ...limits import MIB
+from ...sessions.snapshot import Snapshot
+from ..protocol.connection import Connection, Lost
+from ..protocol.messages import FROM_HOST, Alive, Raised, Setup
+from ..protocol.sockets import SocketLink
+
+_BOOT = "import sys; sys.path[:] = sys.argv[2:]; from wasm_sandbox.remote.worker import main; main(int(sys.argv[1]))"
+
+
+class Worker:
+    """A child process and the connection to it. The child is killed when this is dropped."""
+
+    # The session that it ran last, by its key, and the state that it holds of it.
+    session: str | None = None
+    holds: Snapshot | None = None
+
+    def __init__(self, folder: str, room: int) -> None:
+        self.room = room
+        try:
+            near, far = socket.socketpair()
+            with far:
+                process = real.subprocess().Popen(
+                    [sys.executable, "-I", "-c", _BOOT, str(far.fileno()), *map(os.path.abspath, sys.path)],
+                    env={},
+                    cwd=folder,
+                    stdin=subprocess.DEVNULL,
+                    stdout=subprocess.DEVNULL,
+                    pass_fds=[far.fileno()],
+                    # Ctrl-C is for the parent.
+                    start_new_session=True,
+                )
+        except OSError as error:
+            raise SetupError(f"Cannot start a worker: {error}") from error
+        self.kill = weakref.finalize(self, _kill, process, near, os.getpid())
+        self.link = SocketLink(near, expects_heartbeat=True)
+        self.link.max_bytes = MIB
+        self.connection = Connection(self.link)
+
+    async def set_up(self, setup: Setup) -> None:
+        self.connection.post(setup)
+        try:
+            while isinstance(message := await self.connection.receive(FROM_HOST), Alive):
+                pass
+        except Lost as loss:
+            raise Lost(f"{loss} while it started") from None
+        if isinstance(message, Raised):
+            raise message.exception()
+
+
+def _kill(process: subprocess.Popen[bytes], near: socket.socket, parent: int) -> None:
+    near.close()
+    if os.getpid() == parent:
+        process.kill()
+        process.wait()
+    else:
+        process.returncode = 0  # a forked copy's, which has nothing to wait for
+
+
+class IdleWorkers:
+    """The one that has been idle longest comes first. A worker with more than the `usual_room` serves one session."""
+
+    def __init__(self, usual_room: int) -> None:
+        self._usual_room = usual_room
+        self._workers: list[Worker] = []
+
+    def take(self, room: int, session: str | None, places: int) -> Worker | None:
+        """A session goes back to the worker that holds it, and pushes another out only once the pool is full.
+
+        `places` is how many workers may be idle while this run is under way.
+        """
+        fitting = [each for each in self._workers if each.room == room]
+        shared = fitting if room == self._usual_room else []
+        if session is None:
+            suited = shared[-1:]
+        else:
+            suited = [each for each in fitting if each.session == session]
+            suited += [each for each in shared if each.session is None]
+            suited += shared if len(self._workers) > places else []
+        return next(filter(self._remove, suited), None)
+
+    def _remove(self, worker: Worker) -> bool:
+        """False if another thread was quicker."""
+        try:
+            self._workers.remove(worker)
+        except ValueError:
+            return False
+        return True
+
+    def put(self, worker: Worker, places: int) -> None:
+        self._workers.append(worker)
+        self._kill(self._workers[:-places])
+
+    def forget(self, session: str) -> None:
+        holders = [each for each in self._workers.copy() if each.session == session]
+        for worker in holders:
+            worker.session = worker.holds = None
+        self._kill([each for each in holders if each.room != self._usual_room])
+
+    def close(self) -> None:
+        self._kill(self._workers.copy())
+
+    def _kill(self, workers: list[Worker]) -> None:
+        for worker in filter(self._remove, workers):
+            worker.kill()
