@@ -1,14 +1,16 @@
-"""Real servers and a real nginx, on loopback."""
+"""Real servers and a real nginx, on loopback, and this process's workers."""
 
+import re
 import shutil
 import socket
 import subprocess
 import sys
 from contextlib import contextmanager
+from pathlib import Path
 from typing import NamedTuple
 
 import httpx
-from support import environment, eventually
+from support import ROOT, environment, eventually
 
 TOKEN = "a-token-for-the-tests"
 AUTHORIZED = {"authorization": f"Bearer {TOKEN}"}
@@ -63,3 +65,33 @@ def nginx(folder, http_block, port):
             yield f"http://127.0.0.1:{port}"
         finally:
             process.kill()
+
+
+@contextmanager
+def balanced(folder, first, second, options=""):
+    """With the manual's own settings. `options` follow each replica's address."""
+    (block,) = re.findall(
+        r"```nginx\n(.*?)```", (ROOT / "docs" / "executors.md").read_text(encoding="utf-8"), re.DOTALL
+    )
+    port = free_port()
+    for shown, real in (
+        ("10.0.0.1:8000", first.url[7:] + options),
+        ("10.0.0.2:8000", second.url[7:] + options),
+        ("8080", f"127.0.0.1:{port}"),
+    ):
+        block = re.sub(rf"(?<= ){shown}(?=;)", real, block)
+    assert "10.0.0." not in block
+    with nginx(folder, block, port) as url:
+        yield url
+
+
+def workers(parent="self"):
+    children = [pid for task in Path(f"/proc/{parent}/task").iterdir() for pid in read(task / "children").split()]
+    return [int(pid) for pid in children if "remote.worker" in read(f"/proc/{pid}/cmdline")]
+
+
+def read(path):
+    try:
+        return Path(path).read_text()
+    except (FileNotFoundError, ProcessLookupError):
+        return ""

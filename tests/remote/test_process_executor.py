@@ -3,27 +3,15 @@ import os
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
+from replicas import read, workers
 from support import FOREVER, eventually, python
 
 from wasm_sandbox import AuditLog, ClosedError, CodePolicy, Limits, Mount, ProcessExecutor, SetupError, Tool, UsageError
 from wasm_sandbox.cli.main import main
 from wasm_sandbox.remote.client import relayed
 from wasm_sandbox.remote.protocol import connection
-
-
-def workers(parent="self"):
-    children = [pid for task in Path(f"/proc/{parent}/task").iterdir() for pid in read(task / "children").split()]
-    return [int(pid) for pid in children if "remote.worker" in read(f"/proc/{pid}/cmdline")]
-
-
-def read(path):
-    try:
-        return Path(path).read_text()
-    except (FileNotFoundError, ProcessLookupError):
-        return ""
 
 
 @pytest.fixture
@@ -127,16 +115,14 @@ def test_closing_cancels_runs(executor):
 def test_workers_end_with_a_parent_that_is_killed():
     finished = python(
         """
-        import os, sys
-        sys.path.insert(0, sys.argv[1])
-        from test_process_executor import workers
+        import os
+        from replicas import workers
         from wasm_sandbox import ProcessExecutor
         def die():
             print(*workers(), flush=True)
             os.kill(os.getpid(), 9)
         ProcessExecutor().run("die()", tools=[die])
         """,
-        Path(__file__).parent,
     )
     worker = int(finished.stdout)
     eventually(lambda: not read(f"/proc/{worker}/cmdline"))

@@ -1,14 +1,12 @@
 import asyncio
 import json
-import re
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
 import pytest
-from replicas import TOKEN, free_port, nginx, replica
-from support import ROOT
+from replicas import TOKEN, balanced, free_port, nginx, replica
 from websockets.exceptions import ConnectionClosed
 from websockets.sync.server import serve
 
@@ -18,24 +16,6 @@ from wasm_sandbox.engine.cores import core_count
 from wasm_sandbox.remote.client import relayed
 from wasm_sandbox.remote.protocol import messages
 from wasm_sandbox.remote.protocol.messages import Alive, Call, Output, Started
-
-
-@contextmanager
-def balanced(folder, first, second):
-    """With the manual's own settings."""
-    (block,) = re.findall(
-        r"```nginx\n(.*?)```", (ROOT / "docs" / "executors.md").read_text(encoding="utf-8"), re.DOTALL
-    )
-    port = free_port()
-    for shown, real in (
-        ("10.0.0.1:8000", first.url[7:]),
-        ("10.0.0.2:8000", second.url[7:]),
-        ("8080", f"127.0.0.1:{port}"),
-    ):
-        block = re.sub(rf"(?<= ){shown}(?=;)", real, block)
-    assert "10.0.0." not in block
-    with nginx(folder, block, port) as url:
-        yield url
 
 
 def test_a_replica_is_killed_amid_a_thousand_runs(tmp_path):

@@ -83,6 +83,8 @@ class SessionContract:
             for name, content in (("../b", b""), ("a", b""), ("a/b/c", b""), ("a/b", iter(lambda: b"endless", None))):
                 with pytest.raises(UsageError):
                     session.files.write(name, content)
+            with pytest.raises(UsageError, match="file_bytes"):
+                session.files.write("c", bytes(1000))
             for missing in (session.files.read, session.files.remove):
                 with pytest.raises(FileNotFoundError):
                     missing("a")
@@ -139,6 +141,25 @@ class SessionContract:
             assert "too much" in (refused.error or "")
             assert (paid, session.pending, _value(session, "first")) == ([0, 20], (), "paid 20")
 
+    def test_several_calls_wait_at_once(self, executor: Any) -> None:
+        pay, paid = _payment()
+        with self.start(executor, tools=[pay, Tool(lambda: paid.append(0), name="note")]) as session:
+            calls = "pay(1), note(), pay(2), pay(3)"
+            paused = session.run(f"import asyncio\nall = await asyncio.gather({calls}, return_exceptions=True); pay(4)")
+            assert ([call.arguments["amount"] for call in paused.pending], paid) == ([1, 2, 3], [0])
+            again = session.resume({call.id: call.arguments["amount"] != 2 for call in paused.pending})
+            assert ([call.arguments["amount"] for call in again.pending], sorted(paid)) == ([4], [0, 1, 3])
+            assert (session.resume(True).value, sorted(paid)) == ("paid 4", [0, 1, 3, 4])
+            assert _value(session, "[all[0], type(all[2]).__name__, all[3]]") == ["paid 1", "ToolError", "paid 3"]
+
+    def test_an_approver_is_asked_in_place_of_a_pause(self, executor: Any) -> None:
+        pay, paid = _payment()
+        with self.start(executor, tools=[pay]) as session:
+            result = session.run("first = pay(1); pay(2)", approve=lambda call: call.arguments["amount"] < 2 or "no")
+            assert (result.status, session.pending, paid, _value(session, "first")) == ("error", (), [1], "paid 1")
+            session.run("pay(3); pay(4)")
+            assert (session.resume(True, approve=lambda call: True).value, paid) == ("paid 4", [1, 3, 4])
+
     def test_a_paused_run_shows_its_files_and_can_be_dropped(self, executor: Any) -> None:
         pay, paid = _payment()
         with self.start(executor, tools=[pay]) as session:
@@ -158,6 +179,13 @@ class SessionContract:
         assert "UsageError" in (
             session.run("again()", tools=[Tool(lambda: session.run("1"), name="again")]).error or ""
         )
+
+    def test_a_tool_can_read_its_own_session_but_not_change_it(self, session: Session) -> None:
+        session.files.write("a", "1")
+        read = Tool(lambda: session.files.read("a").decode(), name="read")
+        write = Tool(lambda: session.files.write("a", "2"), name="write")
+        result = session.run("print(read()); write()", tools=[read, write])
+        assert (result.stdout, "UsageError" in (result.error or ""), session.files.read("a")) == ("1\n", True, b"1")
 
     def test_the_async_twins(self, session: Session) -> None:
         async def pieces() -> Any:

@@ -130,11 +130,16 @@ class WorkerTurn(RelayedTurn):
 
     async def conclude(self, outcome: Outcome) -> Outcome:
         await super().conclude(outcome)
-        if not self.has_started and self._stepping.locked():
+        try:
+            if self.has_started or not self._stepping.locked():
+                return await off_loop(self._conclude, outcome)
             # A cancel does not wait for a store or a compile.
             tool_threads.submit(partial(self._step, self._attempt.end))
             return outcome
-        return await off_loop(self._conclude, outcome)
+        except RuntimeError:
+            # With no thread to be had, the session must still be given back.
+            self._attempt.end()
+            raise
 
     def _conclude(self, outcome: Outcome) -> Outcome:
         with self._stepping:

@@ -83,7 +83,7 @@ class IdleWorkers:
         fitting = [each for each in self._workers if each.room == room]
         shared = fitting if room == self._usual_room else []
         if session is None:
-            suited = shared[-1:]
+            suited = ([each for each in shared if each.session is None] or shared)[::-1]
         else:
             suited = [each for each in fitting if each.session == session]
             suited += [each for each in shared if each.session is None]
