@@ -131,7 +131,12 @@ def test_a_client_with_the_wrong_token_is_told(server):
 
 
 @pytest.mark.parametrize(
-    ("flags", "token", "words"), [([], "", "WASM_SANDBOX_TOKEN"), (["--mount", ".:/a:rw"], TOKEN, "ro or overlay")]
+    ("flags", "token", "words"),
+    [
+        ([], "", "WASM_SANDBOX_TOKEN"),
+        (["--mount", ".:/a:rw"], TOKEN, "ro or overlay"),
+        (["--quota", "1MB"], TOKEN, "need --store"),
+    ],
 )
 def test_it_does_not_start_unsafely(flags, token, words):
     env = environment({"WASM_SANDBOX_TOKEN": token})

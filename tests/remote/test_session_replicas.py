@@ -7,12 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 
 import httpx
+import psycopg
 import pytest
 from replicas import AUTHORIZED, TOKEN, balanced, replica
 from servers import Handler, serving
 from support import FOREVER, eventually
 
-from wasm_sandbox import RemoteExecutor, SetupError, Tool, UsageError
+from wasm_sandbox import RemoteExecutor, Sandbox, SessionStore, SetupError, StoreError, Tool, UsageError
 
 
 def kill(server):
@@ -28,6 +29,8 @@ def test_a_conversation_outlasts_its_replicas(postgres, tmp_path):
         return stack.enter_context(replica("--store", store, "--port", port))
 
     def restart():
+        # A tool's thread may still be waiting for the process.
+        eventually(lambda: any(server.process.poll() is not None for server in servers))
         (dead,) = [server for server in servers if server.process.poll() is not None]
         servers[servers.index(dead)] = start(httpx.URL(dead.url).port)
 
@@ -136,7 +139,27 @@ def test_nginx_repeats_no_change_that_may_have_arrived(tmp_path, monkeypatch):
             with pytest.raises(SetupError, match="may or may not"):
                 change()
         assert httpx.post(f"{url}/v1/sessions/chat/run", json={"code": "1"}).status_code == 502
-    assert len(arrived) == 5
+        assert len(arrived) == 5
+        # It repeats a PUT that it has read whole, which is why the client sends none for a file.
+        httpx.put(f"{url}/v1/sessions/chat/files/a")
+        assert len(arrived) == 7
+
+
+def test_a_signed_store_from_the_environment_that_then_goes_away(postgres, monkeypatch):
+    monkeypatch.setenv("WASM_SANDBOX_STORE", url := postgres.new_database())
+    monkeypatch.setenv("WASM_SANDBOX_STORE_KEY", "a key\n")
+    with replica() as server, RemoteExecutor(server.url, token=TOKEN) as remote:
+        chat = remote.session(id="chat")
+        chat.files.write("a", "1")
+        with SessionStore(url, key="a key") as store:
+            assert Sandbox(store=store).session(id="chat").files.read("a") == b"1"
+        with psycopg.connect(postgres.url("postgres"), autocommit=True) as connection:
+            connection.execute(f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
+        for use in (chat.history, lambda: chat.run("1")):
+            with pytest.raises(StoreError):
+                use()
+        response = httpx.post(f"{server.url}/v1/sessions/chat/run", json={"code": "1"}, headers=AUTHORIZED)
+        assert (response.status_code, response.json()["error"], remote.run("2").value) == (500, "store", 2)
 
 
 @contextmanager

@@ -122,6 +122,14 @@ def test_a_result_that_no_turn_can_have(session, tamper, kind, change):
     assert (session.run("n = 2").status, session.pending) == ("crashed", ())
 
 
+@on_a_server
+def test_a_replica_of_an_older_release_is_named_and_calls_nothing(session, paid, tamper):
+    tamper("started", lambda started: [started | {"knows_sessions": False}])
+    with pytest.raises(SetupError, match="too old for sessions"):
+        session.run("pay(1)", approve=lambda call: True)
+    assert paid == []
+
+
 def forged(change):
     def forge(piece):
         content = base64.urlsafe_b64decode(piece["content"])

@@ -61,14 +61,14 @@ class _RecordingSource(FreshSource):
 
 class _HostedTurn(SessionSource):
     recording: dict[str, Any] | None = None
-    wants_recording = False
+    wants_recording = wants_start = False
     on_end: Callable[[], object] = tuple
 
     def conclude(self, execution: Execution, result: CodeExecutionResult) -> CodeExecutionResult:
         self.on_end()
         result = super().conclude(execution, result)
         if self.wants_recording:
-            self.recording = recording_of(execution, self.describe(execution, full=True)["start"])
+            self.recording = recording_of(execution, self.describe(execution, full=self.wants_start).get("start"))
         return result
 
 
@@ -116,6 +116,8 @@ class HostedRun:
             return (_RecordingSource if start.wants_recording else FreshSource)(self._sandbox._environment)
         source = _HostedTurn(await off_loop(self._session_state), start.session.resumes)
         source.wants_recording, source.on_end = start.wants_recording, partial(self._connection.post, Ended())
+        # A worker's parent has the state that the run starts from, and a worker has no room to pack it.
+        source.wants_start = self._lent is None
         return source
 
     def _session_state(self) -> SnapshotState:

@@ -102,7 +102,7 @@ class Relay(Batches, Sessions, Closing):
         try:
             _hook_of.set(run)
             if (audit := run.plan.audit) is not None:
-                await off_loop(audit._add, run.plan, outcome, lambda: run.facts)
+                await off_loop(audit._add, run.plan, outcome, run.audit_facts)
         finally:
             with _lock:
                 del self._runs[run]

@@ -115,6 +115,10 @@ class RelayedRun:
         """Gives what the caller gets."""
         return outcome
 
+    def audit_facts(self) -> RunInfo:
+        """It is called off the loop."""
+        return self.facts
+
     def is_on(self, loop: asyncio.AbstractEventLoop | None) -> bool:
         return self._loop is loop
 

@@ -236,6 +236,11 @@ class ServerTurn(RelayedTurn):
         return super().start_message(self._in_session(id=self.state.name, serial=self.state.serial))
 
     @property
+    def max_message_bytes(self) -> int:
+        """A recording also holds the state that the run started from."""
+        return super().max_message_bytes + 2 * self.plan.limits.memory_bytes * self.plan.is_recorded
+
+    @property
     def may_be_repeated(self) -> bool:
         """Once the server may have had the run, it may have kept it."""
         return not self.was_sent

@@ -44,11 +44,6 @@ class RelayedTurn(RelayedRun):
         run_id = resumption.paused.id if resumption else self.facts.id
         self.facts = self.facts._replace(id=run_id, resumed=resumption is not None, session=state.audit_id)
 
-    @property
-    def max_message_bytes(self) -> int:
-        """A recording also holds the state that the run started from."""
-        return super().max_message_bytes + 2 * self.plan.limits.memory_bytes * self.plan.is_recorded
-
     def in_order(self) -> AbstractAsyncContextManager[object]:
         require_language(self.state, self.plan)
         inside.set(self._presences)

@@ -15,7 +15,7 @@ from ...engine.threads import on_guest_thread
 from ...errors import LoadError
 from ...mount import Mount
 from ...run.mailbox import Mailbox
-from ...run.plan import Plan
+from ...run.plan import Plan, RunInfo
 from ...sessions import difference
 from ...sessions.attempt import ROLLED_BACK, Attempt
 from ...sessions.home import LocalHome
@@ -147,6 +147,11 @@ class WorkerTurn(RelayedTurn):
                 return outcome if isinstance(outcome, BaseException) or not self.has_started else self._settle(outcome)
             finally:
                 self._attempt.end()
+
+    def audit_facts(self) -> RunInfo:
+        if not self.plan.is_recorded or self.facts.recording is None:
+            return self.facts
+        return self.facts._replace(recording=self.facts.recording | {"start": self._attempt.recorded_start()})
 
     def _settle(self, result: CodeExecutionResult) -> CodeExecutionResult:
         attempt, plan, after = self._attempt, self.plan, self.after
