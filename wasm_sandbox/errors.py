@@ -46,6 +46,10 @@ class NoSuchSession(StoreError):
     """It was never started, was deleted, or has expired."""
 
 
+class SessionPaused(UsageError):
+    """It takes no run or change until the one that waits for approval is resumed or dropped."""
+
+
 class NoSuchFile(UsageError, FileNotFoundError):
     """A session has no file of that name."""
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from wasm_sandbox import CodeExecutionRequest, CodeExecutionResult, Session, UsageError
-from wasm_sandbox._support import Conversation, Conversations, off_loop
+from wasm_sandbox._support import Conversation, Conversations, SessionPaused, off_loop
 from wasm_sandbox.executors import aexecute, describe
 
 from ..run.progress import Progress
@@ -145,9 +145,8 @@ async def execute_in(run: Progress, language: str, request: CodeExecutionRequest
     for _ in range(_MAX_DROPS if language in run.borrowed else 0):
         try:
             return await aexecute(run.sessions[language], request)
-        except UsageError as error:
-            if not await _drop_pause(run, run.sessions[language]) and "is paused" not in str(error):
-                raise
+        except SessionPaused:
+            await _drop_pause(run, run.sessions[language])
     return await aexecute(run.sessions.get(language, run.context.executor), request)
 
 

@@ -19,6 +19,7 @@ from .._util.envelope import seal, unseal
 from .._util.extras import needing
 from .._util.loop import BackgroundLoop, refuse_to_block_shared_loop, shared_loop
 from .._util.threads import off_loop
+from ..errors import SessionPaused
 from ..guests.data import as_plain
 from ..http.servers import retry_after, server_url, tls_context
 from ..limits import check_duration, require_count
@@ -51,6 +52,7 @@ __all__ = [  # noqa: RUF022 (grouped by job)
     "USUAL_MAX_IDLE",
     "Conversation",
     "Conversations",
+    "SessionPaused",
     # Saved data.
     "from_stored",
     "seal",

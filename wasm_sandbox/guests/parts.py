@@ -35,5 +35,7 @@ def zipped(files: Mapping[str, bytes]) -> bytes:
 
     with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
         for name, content in sorted(files.items()):
-            archive.writestr(zipfile.ZipInfo(name), content)
+            entry = zipfile.ZipInfo(name)
+            entry.create_system = 3  # Unix, so that every host makes the same bytes
+            archive.writestr(entry, content)
     return buffer.getvalue()

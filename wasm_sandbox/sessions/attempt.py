@@ -10,7 +10,7 @@ from dataclasses import replace
 from .._util import real
 from .._util.deadline import Deadline, Stopped
 from ..contract import CodeExecutionResult
-from ..errors import OverQuota, StoreError, UsageError
+from ..errors import OverQuota, SessionPaused, StoreError, UsageError
 from ..limits import looser
 from ..run.plan import Plan
 from ..run.start import Paused
@@ -47,8 +47,10 @@ class Attempt:
             state.room = state.room if plan.limits is state.room else looser(state.room, plan.limits)
             before = state.read(with_memory=True, to_change=True)
             self._is_paused = before.paused is not None
+            if self._is_paused and self._resumes is None:
+                raise SessionPaused(PAUSED)
             if self._resumes != (before.paused and {call.id for call in before.paused.pending}):
-                raise UsageError(PAUSED if self._resumes is None else "The run was resumed already, or dropped")
+                raise UsageError("The run was resumed already, or dropped")
             self.before = state.with_guest(before)
         except BaseException:
             self.end()

@@ -100,6 +100,10 @@ class Blob:
     def unsigned(self) -> bytes:
         return with_other_key(self._data, self._key, None)
 
+    def require_guest(self, own: Guest, advice: str) -> None:
+        """For a reader that can trust no other guest, whatever the caller passes."""
+        saved.choose_guest(own, self._label.kind, self._label.part_ids, dict, trusted=False, advice=advice)
+
     def open(self, own: Guest, limits: Limits, *, trusted: bool) -> Snapshot:
         """Call it on a guest thread."""
         with reading():

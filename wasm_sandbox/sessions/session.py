@@ -116,7 +116,8 @@ class Session(Batches, Closing):
         if missing := [path for path in paused.mounts if path not in plan.mounts]:
             raise UsageError(f"The paused run had a mount at {missing[0]!r}. Give it again")
         check_writes(plan.mounts, paused.job.files)
-        return plan._replace(job=paused.job), Resumption(paused, match_decisions(paused.pending, decisions))
+        decided = match_decisions(paused.pending, decisions)
+        return plan._replace(job=paused.job), Resumption(paused, decided, not isinstance(decisions, bool))
 
     def drop(self) -> None:
         """Gives up the run that waits for approval. The session is as before that run."""

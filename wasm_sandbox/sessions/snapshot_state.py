@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from .._util.deadline import Deadline
 from ..engine.threads import on_guest_thread
-from ..errors import UsageError
+from ..errors import SessionPaused, UsageError
 from ..guests.environment import Environment
 from ..limits import Limits
 from ..run import presence
@@ -130,5 +130,5 @@ class SnapshotState(State):
 
         with self._changing():
             if (before := self.read(with_memory=False, to_change=True)).paused:
-                raise UsageError(PAUSED)
+                raise SessionPaused(PAUSED)
             self.add_turn(Event(kind, time.time(), path), with_file(before, path, content, self.room))

@@ -21,6 +21,8 @@ class Resumption(NamedTuple):
 
     paused: Paused
     decided: Mapping[str, Decided]
+    # False if one bool stands for whatever is pending.
+    names_its_calls: bool
 
 
 class State(ABC):

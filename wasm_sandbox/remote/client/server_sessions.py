@@ -104,7 +104,7 @@ class ServerHome:
 
     def submit(self, plan: Plan, state: State, resumption: Resumption | None, mailbox: Mailbox) -> None:
         assert isinstance(state, ServerState)
-        if resumption is not None:
+        if resumption is not None and not resumption.names_its_calls:
             state.require_shown(resumption.paused)
         state.room = looser(state.room, plan.limits)
         self._relay._launch(ServerTurn(plan, state, resumption, mailbox, relay_loop.get()))

@@ -12,6 +12,7 @@ FAILURES: dict[str, tuple[type[SandboxError], int]] = {
     "no_such_session": (errors.NoSuchSession, 404),
     "busy": (errors.SessionBusy, 409),
     "over_quota": (errors.OverQuota, 413),
+    "paused": (errors.SessionPaused, 400),
     "usage": (errors.UsageError, 400),
     "load": (errors.LoadError, 422),
     # Not 503, at which a proxy may send the request again.

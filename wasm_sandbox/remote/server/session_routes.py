@@ -162,9 +162,9 @@ class SessionRoutes:
 
     def _require_own_guest(self, blob: Blob) -> None:
         """Opening the blob would refuse it too, but with advice that does not help a client."""
-        own, label = self._stored.environment.load(self._sandbox._home().language(blob.language)), blob._label
+        own = self._stored.environment.load(self._sandbox._home().language(blob.language))
         advice = "A server takes no guest from a client. Load it in a Sandbox on the server's store, and fork(id=...)"
-        saved.choose_guest(own, label.kind, label.part_ids, dict, trusted=False, advice=advice)
+        blob.require_guest(own, advice)
 
     async def _body(self, request: Request) -> bytes:
         body = await receive_body(request, self._runs.max_request_bytes, "the server's limit")
