@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from ...limits import Limits
@@ -19,22 +19,31 @@ _LIST_LENGTH = 64
 _MAX_NUMBER_BYTES = 20
 
 
+def _pieces(content: bytes) -> Iterator[bytes]:
+    return (content[start : start + _PIECE_BYTES] for start in range(0, len(content), _PIECE_BYTES))
+
+
 def _add_bytes(content: bytes, batch: Batch) -> Digest:
     if len(content) <= _PIECE_BYTES:
         return batch.add(content)
-    starts = range(0, len(content), _PIECE_BYTES)
-    return batch.add(b"", [batch.add(content[start : start + _PIECE_BYTES]) for start in starts])
+    return batch.add(b"", [batch.add(piece) for piece in _pieces(content)])
 
 
-def _read_bytes(wanted: Iterable[tuple[Digest, int]], reader: Reader) -> dict[Digest, bytes]:
-    """Each is a digest and the size that its content must have."""
+def _read_bytes(
+    wanted: Iterable[tuple[Digest, int]], reader: Reader, earlier: Iterable[bytes] = ()
+) -> dict[Digest, bytes]:
+    """Each is a digest and the size that its content must have. Pieces of the `earlier` contents are not fetched."""
     sizes = dict(wanted)
-    short = reader.get((digest for digest, size in sizes.items() if size <= _PIECE_BYTES), _PIECE_BYTES)
-    contents = {digest: item.data for digest, item in short.items()}
-    for digest in sizes.keys() - short.keys():
+    short = {digest: size for digest, size in sizes.items() if size <= _PIECE_BYTES}
+    found = reader.get(short, _PIECE_BYTES, max_total=sum(short.values()))
+    contents = {digest: item.data for digest, item in found.items()}
+    long = sizes.keys() - short.keys()
+    pieces = {reader.digest_of(piece): piece for content in earlier for piece in _pieces(content)} if long else {}
+    for digest in long:
         children = reader.get([digest], 0, -(-sizes[digest] // _PIECE_BYTES))[digest].children
-        pieces = reader.get(children, _PIECE_BYTES)
-        contents[digest] = b"".join(pieces[child].data for child in children)
+        found = reader.get((child for child in children if child not in pieces), _PIECE_BYTES)
+        pieces |= {child: item.data for child, item in found.items()}
+        contents[digest] = b"".join(pieces[child] for child in children)
     require(all(len(contents[digest]) == size for digest, size in sizes.items()))
     return contents
 
@@ -92,7 +101,8 @@ class StoredFiles(NamedTuple):
         found = reader.get(lists, 0, _LIST_LENGTH)
         digests = [child for item in lists for child in found[item].children]
         wanted = zip(digests, filter(None, sizes), strict=True)
-        known = self.contents | _read_bytes((item for item in wanted if item[0] not in self.contents), reader)
+        replaced = (self.contents[item] for item in self.contents.keys() - digests)
+        known = self.contents | _read_bytes((item for item in wanted if item[0] not in self.contents), reader, replaced)
         filled = (known[item] for item in digests)
         contents = [next(filled) if size else b"" for size in sizes]
         require(list(map(len, contents)) == sizes)

@@ -19,7 +19,7 @@ Row = tuple[Any, ...]
 Mode = Literal["read", "write", "lease"]
 
 _TABLES = """
-CREATE TABLE sandbox_format (version INTEGER NOT NULL);
+CREATE TABLE sandbox_format (version INTEGER NOT NULL, seal {bytes} NOT NULL);
 CREATE TABLE sandbox_users (owner TEXT PRIMARY KEY, bytes BIGINT NOT NULL);
 CREATE TABLE sandbox_sessions (
     serial TEXT PRIMARY KEY, owner TEXT NOT NULL, name TEXT NOT NULL,
@@ -29,7 +29,9 @@ CREATE TABLE sandbox_sessions (
     record {bytes} NOT NULL, UNIQUE (owner, name)
 );
 CREATE INDEX sandbox_sessions_by_expiry ON sandbox_sessions (expires) WHERE expires IS NOT NULL;
-CREATE TABLE sandbox_objects (id {id}, digest {bytes} NOT NULL UNIQUE, uses BIGINT NOT NULL, size BIGINT NOT NULL);
+CREATE TABLE sandbox_objects (
+    id {id}, digest {bytes} NOT NULL UNIQUE, uses BIGINT NOT NULL, size BIGINT NOT NULL, owner TEXT NOT NULL
+);
 CREATE TABLE sandbox_contents (id {id}, children {bytes} NOT NULL, data {bytes} NOT NULL);
 CREATE TABLE sandbox_guests (guest TEXT NOT NULL, part TEXT NOT NULL, PRIMARY KEY (guest, part));
 CREATE TABLE sandbox_guest_parts (part TEXT PRIMARY KEY, data {bytes} NOT NULL)
@@ -74,8 +76,8 @@ class Transaction(ABC):
 
 
 class Database(ABC):
-    # The driver's exception, and its words for two kinds of column.
-    _error: type[Exception]
+    # The driver's exceptions, and its words for two kinds of column.
+    _errors: tuple[type[Exception], ...]
     _column_types: dict[str, str]
     # Where it is, for messages. It holds no password.
     place: str
@@ -113,6 +115,9 @@ class Database(ABC):
     def free_space(self) -> None:  # noqa: B027 (a server sees to that itself)
         """Gives the room of what was deleted back to the system."""
 
+    def _locked(self) -> str:
+        return f"is locked: another writer has held it for over {self.wait:g} s"
+
     def failure(self, cause: str) -> StoreError:
         return StoreError(f"The session store at {self.place} {cause}")
 
@@ -128,22 +133,26 @@ class Database(ABC):
                 try:
                     yield transaction
                 except BaseException as error:
-                    with suppress(self._error):
+                    with suppress(*self._errors):
                         connection.execute("ROLLBACK")
-                        is_sound = not isinstance(error, self._error)
+                        is_sound = not isinstance(error, self._errors)
                     raise
                 self._commit(connection, mode)
                 is_sound = True
-            except self._error as error:
+            except self._errors as error:
                 raise self.failure(self._cause(error)) from error
+            except OverflowError as error:
+                raise self.failure("is damaged: a number in it is out of range") from error
             finally:
-                if connection is not None:
-                    self._idle.append(connection) if is_sound and not self._is_closed else connection.close()
+                if is_sound and not self._is_closed:
+                    self._idle.append(connection)
+                elif connection is not None:
+                    connection.close()
 
     def _commit(self, connection: Any, mode: Mode) -> None:
         try:
             connection.execute("COMMIT")
-        except self._error as error:
+        except self._errors as error:
             if mode != "write" or not self._is_stale(connection):
                 raise
             raise self.failure("was lost just as it stored a change. history() tells whether it was kept") from error
@@ -162,11 +171,12 @@ class Database(ABC):
 
     def _take_permit(self) -> None:
         until = time.monotonic() + self.wait
-        while time.monotonic() < until:
+        while True:
             with suppress(real.Empty):
                 return self._permits.get(timeout=0.01)
+            if time.monotonic() > until:
+                raise self.failure(f"is locked: no connection came free in {self.wait:g} s")
             time.sleep(0.0001)  # under gevent, the holders may be greenlets of this very thread
-        raise self.failure(f"is locked: no connection came free in {self.wait:g} s")
 
     def _start(self, mode: Mode) -> tuple[Any, Transaction]:
         while True:
@@ -177,29 +187,37 @@ class Database(ABC):
             try:
                 return connection, self._begin(connection, mode)
             except BaseException as error:
-                may_retry = not is_new and isinstance(error, self._error) and self._is_stale(connection)
+                may_retry = not is_new and isinstance(error, self._errors) and self._is_stale(connection)
                 connection.close()
                 if not may_retry:
                     raise
+                # The others have most likely ended too, and each might take as long to tell.
+                _close_all(self._idle)
 
-    def prepare(self, *, may_create: bool) -> None:
-        """Makes the tables if there are none, and checks their version."""
+    def prepare(self, seal: bytes, *, may_create: bool) -> bytes:
+        """Makes the tables, with that seal, if there are none. Checks their version, and gives the seal they have."""
         with self.transaction("read") as transaction:
-            versions = self._versions(transaction)
-        if versions is None and may_create:
-            with self.transaction("write") as transaction:
-                transaction.lock("tables")
-                if (versions := self._versions(transaction)) is None:
-                    for statement in _TABLES.format(**self._column_types).split(";"):
-                        transaction.change(statement)
-                    transaction.insert("sandbox_format", versions := [(FORMAT,)])
-        if not versions:
-            raise self.failure("is not a session store" if versions is None else "is damaged: it has no version")
-        if versions != [(FORMAT,)]:
-            raise LoadError(f"The session store is in format {versions[0][0]!r:.20}, which needs a newer wasm-sandbox")
+            if self._has_tables(transaction):
+                return self._read_seal(transaction)
+        if not may_create:
+            raise self.failure("is not a session store")
+        with self.transaction("write") as transaction:
+            transaction.lock("tables")
+            if not self._has_tables(transaction):
+                for statement in _TABLES.format(**self._column_types).split(";"):
+                    transaction.change(statement)
+                transaction.insert("sandbox_format", [(FORMAT, seal)])
+            return self._read_seal(transaction)
 
-    def _versions(self, transaction: Transaction) -> list[Row] | None:
-        return transaction.rows("SELECT version FROM sandbox_format LIMIT 2") if self._has_tables(transaction) else None
+    def _read_seal(self, transaction: Transaction) -> bytes:
+        match transaction.rows("SELECT version FROM sandbox_format LIMIT 2"):
+            case [(int(version),)] if version > FORMAT:
+                raise LoadError(f"The session store is in format {version}, which needs a newer wasm-sandbox")
+            case [(version,)] if version == FORMAT:
+                [(seal,)] = transaction.rows("SELECT substr(seal, 1, 1000) FROM sandbox_format")
+                if isinstance(seal, bytes):
+                    return seal
+        raise self.failure("is damaged: its format cannot be read")
 
     def rest(self) -> None:
         """Closes the connections that are idle. It opens others when it needs them."""

@@ -7,6 +7,7 @@ for all that lies below it, and two users never share an object. Each object cou
 from __future__ import annotations
 
 import hashlib
+import math
 import zlib
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
@@ -36,9 +37,18 @@ def _digest(owner: str, children: bytes, data: bytes) -> Digest:
     return hasher.digest()
 
 
+def _is_digests(joined: object) -> bool:
+    return isinstance(joined, bytes) and not len(joined) % DIGEST_BYTES
+
+
 def split_digests(joined: bytes) -> list[Digest]:
-    require(isinstance(joined, bytes) and not len(joined) % DIGEST_BYTES)
+    require(_is_digests(joined))
     return [joined[start : start + DIGEST_BYTES] for start in range(0, len(joined), DIGEST_BYTES)]
+
+
+def as_count(value: object) -> int:
+    """Damage to a count must not keep a session from being deleted."""
+    return value if isinstance(value, int) and 0 <= value < 2**62 else 0
 
 
 def _missing() -> LoadError:
@@ -50,7 +60,13 @@ class Reader:
         self.transaction = transaction
         self._owner = owner
 
-    def get(self, digests: Iterable[Digest], max_bytes: int, max_children: int = 0) -> dict[Digest, Object]:
+    def digest_of(self, data: bytes) -> Digest:
+        """Of an object with no children."""
+        return _digest(self._owner, b"", data)
+
+    def get(
+        self, digests: Iterable[Digest], max_bytes: int, max_children: int = 0, *, max_total: float = math.inf
+    ) -> dict[Digest, Object]:
         """Raises LoadError or ValueError unless each is there, is within these sizes, and has its digest."""
         statement = (
             "SELECT digest, children, data FROM sandbox_objects JOIN sandbox_contents USING (id) "
@@ -63,7 +79,8 @@ class Reader:
             for digest, children, packed in self.transaction.rows_among(statement, wanted[start : start + step], *most):
                 require(isinstance(packed, bytes))
                 found[digest] = Object(split_digests(children), inflate(packed, max_bytes))
-                require(_digest(self._owner, children, found[digest].data) == digest)
+                max_total -= len(found[digest].data)
+                require(max_total >= 0 and _digest(self._owner, children, found[digest].data) == digest)
         if found.keys() != set(wanted):
             raise _missing()
         return found
@@ -112,22 +129,29 @@ class Batch:
                 waiting += self._objects[digest].children
         new = {digest: uses.pop(digest) for digest in self._objects if digest in unstored and digest in uses}
         uses.subtract(given_up)
-        freed = _delete_unused(transaction, uses)
-        _count_uses(transaction, uses)
+        freed = _delete_unused(transaction, self._owner, uses)
+        _count_uses(transaction, self._owner, uses)
         return self._insert(transaction, new) - freed
 
     def _insert(self, transaction: Transaction, uses: dict[Digest, int]) -> int:
         objects, contents = [], []
         for number, (digest, count) in zip(transaction.new_ids(len(uses)) if uses else (), uses.items(), strict=True):
             children, packed = b"".join(self._objects[digest].children), self._packed_data(digest)
-            objects.append((number, digest, count, _ROW_BYTES + len(children) + len(packed)))
+            objects.append((number, digest, count, _ROW_BYTES + len(children) + len(packed), self._owner))
             contents.append((number, children, packed))
         transaction.insert("sandbox_objects", objects)
         transaction.insert("sandbox_contents", contents)
-        return sum(size for *_, size in objects)
+        return sum(size for _, _, _, size, _ in objects)
 
 
-def _delete_unused(transaction: Transaction, changes: Counter[Digest]) -> int:
+def delete_objects_of(transaction: Transaction, owner: str) -> None:
+    """It reads the whole table, so it is only for what damage has left behind."""
+    numbers = "SELECT id FROM sandbox_objects WHERE owner = ?"
+    transaction.change(f"DELETE FROM sandbox_contents WHERE id IN ({numbers})", owner)
+    transaction.change("DELETE FROM sandbox_objects WHERE owner = ?", owner)
+
+
+def _delete_unused(transaction: Transaction, owner: str, changes: Counter[Digest]) -> int:
     """Deletes what the changes leave with no use, and notes in them what that means for its children.
 
     A new turn uses most of what the oldest one gives up. Those changes cancel out, and touch no row.
@@ -135,17 +159,17 @@ def _delete_unused(transaction: Transaction, changes: Counter[Digest]) -> int:
     freed, falling = 0, [digest for digest, change in changes.items() if change < 0]
     while falling:
         rows = transaction.rows_among(
-            "SELECT id, digest, uses, size FROM sandbox_objects WHERE digest {among}", falling
+            "SELECT id, digest, uses, size FROM sandbox_objects WHERE owner = ? AND digest {among}", falling, owner
         )
         unused = []
         for number, digest, uses, size in rows:
-            require(isinstance(uses, int) and isinstance(size, int))
-            if uses + changes[digest] <= 0:
+            # If its count is damaged, another session may still need it.
+            if as_count(uses) and uses + changes[digest] <= 0:
                 unused.append(number)
-                freed += size
+                freed += as_count(size)
                 del changes[digest]
         lists = transaction.rows_among("SELECT children FROM sandbox_contents WHERE id {among}", unused)
-        children = [child for (joined,) in lists for child in split_digests(joined)]
+        children = [child for (joined,) in lists if _is_digests(joined) for child in split_digests(joined)]
         for table in ("sandbox_contents", "sandbox_objects"):
             transaction.change_among(f"DELETE FROM {table} WHERE id {{among}}", unused)
         changes.subtract(children)
@@ -153,14 +177,14 @@ def _delete_unused(transaction: Transaction, changes: Counter[Digest]) -> int:
     return freed
 
 
-def _count_uses(transaction: Transaction, changes: Counter[Digest]) -> None:
+def _count_uses(transaction: Transaction, owner: str, changes: Counter[Digest]) -> None:
     by_change = defaultdict[int, list[Digest]](list)
     for digest, change in changes.items():
         if change:
             by_change[change].append(digest)
     for change, digests in by_change.items():
         count = transaction.change_among(
-            "UPDATE sandbox_objects SET uses = uses + ? WHERE digest {among}", digests, change
+            "UPDATE sandbox_objects SET uses = uses + ? WHERE owner = ? AND digest {among}", digests, change, owner
         )
         if change > 0 and count != len(digests):
             raise _missing()

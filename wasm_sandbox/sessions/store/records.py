@@ -16,11 +16,15 @@ from ..checks import require
 from ..history import MAX_TURNS
 from .database import FORMAT, Transaction
 from .guests import GuestLabel
-from .objects import Batch, Digest
+from .objects import Batch, Digest, as_count, delete_objects_of
 
 MAGIC = b"WSBXSTOR"
 MAX_NAME_CHARACTERS = 200
-NOT_EXPIRED = "(expires IS NULL OR expires > ?)"
+# A session does not expire in the middle of a turn.
+_END = "CASE WHEN lease IS NOT NULL AND lease_until > expires THEN lease_until ELSE expires END"
+NOT_EXPIRED = f"(expires IS NULL OR {_END} > ?)"
+# Its first half lets the index be used.
+EXPIRED = f"expires <= ? AND {_END} <= ?"
 _ENTRY = Struct("<Q32s")
 # About what the database needs beside a session's record. It counts against the quota.
 _ROW_BYTES = 500
@@ -99,6 +103,13 @@ class Records:
         self._quota_bytes = quota_bytes
         self._expire_after = expire_after
 
+    def new_seal(self) -> bytes:
+        """A store keeps one, so that a process with the wrong key cannot start or delete sessions in it."""
+        return envelope.seal(MAGIC, FORMAT, [b""], self._key)
+
+    def check_seal(self, seal: bytes) -> None:
+        envelope.unseal(seal, MAGIC, FORMAT, self._key, "session store")
+
     def lock(self, transaction: Transaction, owner: str) -> None:
         transaction.lock(f"user {owner}")
 
@@ -108,7 +119,7 @@ class Records:
         return self.read(transaction, Address(owner, name, rows[0][0]), has_lease=True) if rows else None
 
     def read(self, transaction: Transaction, address: Address, *, has_lease: bool = False) -> Record:
-        """A session does not expire in the middle of a turn."""
+        """With `has_lease`, it is read even if it has expired."""
         if (data := _sealed(transaction, address.serial, 0 if has_lease else transaction.now())) is None:
             raise gone(address.name)
         with saved.reading():
@@ -168,7 +179,7 @@ class Records:
             self._charge(transaction, address.owner, growth, within_quota=False)
 
     def delete(self, transaction: Transaction, address: Address) -> bool:
-        """It needs no key, and works on a damaged session too."""
+        """It works on a damaged session too."""
         data = _sealed(transaction, address.serial, 0)
         statement = "DELETE FROM sandbox_sessions WHERE serial = ? AND owner = ?"
         if not transaction.change(statement, address.serial, address.owner):
@@ -177,16 +188,22 @@ class Records:
             record = _record_in(envelope.unchecked_parts(data or b""))
             require(record.address == address)
         except ValueError:
-            return True  # nothing tells what it used, so that stays
-        with saved.reading():
+            pass  # nothing tells what it used, so that stays for now
+        else:
             growth = Batch(address.owner).write(transaction, (), record.uses) - _share(record)
-        self._charge(transaction, address.owner, growth, within_quota=False)
+            self._charge(transaction, address.owner, growth, within_quota=False)
+        self._delete_remains(transaction, address.owner)
         return True
+
+    def _delete_remains(self, transaction: Transaction, owner: str) -> None:
+        """What damage has hidden goes with the user's last session."""
+        has_sessions = transaction.rows("SELECT 1 FROM sandbox_sessions WHERE owner = ? LIMIT 1", owner)
+        if not has_sessions and transaction.change("DELETE FROM sandbox_users WHERE owner = ?", owner):
+            delete_objects_of(transaction, owner)
 
     def usage(self, transaction: Transaction, owner: str) -> int:
         rows = transaction.rows("SELECT bytes FROM sandbox_users WHERE owner = ?", owner)
-        with saved.reading():
-            return int(rows[0][0]) if rows else 0
+        return as_count(rows[0][0]) if rows else 0
 
     def _charge(self, transaction: Transaction, owner: str, growth: int, *, within_quota: bool) -> None:
         total, quota = self.usage(transaction, owner) + growth, self._quota_bytes

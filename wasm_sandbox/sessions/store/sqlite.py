@@ -38,7 +38,9 @@ class _Transaction(Transaction):
             self._connection.executemany(f"INSERT INTO {table} VALUES ({','.join('?' * len(rows[0]))})", rows)
 
     def new_ids(self, count: int) -> Sequence[int]:
-        first = self.rows("SELECT coalesce(max(id), 0) + 1 FROM sandbox_objects")[0][0]
+        # Of both tables, or one row that damage has taken would stop every writer.
+        [highest] = self.rows("SELECT (SELECT max(id) FROM sandbox_objects), (SELECT max(id) FROM sandbox_contents)")
+        first = 1 + max((number for number in highest if isinstance(number, int)), default=0)
         return range(first, first + count)
 
     def lock(self, name: str) -> None:
@@ -49,7 +51,8 @@ class _Transaction(Transaction):
 
 
 class SQLiteDatabase(Database):
-    _error = sqlite3.Error
+    # The driver raises the second if SQLite's message quotes a part of the file that is not text.
+    _errors = (sqlite3.Error, UnicodeDecodeError)
     _column_types = {"bytes": "BLOB", "id": "INTEGER PRIMARY KEY"}  # noqa: RUF012
 
     def __init__(self, path: str, wait: float, *, may_create: bool) -> None:
@@ -73,7 +76,7 @@ class SQLiteDatabase(Database):
                     if connection.execute("PRAGMA journal_mode").fetchone() != ("wal",):
                         connection.execute("PRAGMA auto_vacuum = INCREMENTAL")
                         connection.execute("PRAGMA journal_mode = WAL")
-            except sqlite3.Error as error:
+            except self._errors as error:
                 # Of two processes that make the file together, SQLite refuses one without waiting.
                 if _code(error) != sqlite3.SQLITE_BUSY:
                     raise self.failure(self._cause(error)) from error
@@ -110,10 +113,11 @@ class SQLiteDatabase(Database):
         raise self.failure("is gone: its file was removed or replaced")
 
     def _has_tables(self, transaction: Transaction) -> bool:
+        # These are programs, and one that came with the file need never end.
+        programs = "lower(type) IN ('view', 'trigger') AND lower(tbl_name) GLOB 'sandbox_*'"
+        if transaction.rows(f"SELECT 1 FROM sqlite_master WHERE {programs}"):
+            raise self.failure("is damaged: it has a view or a trigger that is not its own")
         return bool(transaction.rows("SELECT 1 FROM sqlite_master WHERE name = 'sandbox_format'"))
-
-    def _locked(self) -> str:
-        return f"is locked: another writer has held it for over {self.wait:g} s"
 
     def _cause(self, error: Exception) -> str:
         causes = {
@@ -123,10 +127,13 @@ class SQLiteDatabase(Database):
             sqlite3.SQLITE_CORRUPT: "is damaged",
             sqlite3.SQLITE_NOTADB: "is damaged, or is not a SQLite file",
         }
+        # The statements are sound, so these mean other tables or values. SQLite's message may quote the file.
+        if _code(error) in (sqlite3.SQLITE_OK, sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CONSTRAINT):
+            return f"is damaged: {str(error)!a:.100}"
         return causes.get(_code(error), f"cannot be used: {error}")
 
     def free_space(self) -> None:
-        with self._permit(), suppress(sqlite3.Error), closing(self._connect()) as connection:
+        with self._permit(), suppress(*self._errors), closing(self._connect()) as connection:
             connection.executescript("PRAGMA incremental_vacuum")
             # Emptying the log holds up writers while it waits for readers. A later checkpoint can do it as well.
             connection.execute("PRAGMA busy_timeout = 200")

@@ -30,6 +30,7 @@ from .contents import NO_PAUSE, written_pause
 from .guests import find_guest, label_of, store_guest
 from .lease import Lease
 from .objects import Batch, Digest, Reader
+from .pages import NO_MEMORY
 from .records import Record, check_names, gone, new_address
 from .store import SessionStore
 from .turns import StoredTurn, read_turns
@@ -180,11 +181,12 @@ class StoredState(SnapshotState):
         if not with_memory:
             return parts
         if turn.machine is None:
-            return parts._replace(memory=Parts().memory)
+            return parts._replace(memory=NO_MEMORY)
         require(known.guest is not None)
         assert known.guest is not None
         memory = known.memory
-        if (turn.pages, *turn.machine) != (memory.root, memory.checkpoint.size, memory.checkpoint.globals):
+        is_checked = (turn.pages, *turn.machine) == (memory.root, memory.checkpoint.size, memory.checkpoint.globals)
+        if memory is NO_MEMORY or not is_checked:
             checks.check_memory(*turn.machine, known.guest, self.room)
         return parts._replace(memory=memory.read(turn.pages, *turn.machine, reader))
 

@@ -11,12 +11,13 @@ from types import EllipsisType
 from ..._util import envelope
 from ..._util.closing import Closing
 from ..._util.threads import off_loop
-from ...errors import LoadError, UsageError
+from ...errors import LoadError, NoSuchSession, UsageError
 from ...limits import check_duration, require_count
 from ..history import check_history
-from .database import Database, Row
+from .database import Row
 from .guests import delete_unused_guests
-from .records import NOT_EXPIRED, Address, Records, check_names, owner_of
+from .location import database_at
+from .records import EXPIRED, NOT_EXPIRED, Address, Records, check_names, owner_of
 
 Duration = float | timedelta
 
@@ -36,9 +37,10 @@ class StoredSession:
 class SessionStore(Closing):
     """Keeps sessions in a SQLite file, or at a postgresql:// URL. Threads, sandboxes and processes can share one.
 
-    `key` signs what is stored, and `trusted` lets an unsigned store's own guests be used. `history` is how many turns
-    each session keeps, `quota_bytes` bounds each user, and a session ends `expire_after` its last change. A change
-    waits up to `wait` for its turn, and a dead process holds a session up for at most `lease`. Times are in seconds.
+    `key` signs what is stored, and a store opens only with the key that it was made with. `trusted` lets an unsigned
+    store's own guests be used. `history` is how many turns each session keeps, `quota_bytes` bounds each user, and a
+    session ends `expire_after` its last change. A change waits up to `wait` for its turn, and a dead process holds a
+    session up for at most `lease`. Times are in seconds.
     """
 
     def __init__(
@@ -58,14 +60,21 @@ class SessionStore(Closing):
         check_history(history)
         if quota_bytes is not None:
             require_count("quota_bytes", quota_bytes)
+        for name, flag in (("trusted", trusted), ("create", create)):
+            if not isinstance(flag, bool):
+                raise UsageError(f"{name} must be True or False")
         self._history = history
         self._is_trusted = trusted or key is not None
         self._wait, self._lease = _seconds("wait", wait), _seconds("lease", lease)
         self._records = Records(
             key, quota_bytes, None if expire_after is None else _seconds("expire_after", expire_after)
         )
-        self._database = _database(url, self._wait, create)
-        self._database.prepare(may_create=create)
+        self._database = database_at(url, self._wait, create)
+        try:
+            self._records.check_seal(self._database.prepare(self._records.new_seal(), may_create=create))
+        except BaseException:
+            self.close()
+            raise
 
     def list(self, user: str | EllipsisType | None = ...) -> builtins.list[StoredSession]:
         """That user's sessions, or everybody's if `user` is left out. The one that changed last comes first."""
@@ -103,25 +112,34 @@ class SessionStore(Closing):
             now = transaction.now()
         idle = f"{of_user} AND (expires <= ? OR updated < ?) AND (lease IS NULL OR lease_until < ?)"
         count = self._delete_where(idle, *owner, now, 0 if age is None else now - age, now, frees_space=False)
-        for address in self._addresses(of_user, *owner) if history else ():
-            with self._database.transaction("write") as transaction:
-                self._records.lock(transaction, address.owner)
-                if history and transaction.rows("SELECT 1 FROM sandbox_sessions WHERE serial = ?", address.serial):
-                    self._records.shorten(transaction, address, history)
+        damaged = [] if history is None else self._shorten_where(history, of_user, *owner)
         with self._database.transaction("write") as transaction:
             delete_unused_guests(transaction)
         self._database.free_space()
+        if damaged:
+            first = f"{damaged[0].name!r:.220} of the user {damaged[0].owner or None!r:.220}"
+            raise LoadError(f"All was pruned but the history of {len(damaged):,} damaged session(s). Delete {first}")
         return count
+
+    def _shorten_where(self, turns: int, condition: str, *parameters: object) -> builtins.list[Address]:
+        """Gives the sessions that are too damaged for it."""
+        damaged = []
+        for address in self._addresses(condition, *parameters):
+            try:
+                with self._database.transaction("write") as transaction:
+                    self._records.lock(transaction, address.owner)
+                    self._records.shorten(transaction, address, turns)
+            except NoSuchSession:
+                continue
+            except LoadError:
+                damaged.append(address)
+        return damaged
 
     def _delete_some_expired(self) -> None:
         """Done for each new session, so that expired ones do not pile up where nobody prunes."""
         with self._database.transaction("read") as transaction:
             now = transaction.now()
-        expired = "expires <= ? AND (lease IS NULL OR lease_until < ?)"
-        try:
-            self._delete_where(expired, now, now, most=2)
-        except LoadError:
-            return  # another session's damage must not stop this one
+        self._delete_where(EXPIRED, now, now, most=2)
 
     def _addresses(self, condition: str, *parameters: object, most: int = 2**62) -> builtins.list[Address]:
         statement = f"SELECT owner, name, serial FROM sandbox_sessions WHERE {condition} LIMIT {most}"
@@ -166,25 +184,6 @@ def _seconds(name: str, duration: Duration) -> float:
         raise UsageError(f"{name} must be a number of seconds")
     check_duration(name, seconds)
     return min(seconds, 1e9 if name in ("expire_after", "older_than") else 1e6)
-
-
-def _database(url: str | os.PathLike[str], wait: float, may_create: bool) -> Database:
-    if not isinstance(url, str | os.PathLike) or not isinstance(text := os.fspath(url), str) or not text.strip():
-        raise UsageError(f"A store is a file's path or a postgresql:// URL, not {type(url).__name__} {url!r:.20}")
-    # A URL that was read from a file often has a line end, or a byte-order mark.
-    scheme, has_scheme, rest = text.removeprefix("\ufeff").strip().partition("://")
-    kind = scheme.lower().partition("+")[0] if has_scheme else "sqlite"
-    if kind in ("postgresql", "postgres"):
-        from .postgres import PostgresDatabase
-
-        return PostgresDatabase(f"postgresql://{rest}", wait)
-    if kind != "sqlite":
-        raise UsageError(f"A store is a file's path or a postgresql:// URL. It cannot be a {scheme[:20]}:// one")
-    if (path := rest.removeprefix("/") if has_scheme else text) in ("", ":memory:") or "\0" in path:
-        raise UsageError("A store needs a file. For a session that lives in memory, leave out its id")
-    from .sqlite import SQLiteDatabase
-
-    return SQLiteDatabase(path, wait, may_create=may_create)
 
 
 def _listed(row: Row) -> StoredSession:
