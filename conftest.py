@@ -1,6 +1,7 @@
 import pytest
 from databases import postgres_server
 from hypothesis import settings
+from stores import Place
 
 from wasm_sandbox import Sandbox
 from wasm_sandbox.cli.main import main
@@ -33,6 +34,14 @@ def sandbox():
 def postgres():
     with postgres_server() as server:
         yield server
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def place(request, tmp_path):
+    """For a new session store, of each kind."""
+    is_sqlite = request.param == "sqlite"
+    with Place(tmp_path / "chats.db" if is_sqlite else request.getfixturevalue("postgres").new_schema()) as place:
+        yield place
 
 
 @pytest.fixture

@@ -36,7 +36,8 @@ class Postgres:
 
     def start(self):
         command = [f"{_programs()}/postgres", "-D", f"{self._folder}/data", "-h", "127.0.0.1", "-p", str(self.port)]
-        self._process = subprocess.Popen([*command, "-k", ""], stderr=subprocess.DEVNULL, **self._as_user)
+        # -F spares it waiting for the disk. Only a crash of the machine could tell.
+        self._process = subprocess.Popen([*command, "-k", "", "-F"], stderr=subprocess.DEVNULL, **self._as_user)
         eventually(self._answers)
 
     def _answers(self):
@@ -57,6 +58,12 @@ class Postgres:
         with psycopg.connect(self.url("postgres"), autocommit=True) as connection:
             connection.execute(f"CREATE DATABASE {(name := 'd' + os.urandom(8).hex())}")
         return self.url(name)
+
+    def new_schema(self):
+        """Gives its URL. It is much quicker to make and to remove than a database, which is hundreds of files."""
+        with psycopg.connect(self.url("postgres"), autocommit=True) as connection:
+            connection.execute(f"CREATE SCHEMA {(name := 's' + os.urandom(8).hex())}")
+        return self.url(f"postgres?options=-csearch_path%3D{name}")
 
 
 @contextmanager
