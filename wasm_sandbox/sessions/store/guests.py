@@ -13,7 +13,7 @@ from .database import Database, Transaction
 
 _LOCK = "guests"
 _MAX_PART_BYTES = 1 << 30
-_ADVICE = "To use the guest that the store holds, open the store with its key, or with trusted=True"
+_ADVICE = "To use the guest that the store holds, open the store with trusted=True, or serve it with --trust-store"
 
 
 class GuestLabel(NamedTuple):
