@@ -155,6 +155,23 @@ def test_a_user_over_the_quota_can_still_make_room(place):
     place.check_books()
 
 
+def test_expired_sessions_give_way_at_the_quota(place):
+    sandbox = place.sandbox(quota_bytes=2_500_000, expire_after=1000)
+    old, chat, bos = (
+        sandbox.session(id=name, user=user) for name, user in (("old", "al"), ("chat", "al"), ("b", "bo"))
+    )
+    for session in (old, bos):
+        session.files.write("f", LARGE)
+        age(place, session.id, 2000)
+    # Half of it is shared with the session that has to go.
+    chat.files.write("f", content := LARGE[:1_000_000] + LARGE[:1_000_000][::-1])
+    with pytest.raises(StoreError, match="over the quota"):
+        chat.files.write("g", LARGE)
+    assert place.sandbox().session(id="chat", user="al").files.read("f") == content
+    assert sorted(place.sql("SELECT name FROM sandbox_sessions")) == [("b",), ("chat",)]
+    place.check_books()
+
+
 def test_pruning(place):
     sandbox, store = place.sandbox(expire_after=1000), place.store()
     sessions = {"new": ("al", 0), "idle": ("al", 500), "expired": ("al", 2000), "bos": ("bo", 500)}

@@ -153,7 +153,8 @@ class Records:
         columns = {"serial": serial, "owner": owner, "name": name, "created": now, **self._columns(record, now)}
         marks = ", ".join("?" * len(columns))
         transaction.change(f"INSERT INTO sandbox_sessions ({', '.join(columns)}) VALUES ({marks})", *columns.values())
-        self._charge(transaction, owner, batch.write(transaction, record.uses, ()) + _share(record), within_quota=True)
+        growth = batch.write(transaction, record.uses, ()) + _share(record)
+        self._charge(transaction, record.address, growth, within_quota=True)
 
     def update(
         self, transaction: Transaction, old: Record, new: Record, batch: Batch, lease: str, *, within_quota: bool
@@ -165,7 +166,7 @@ class Records:
         if not transaction.change(statement, *columns.values(), old.address.serial, lease):
             raise taken_over(old.address.name)
         growth = batch.write(transaction, new.uses, old.uses) + _share(new) - _share(old)
-        self._charge(transaction, old.address.owner, growth, within_quota=within_quota)
+        self._charge(transaction, old.address, growth, within_quota=within_quota)
 
     def shorten(self, transaction: Transaction, address: Address, turns: int) -> None:
         """Forgets all but that many turns. The last turn stays as it is, so this takes no lease."""
@@ -176,7 +177,7 @@ class Records:
                 "UPDATE sandbox_sessions SET record = ? WHERE serial = ?", self._seal(new), address.serial
             )
             growth = Batch(address.owner).write(transaction, new.uses, old.uses) + _share(new) - _share(old)
-            self._charge(transaction, address.owner, growth, within_quota=False)
+            self._charge(transaction, address, growth, within_quota=False)
 
     def delete(self, transaction: Transaction, address: Address) -> bool:
         """It works on a damaged session too."""
@@ -191,7 +192,7 @@ class Records:
             pass  # nothing tells what it used, so that stays for now
         else:
             growth = Batch(address.owner).write(transaction, (), record.uses) - _share(record)
-            self._charge(transaction, address.owner, growth, within_quota=False)
+            self._charge(transaction, address, growth, within_quota=False)
         self._delete_remains(transaction, address.owner)
         return True
 
@@ -205,18 +206,29 @@ class Records:
         rows = transaction.rows("SELECT bytes FROM sandbox_users WHERE owner = ?", owner)
         return as_count(rows[0][0]) if rows else 0
 
-    def _charge(self, transaction: Transaction, owner: str, growth: int, *, within_quota: bool) -> None:
+    def _charge(self, transaction: Transaction, address: Address, growth: int, *, within_quota: bool) -> None:
+        owner = address.owner
         total, quota = self.usage(transaction, owner) + growth, self._quota_bytes
-        if within_quota and growth > 0 and quota is not None and total > quota:
-            raise OverQuota(
-                f"Nothing was stored, since the user's sessions would take {total:,} bytes, over the quota of "
-                f"{size_text(quota)}. Keep less, rewind, or delete a session"
-            )
         if total > 0:
             statement = "INSERT INTO sandbox_users VALUES (?, ?) ON CONFLICT (owner) DO UPDATE SET bytes = ?"
             transaction.change(statement, owner, total, total)
         else:
             transaction.change("DELETE FROM sandbox_users WHERE owner = ?", owner)
+        if within_quota and growth > 0 and quota is not None and total > quota:
+            self._make_room(transaction, address, quota)
+
+    def _make_room(self, transaction: Transaction, address: Address, quota: int) -> None:
+        """The user cannot see expired sessions, so those must not keep a change to this one out."""
+        owner, now = address.owner, transaction.now()
+        statement = f"SELECT name, serial FROM sandbox_sessions WHERE owner = ? AND serial <> ? AND {EXPIRED}"
+        expired = transaction.rows(statement, owner, address.serial, now, now)
+        while (total := self.usage(transaction, owner)) > quota:
+            if not expired:
+                raise OverQuota(
+                    f"Nothing was stored, since the user's sessions would take {total:,} bytes, over the quota of "
+                    f"{size_text(quota)}. Keep less, rewind, or delete a session"
+                )
+            self.delete(transaction, Address(owner, *expired.pop()))
 
 
 def _share(record: Record) -> int:
