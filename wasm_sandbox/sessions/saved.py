@@ -111,9 +111,13 @@ def content_sizes(layout: Layout, limits: Limits) -> list[int]:
     """Checks the layout. Gives the size of each node's content, which is 0 where that lies in a mount."""
     checks.check_layout(layout, limits)
     sizes = [0 if node.source else node.size for node in layout.nodes]
-    if sum(sizes) > limits.file_bytes:
-        raise too_large("the size of its files", limits.file_bytes)
+    check_file_bytes(sum(sizes), limits)
     return sizes
+
+
+def check_file_bytes(size: int, limits: Limits) -> None:
+    if size > limits.file_bytes:
+        raise too_large("the size of its files", limits.file_bytes)
 
 
 def choose_guest(

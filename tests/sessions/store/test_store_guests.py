@@ -67,6 +67,22 @@ def test_a_session_over_the_readers_limits_is_refused_and_can_go_back(place):
     assert ok(small, "n") == 1
 
 
+@pytest.mark.parametrize(
+    ("code", "limits", "refusal"),
+    [
+        ("big = bytes(70_000_000)", Limits(memory_bytes=64 << 20), "over the limit of 64 MiB"),
+        ("open('f', 'wb').write(bytes(2000))", Limits(file_bytes=1000), "files is over 1,000 bytes"),
+    ],
+)
+def test_the_process_that_remembers_a_session_refuses_it_as_any_other_would(place, code, limits, refusal):
+    sandbox = place.sandbox()
+    ok(chat := sandbox.session(id="chat"), f"n = 1; {code}")
+    for each in (sandbox, place.sandbox()):
+        with pytest.raises(LoadError, match=refusal):
+            each.session(id="chat", limits=limits).run("n = 2")
+    assert ok(chat, "n") == 1
+
+
 def test_unusual_state_is_read_back_by_another_process(place):
     code = (
         r"""

@@ -176,7 +176,9 @@ class StoredState(SnapshotState):
         return find_guest(record.guest, own, self._database, trusted=self._sessions.store._is_trusted)
 
     def _read_parts(self, known: Parts, record: Record, turn: StoredTurn, reader: Reader, with_memory: bool) -> Parts:
+        # What is known may have been read under higher limits. Every process must refuse the same sessions.
         files = known.files.read(turn.files, reader, self.room)
+        saved.check_file_bytes(sum(map(len, files.frozen.contents)) if files.frozen else 0, self.room)
         parts = known._replace(files=files, pause=known.pause.read(record.pause_digest, reader, self.user, self.room))
         if not with_memory:
             return parts
@@ -184,11 +186,8 @@ class StoredState(SnapshotState):
             return parts._replace(memory=NO_MEMORY)
         require(known.guest is not None)
         assert known.guest is not None
-        memory = known.memory
-        is_checked = (turn.pages, *turn.machine) == (memory.root, memory.checkpoint.size, memory.checkpoint.globals)
-        if memory is NO_MEMORY or not is_checked:
-            checks.check_memory(*turn.machine, known.guest, self.room)
-        return parts._replace(memory=memory.read(turn.pages, *turn.machine, reader))
+        checks.check_memory(*turn.machine, known.guest, self.room)
+        return parts._replace(memory=known.memory.read(turn.pages, *turn.machine, reader))
 
     # Changing.
 
