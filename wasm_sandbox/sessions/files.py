@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import builtins
+import inspect
 import io
 import posixpath
-from collections.abc import AsyncIterable, Callable, Iterable, Iterator
-from typing import IO
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator
+from typing import IO, Protocol, TypeGuard, cast
 
 from .._util.threads import off_loop
 from ..contract import ExecutorInfo
@@ -16,6 +17,12 @@ from ..run.plan import as_bytes
 from .state import State
 
 Content = str | bytes | bytearray | memoryview | IO[bytes] | IO[str] | Iterable[bytes]
+
+
+class AsyncFile(Protocol):
+    """Such as a web framework's upload."""
+
+    async def read(self, size: int, /) -> bytes | str: ...
 
 
 class SessionFiles:
@@ -63,11 +70,16 @@ class SessionFiles:
     async def aopen(self, name: str) -> IO[bytes]:
         return await off_loop(self.open, name)
 
-    async def awrite(self, name: str, content: Content | AsyncIterable[bytes]) -> None:
-        if not isinstance(content, AsyncIterable):
-            return await off_loop(self.write, name, content)
+    async def awrite(self, name: str, content: Content | AsyncIterable[bytes] | AsyncFile) -> None:
+        # Reading comes first, since a stream iterates by lines and fails on a long one.
+        if _is_async_file(content):
+            pieces: AsyncIterable[object] = _async_pieces(content)
+        elif isinstance(content, AsyncIterable):
+            pieces = content
+        else:
+            return await off_loop(self.write, name, cast(Content, content))
         upload = Upload(work_path(name), await off_loop(self._describe))
-        async for piece in content:
+        async for piece in pieces:
             upload.add(piece)
         await off_loop(upload.finish, self._state)
 
@@ -100,11 +112,25 @@ class Upload:
         state.write_file(self._path, content)
 
 
+def _is_async_file(content: object) -> TypeGuard[AsyncFile]:
+    return inspect.iscoroutinefunction(getattr(content, "read", None))
+
+
+async def _async_pieces(file: AsyncFile) -> AsyncIterator[bytes | str]:
+    while (piece := await file.read(MIB)) not in (b"", ""):
+        yield piece
+
+
 def _pieces(content: Content) -> Iterator[object]:
+    if _is_async_file(content):
+        raise UsageError("This file is read with await, so write it with awrite")
     if hasattr(content, "read"):
         while (piece := content.read(MIB)) not in (b"", ""):
             yield piece
-    elif isinstance(content, Iterable) and not isinstance(content, str | bytes | bytearray | memoryview | dict):
+    elif hasattr(content, "keys"):
+        # Iterating over a mapping or a data frame would write only its keys.
+        yield content
+    elif isinstance(content, Iterable) and not isinstance(content, str | bytes | bytearray | memoryview):
         yield from content
     else:
         yield content
@@ -116,4 +142,6 @@ def work_path(name: str) -> str:
     path = posixpath.normpath(posixpath.join("/work", name)) if is_text else ""
     if not path.startswith("/work/"):
         raise UsageError(f"A file's name is text, and a path inside /work, not {name!r:.200}")
+    if name.endswith("/"):
+        raise UsageError(f"{name!r:.200} names a folder. Folders are made as files are written into them")
     return path.removeprefix("/work/")

@@ -76,13 +76,15 @@ def with_file(snapshot: Snapshot, path: str, content: bytes | None, limits: Limi
     except OSError as error:
         if error.errno == errno.ENOSPC:
             raise no_room_for(path, limits) from None
-        raise UsageError(f"The file {path!r} cannot be changed: {error.strerror}") from None
+        raise UsageError(f"The file {path!r:.200} cannot be changed: {error.strerror}") from None
     return replace(snapshot, system=freeze(system.state), times=system.times)
 
 
 def require_outside(mounts: dict[str, MountKind] | dict[str, str], path: str) -> None:
     if inside := [mount for mount in mounts if f"/work/{path}/".startswith(f"{mount}/")]:
-        raise UsageError(f"The file {path!r} would be in the mount at {inside[0]}. Change it on the host, or in a run")
+        raise UsageError(
+            f"The file {path!r:.200} would be in the mount at {inside[0]}. Change it on the host, or in a run"
+        )
 
 
 def no_such_file(path: str) -> NoSuchFile:
@@ -91,4 +93,4 @@ def no_such_file(path: str) -> NoSuchFile:
 
 def no_room_for(path: str, limits: Limits) -> UsageError:
     limit = f"the file_bytes limit of {size_text(limits.file_bytes)}"
-    return UsageError(f"With {path!r}, the session's files do not fit in {limit}, or are too many")
+    return UsageError(f"With {path!r:.200}, the session's files do not fit in {limit}, or are too many")
