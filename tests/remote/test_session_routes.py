@@ -1,6 +1,7 @@
 """The routes under /v1/sessions, as a client with plain HTTP meets them."""
 
 import gc
+import gzip
 import os
 import re
 import shutil
@@ -122,6 +123,13 @@ def test_a_bad_request_is_told_why_and_changes_nothing(client, method, path, bod
     client.put("sessions/chat")
     assert failure(client.request(method, f"sessions/{path}", content=body)) == expected
     assert [(each["id"], each["turn"]) for each in client.get("sessions").json()] == [("chat", 0)]
+
+
+def test_a_form_or_an_encoded_body_is_not_taken_for_the_file(client):
+    encoded = {"content": gzip.compress(b"1,2"), "headers": {"content-encoding": "gzip"}}
+    for body in ({"files": {"file": ("a.csv", b"1,2")}}, encoded):
+        assert failure(client.post("sessions/chat/files/a.csv", **body)) == (400, "usage")
+    assert client.get("sessions").json() == []
 
 
 @pytest.mark.parametrize("name", ["50% ü?#&+", "%2F", "'; DROP TABLE a; --", "run", "...", " ", "北京" * 20])

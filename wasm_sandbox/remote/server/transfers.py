@@ -34,8 +34,17 @@ class Download(Response):
             return
 
 
+def _require_bare(request: Request) -> None:
+    """A form's boundaries, or the compression, would otherwise end up in the file."""
+    if request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
+        raise Refusal(400, "Send the content itself as the body, as curl -T does, and not a form", "usage")
+    if request.headers.get("content-encoding", "").lower() not in ("", "identity"):
+        raise Refusal(400, "Send the body with no Content-Encoding", "usage")
+
+
 async def receive_body(request: Request, most: int, limit: str) -> bytes:
     """Refuses as soon as it is known to be over `most` bytes. `limit` names that for the client."""
+    _require_bare(request)
     too_large = partial(Refusal, 413, f"The request is over {limit} of {size_text(most)}", "usage")
     # The parser lets any number of leading zeros pass, and `int` does not.
     if int(request.headers.get("content-length", "").lstrip("0") or 0) > most:
