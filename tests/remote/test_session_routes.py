@@ -106,6 +106,7 @@ def test_every_route_is_in_the_schema_and_needs_the_token(server):
         ("DELETE", "chat/files/a", b"", (404, "no_such_file")),
         *[("PUT", id, b"", (400, "usage")) for id in ("a%00", "a%0A", "%2E%2E", "%FF", "a" * 2000)],
         *[("PUT", f"new/files/{name}", b"", (400, "usage")) for name in ("..%2Fa", "%2Fetc", "a%00", "%E9", "%2E")],
+        *[(method, "chat%2Ffiles%2fa", b"", (400, "usage")) for method in ("PUT", "DELETE")],
         ("PUT", "chat/files/" + "a" * 300, b"", (400, "usage")),
         ("POST", "chat/run", b"{", (400, "usage")),
         ("POST", "new/run", b'{"code": "1", "user": "another"}', (400, "usage")),

@@ -39,6 +39,9 @@ def _plain_address(endpoint: Callable[..., Any]) -> Callable[[Request], Awaitabl
             unquote_to_bytes(request.scope["raw_path"] + b"?" + request.scope["query_string"]).decode()
         except UnicodeDecodeError:
             raise UsageError("The URL must be percent-encoded UTF-8") from None
+        # Routes are matched after decoding, so the rest of such an id would choose the route.
+        if b"%2f" in request.scope["raw_path"].partition(b"/v1/sessions/")[2].partition(b"/")[0].lower():
+            raise UsageError("A session's id has no '/'")
         names = [name for name, _ in request.query_params.multi_items()]
         if not set(names) <= known or len(set(names)) < len(names):
             raise UsageError(f"The query may have only these, each once: {', '.join(sorted(known))}")
