@@ -46,7 +46,8 @@ def test_list_and_show(place, sessions):
     )
     assert report["pending"] == [{"id": chat.pending[0].id, "name": "pay", "arguments": {"to": "\x9b2J"}}]
     assert "start" in sessions("show", "empty")
-    assert "not in the store" in sessions("show", "chat", exit_code=2)
+    assert "not in the store. With no --user" in sessions("show", "chat", exit_code=2)
+    assert "'chat' of the user 'Al' is not" in sessions("show", "chat", "--user", "Al", exit_code=2)
     assert place.count("sessions") == 2
 
 

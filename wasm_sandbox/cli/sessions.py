@@ -10,7 +10,7 @@ from dataclasses import asdict
 from datetime import datetime
 from typing import TYPE_CHECKING
 
-from ..errors import UsageError
+from ..errors import NoSuchSession, UsageError
 from ..limits import DEFAULTS, Limits
 from .options import add_store_address, count, duration, store_from
 
@@ -75,7 +75,10 @@ def _show(store: SessionStore, options: argparse.Namespace) -> None:
     from ..sessions.saved import save_call
     from ..sessions.store.state import StoredSessions
 
-    state = StoredSessions(store, Environment((), ())).find(options.id, options.user, _ROOM)
+    try:
+        state = StoredSessions(store, Environment((), ())).find(options.id, options.user, _ROOM)
+    except NoSuchSession:
+        raise _no_such_session(options) from None
     turns, files, paused, usage = state.history(), state.file_sizes(), state.paused(), store.usage(options.user)
     calls = [save_call(call, paused.job.values) for call in paused.pending] if paused else []
     if options.json:
@@ -95,8 +98,13 @@ def _show(store: SessionStore, options: argparse.Namespace) -> None:
 
 def _delete(store: SessionStore, options: argparse.Namespace) -> None:
     if not store.delete(options.id, options.user):
-        whose = f"The user {options.user!r} has" if options.user else "With no --user, there is"
-        raise UsageError(f"{whose} no session {options.id!r}")
+        raise _no_such_session(options)
+
+
+def _no_such_session(options: argparse.Namespace) -> UsageError:
+    whose = f"of the user {options.user!r}" if options.user else "of no user"
+    advice = "" if options.user else ". With no --user, those of users are not looked at"
+    return UsageError(f"The session {options.id!r} {whose} is not in the store{advice}")
 
 
 def _prune(store: SessionStore, options: argparse.Namespace) -> None:
