@@ -13,7 +13,6 @@ from ..engine.threads import on_guest_thread
 from ..errors import SessionPaused, UsageError
 from ..guests.environment import Environment
 from ..limits import Limits
-from ..run import presence
 from ..run.execution import Execution
 from ..run.start import Paused
 from .history import Event, Kind
@@ -71,8 +70,7 @@ class SnapshotState(State):
 
     @contextmanager
     def _changing(self) -> Iterator[None]:
-        if presence.is_in_lane(self.lane):
-            raise UsageError("A session's tool or hook cannot change that same session. Return the data instead")
+        self.require_outside_its_run()
         self.begin(None)
         try:
             yield

@@ -7,8 +7,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from ..errors import ClosedError
+from ..errors import ClosedError, UsageError
 from ..limits import Limits
+from ..run import presence
 from ..run.plan import Plan
 from ..run.start import Paused
 from ..tools.approval import Decided
@@ -51,6 +52,10 @@ class State(ABC):
     def require_open(self) -> None:
         if self.is_closed:
             raise ClosedError("The session is closed")
+
+    def require_outside_its_run(self) -> None:
+        if presence.is_in_lane(self.lane):
+            raise UsageError("A session's tool or hook cannot change that same session. Return the data instead")
 
     def close(self) -> None:
         self.is_closed, self.paused_plan = True, None

@@ -18,7 +18,6 @@ from ...errors import SetupError, UsageError
 from ...guests import data
 from ...guests.job import Job
 from ...limits import MIB, Limits, capped, looser
-from ...run import presence
 from ...run.mailbox import Mailbox
 from ...run.plan import Plan, Settings
 from ...run.start import Paused
@@ -149,8 +148,7 @@ class ServerState(State):
         return self.home.api.ask(method, _path(self.name, *path), options, body, most=most)
 
     def _change(self, method: str, *path: str, **options: Any) -> None:
-        if presence.is_in_lane(self.lane):
-            raise UsageError("A session's tool or hook cannot change that same session. Return the data instead")
+        self.require_outside_its_run()
         self._ask(method, *path, **options)
 
     def delete(self) -> None:
@@ -223,7 +221,7 @@ class ServerState(State):
 
     def write_file(self, path: str, content: bytes) -> None:
         # A proxy may send a PUT again, which would make a second turn.
-        self._change("POST", "files", quote(path), body=content, file_bytes=self.room.file_bytes + 0)
+        self._change("POST", "files", quote(path), body=content, file_bytes=self.room.file_bytes)
 
     def remove_file(self, path: str) -> None:
         self._change("DELETE", "files", quote(path))
