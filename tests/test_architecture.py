@@ -57,7 +57,7 @@ def test_the_public_names():
 @pytest.mark.parametrize(
     ("module", "names"),
     [
-        ("executors", "aexecute describe observe_calls toolbox_for"),
+        ("executors", "CallPaused aexecute describe observe_calls toolbox_for"),
         ("prompt", "environment_text result_text"),
         ("testing", "ExecutorContract FullExecutorContract SessionContract StoredSessionContract"),
         ("integrations.mcp", "MCPTools mcp_server"),

@@ -56,3 +56,7 @@ class NoSuchFile(UsageError, FileNotFoundError):
 
 class ToolError(SandboxError):
     """Raise it in a tool to send its message to the code. Any other exception sends only its type."""
+
+
+class CallPaused(ToolError):
+    """A tool with `may_pause` raises it to wait for a decision. Where the run cannot pause, it is a ToolError."""

@@ -12,11 +12,12 @@ from dataclasses import replace
 
 from ._util.threads import off_loop
 from .contract import CodeExecutionRequest, CodeExecutionResult, CodeExecutor, ExecutorInfo
+from .errors import CallPaused
 from .tools.observer import observe_calls
 from .tools.tool import ToolLike
 from .tools.toolbox import Toolbox
 
-__all__ = ["aexecute", "describe", "observe_calls", "toolbox_for"]
+__all__ = ["CallPaused", "aexecute", "describe", "observe_calls", "toolbox_for"]
 
 
 def describe(executor: CodeExecutor) -> ExecutorInfo:

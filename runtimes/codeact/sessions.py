@@ -117,7 +117,7 @@ async def open_for(run: Progress, language: str, *, stateful: bool) -> dict[str,
     elif stateful:
         if language not in run.sessions and not await _open_own(run, language):
             raise UsageError(NEEDS_SESSIONS)
-    elif context.approve is None and any(tool.needs_approval for tool in context.tools):
+    elif context.toolbox.may_pause:
         await off_loop(run.close_sessions)
         run.sessions, run.primed = {}, set()
         await _open_own(run, language)

@@ -53,7 +53,7 @@ class RunWorld:
     def prepare(self) -> None:
         """Makes now what cannot wait, or could fail. Raises Diverged, Rejected or UsageError."""
         plan, start, job = self._plan, self._start, self.job
-        may_pause = job.continues and plan.approve is None and plan.catalogue.needs_approval
+        may_pause = job.continues and plan.catalogue.may_pause(has_approver=plan.approve is not None)
         self._is_recorded = may_pause or plan.is_recorded or start.paused is not None
         if self._is_recorded:
             self._record()

@@ -46,9 +46,9 @@ class Catalogue:
     def whitelist(self) -> tuple[str, ...] | None:
         return None if self._whitelist is None else tuple(self._whitelist)
 
-    @property
-    def needs_approval(self) -> bool:
-        return any(item.needs_approval for item in self.tools.values())
+    def may_pause(self, *, has_approver: bool) -> bool:
+        """Whether a session's run could come to wait for a decision."""
+        return any(item.may_pause or (item.needs_approval and not has_approver) for item in self.tools.values())
 
     def served_by_executor(self, name: str) -> bool:
         allowed = self._whitelist is None or name in self._whitelist

@@ -27,7 +27,7 @@ from .._util import real
 from .._util.deadline import Deadline
 from .._util.logs import logger
 from .._util.objects import assemble, lazy
-from ..errors import ToolError
+from ..errors import CallPaused, ToolError
 from ..guests import data
 from ..guests.tool_calls import RawArguments
 from ..limits import Limits, size_text
@@ -39,7 +39,7 @@ from .names import qualify
 from .observer import is_observed
 from .stragglers import stragglers
 from .tool import Tool
-from .validation.arguments import InvalidArguments, narrow, shown
+from .validation.arguments import Bound, InvalidArguments, narrow, shown
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
@@ -117,6 +117,10 @@ class Gate:
     @lazy
     def _most_values(self) -> int:
         return data.max_argument_values(self._limits)
+
+    @property
+    def may_pause(self) -> bool:
+        return self.catalogue.may_pause(has_approver=self._approve is not None)
 
     def continue_after(self, calls_made: int) -> None:
         """For a run that was paused, and has used that much of its budget."""
@@ -244,11 +248,21 @@ class Gate:
             bound = tool._arguments.bind(call, invocation.as_json, self._keep)
         except InvalidArguments as error:
             raise _Refused(f"Invalid arguments for {call.name}: {error}") from None
+        try:
+            return self._call_if_approved(invocation, tool, call, bound, may_hold, decided)
+        except CallPaused:
+            if tool.may_pause and may_hold:
+                invocation.call = _as_validated(call, bound)
+                self._hold_if_there_is_room(invocation)
+            raise
+
+    def _call_if_approved(
+        self, invocation: Invocation, tool: Tool, call: ToolCall, bound: Bound, may_hold: bool, decided: Decided | None
+    ) -> Any:
         if decided is not None and (approved := decided.bind(tool, call, bound, self._keep)):
             invocation.call, bound = decided.call, approved
         elif tool.needs_approval or decided is not None:
-            # What is approved is what will run: True, where the code sent "yes".
-            invocation.call = replace(call, arguments=copy.deepcopy(bound.as_data()))
+            invocation.call = _as_validated(call, bound)
             self._ask(invocation, may_hold)
         invocation.begin()
         if tool.timeout is None:
@@ -276,10 +290,8 @@ class Gate:
     def _ask(self, invocation: Invocation, may_hold: bool) -> None:
         call = invocation.call
         if self._approve is None:
-            with self._lock:
-                if may_hold and invocation.weight <= self._room_for_held:
-                    self._room_for_held -= invocation.weight
-                    raise _Held
+            if may_hold:
+                self._hold_if_there_is_room(invocation)
             raise _Refused(f"{call.name} needs approval, and there is nobody to ask")
         try:
             self._deadline.set_asking(call.id, True)
@@ -287,6 +299,12 @@ class Gate:
             _require_approved(call, invocation.value_of(self._approve(copy.deepcopy(call))))
         finally:
             self._deadline.set_asking(call.id, False)
+
+    def _hold_if_there_is_room(self, invocation: Invocation) -> None:
+        with self._lock:
+            if invocation.weight <= self._room_for_held:
+                self._room_for_held -= invocation.weight
+                raise _Held
 
     def _encode(self, tool: Tool | None, value: object, name: str) -> bytes:
         try:
@@ -364,6 +382,11 @@ class Gate:
     def finish_simple(self, invocation: Invocation, unsent: Unsent) -> None:
         """As `carry_out`, for a function that has been called already."""
         invocation.context.run(self._end_with, invocation, unsent.value_for, invocation)
+
+
+def _as_validated(call: ToolCall, bound: Bound) -> ToolCall:
+    """What is approved is what will run: True, where the code sent "yes"."""
+    return replace(call, arguments=copy.deepcopy(bound.as_data()))
 
 
 def _require_approved(call: ToolCall, decision: object) -> None:

@@ -35,6 +35,8 @@ class Tool:
         user: str | None = None,
         needs_approval: bool = False,
         timeout: float | None = None,
+        group: str | None = None,
+        may_pause: bool = False,
     ) -> None:
         if not callable(function):
             raise UsageError(f"A tool is a function or a Tool, not {function!r}")
@@ -47,6 +49,8 @@ class Tool:
             raise UsageError(f"A tool's user is non-empty text, or None for a shared tool, not {user!r}")
         if not isinstance(description, str | None):
             raise UsageError(f"A tool's description is text, not {description!r}")
+        if group is not None and name_problem(group):
+            raise UsageError(f"A tool's group is a short name, not {group!r:.200}")
         if not isinstance(returns, dict | None):
             raise UsageError(f"returns must be a JSON Schema, as a dict, not {returns!r}")
         check_duration("timeout", timeout)
@@ -58,6 +62,8 @@ class Tool:
         self.user = user
         self.needs_approval = needs_approval
         self.timeout = timeout
+        self.group = group
+        self.may_pause = may_pause
         self._schema = schema
         self._returns = copy.deepcopy(returns)
         self._helpers: dict[str, bytes] = {}
@@ -75,7 +81,7 @@ class Tool:
 
     def replace(self, **changes: Any) -> Tool:
         """A copy, with some of the constructor's arguments changed."""
-        names = ("function", "name", "description", "user", "needs_approval", "timeout")
+        names = ("function", "name", "description", "user", "needs_approval", "timeout", "group", "may_pause")
         options: dict[str, Any] = {name: getattr(self, name) for name in names}
         options |= {"schema": self._schema, "returns": self._returns}
         return Tool(**options | changes)
@@ -86,7 +92,8 @@ class Tool:
     @cached_property
     def _only_blocks(self) -> bool:
         """Whether a call is no more than running the function to its end."""
-        return not (self.needs_approval or self.timeout or inspect.iscoroutinefunction(self.function))
+        may_be_held = self.needs_approval or self.may_pause
+        return not (may_be_held or self.timeout or inspect.iscoroutinefunction(self.function))
 
     @cached_property
     def _bind_simply(self) -> Callable[[bytes], dict[str, Any]] | None:
@@ -155,6 +162,8 @@ def tool(
     user: str | None = None,
     needs_approval: bool = False,
     timeout: float | None = None,
+    group: str | None = None,
+    may_pause: bool = False,
 ) -> Callable[[Callable[..., Any]], Tool]: ...
 def tool(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     """`Tool` as a decorator: `@tool`, or `@tool(name=..., ...)`."""

@@ -122,6 +122,11 @@ class Toolbox:
         """The calls that have ended, in the order in which they were made."""
         return self._gate.records
 
+    @property
+    def may_pause(self) -> bool:
+        """Whether a call could come to wait for a decision, as it can in a session."""
+        return self._gate.may_pause
+
     def stubs(self, values: Literal["json", "exact"] = "json") -> str:
         """The tools as typed Python declarations, for a prompt. `values` is that of the sandbox which runs the code."""
         return self._gate.catalogue.stubs(values)

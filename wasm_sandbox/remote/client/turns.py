@@ -39,7 +39,7 @@ class RelayedTurn(RelayedRun):
         self._presences = (*outer_runs(state.lane), Presence(state.lane))
         self._decided = dict(resumption.decided) if resumption else {}
         self._resumes = list(self._decided) if resumption else None
-        self._may_pause = resumption is not None or (plan.approve is None and plan.catalogue.needs_approval)
+        self._may_pause = resumption is not None or plan.catalogue.may_pause(has_approver=plan.approve is not None)
         self._held: dict[str, ToolCall] = {}
         run_id = resumption.paused.id if resumption else self.facts.id
         self.facts = self.facts._replace(id=run_id, resumed=resumption is not None, session=state.audit_id)
