@@ -17,13 +17,15 @@ from python_wasm.runner.values.encode import to_data
 from .._util.backoff import backoff
 from .._util.envelope import seal, unseal
 from .._util.extras import needing
+from .._util.forking import Lock
 from .._util.loop import BackgroundLoop, refuse_to_block_shared_loop, shared_loop
 from .._util.threads import off_loop
-from ..errors import SessionPaused
+from ..errors import NoSuchSession, SessionPaused
 from ..guests.data import as_plain
+from ..guests.job import language_of
 from ..http.servers import retry_after, server_url, tls_context
 from ..limits import check_duration, require_count
-from ..prompt import compact
+from ..prompt import MAX_FIELD_CHARACTERS, compact
 from ..run.plan import as_bytes
 from ..tools.approval import Decisions, check_decisions
 from ..tools.gate import Approver
@@ -34,6 +36,7 @@ from .conversations import USUAL_MAX_IDLE, Conversation, Conversations
 __all__ = [  # noqa: RUF022 (grouped by job)
     # Threads and event loops that outlast a fork, and that no tenant can use up.
     "BackgroundLoop",
+    "Lock",
     "off_loop",
     "refuse_to_block_shared_loop",
     "shared_loop",
@@ -46,12 +49,14 @@ __all__ = [  # noqa: RUF022 (grouped by job)
     "check_decisions",
     "check_duration",
     "index_tools",
+    "language_of",
     "needing",
     "require_count",
     # A session for each conversation.
     "USUAL_MAX_IDLE",
     "Conversation",
     "Conversations",
+    "NoSuchSession",
     "SessionPaused",
     # Saved data.
     "from_stored",
@@ -59,6 +64,7 @@ __all__ = [  # noqa: RUF022 (grouped by job)
     "to_stored",
     "unseal",
     # Values as text.
+    "MAX_FIELD_CHARACTERS",
     "as_plain",
     "compact",
     "shorten",

@@ -35,6 +35,9 @@ class _Entry:
     # Sessions that were replaced, and that a holder may still be using.
     retired: list[Session] = field(default_factory=list)
     tokens: set[str] = field(default_factory=set)
+    # In a store, notes are the files of a session that runs no code.
+    notes: dict[str, bytes] = field(default_factory=dict)
+    notes_session: Session | None = None
     runs: int = 0
     holders: int = 0
 
@@ -69,18 +72,16 @@ class Conversations:
         key = user or None, conversation
         if info.sessions == "stored":
             # The store is what holders share, so each has session objects of its own.
-            return Conversation(self, key, _Entry(holders=1), is_stored=True)
+            return Conversation(self, key, _Entry(holders=1), info)
         with _lock:
             entry = self._entries.setdefault(key, _Entry())
             entry.holders += 1
-        return Conversation(self, key, entry, is_stored=False)
+        return Conversation(self, key, entry, info)
 
     def delete(self, user: str | None, conversation: str, info: ExecutorInfo) -> None:
         held = self.hold(user, conversation, info)
         try:
-            for language in info.languages if held.is_stored else ():
-                held.open(language)[0].delete()
-            held.forget_in_memory()
+            held.delete()
         finally:
             held.release()
 
@@ -91,6 +92,7 @@ class Conversations:
                 return
             if self._entries.get(key) is not entry:
                 entry.retire()
+                entry.retired += [entry.notes_session] if entry.notes_session else []
             elif entry.sessions or entry.tokens:
                 self._entries.move_to_end(key)
             else:
@@ -106,8 +108,9 @@ class Conversations:
 class Conversation:
     """One holder's use of a conversation's sessions. It must not close them."""
 
-    def __init__(self, conversations: Conversations, key: _Key, entry: _Entry, *, is_stored: bool) -> None:
-        self.is_stored = is_stored
+    def __init__(self, conversations: Conversations, key: _Key, entry: _Entry, info: ExecutorInfo) -> None:
+        self.is_stored = info.sessions == "stored"
+        self._languages = info.languages
         self._conversations = conversations
         self._key = key
         self._entry = entry
@@ -181,6 +184,36 @@ class Conversation:
         except LoadError:
             return False
         return True
+
+    def note(self, name: str) -> bytes | None:
+        """What `set_note` kept beside the sessions, where their code cannot reach it."""
+        if not self.is_stored:
+            return self._entry.notes.get(name)
+        with suppress(FileNotFoundError):
+            return self._notes_session().files.read(name)
+        return None
+
+    def set_note(self, name: str, content: bytes) -> None:
+        if self.is_stored:
+            self._notes_session().files.write(name, content)
+        else:
+            self._entry.notes[name] = content
+
+    def _notes_session(self) -> Session:
+        if self._entry.notes_session is None:
+            self._entry.notes_session = self._conversations.executor.session(user=self._key[0], id=self._id("notes"))
+        assert self._entry.notes_session is not None
+        return self._entry.notes_session
+
+    def delete(self, *, only_opened: bool = False) -> None:
+        """The next `open` starts afresh. `only_opened` spares the store the search for others than this holder's."""
+        if self.is_stored:
+            for language in self.opened() if only_opened else self._languages:
+                self.open(language)[0].delete()
+            if self._entry.notes_session is not None or not only_opened:
+                self._notes_session().delete()
+        self._entry.notes, self._entry.notes_session = {}, None
+        self.forget_in_memory()
 
     def forget_in_memory(self) -> None:
         """The next `open` starts afresh. Other holders can go on with the sessions that they have."""

@@ -8,11 +8,10 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from wasm_sandbox import CodeExecutionResult, CodeExecutor, Tool, ToolError, UsageError
+from wasm_sandbox import CodeExecutor, Tool, ToolError, UsageError
 from wasm_sandbox._support import Approver, ToolLike, index_tools, needing
-from wasm_sandbox.prompt import result_text
 
-from .code_tool import NAME, CodeTool, guarded, invalid_arguments
+from .code import NAME, Answer, Call, CodeTool, Waiting, guarded, invalid_arguments
 
 with needing("langchain"):
     from langchain_core.runnables import RunnableConfig, ensure_config
@@ -48,14 +47,14 @@ def sandbox_tool(
         return {"tools": bound(config), "user": user(config) if callable(user) else user, "approve": approve}
 
     def run(**arguments: Any) -> str:
-        return _text(code_tool.run(arguments, **fields()))
+        return _text(code_tool.run(Call(arguments, **fields())))
 
     async def arun(**arguments: Any) -> str:
-        return _text(await code_tool.arun(arguments, **fields()))
+        return _text(await code_tool.arun(Call(arguments, **fields())))
 
     return StructuredTool(
         name=NAME,
-        description=code_tool.description(bound({}), None if callable(user) else user),
+        description=code_tool.description(bound({}), None if callable(user) else user).text,
         args_schema=code_tool.schema(),
         func=run,
         coroutine=arun,
@@ -63,10 +62,11 @@ def sandbox_tool(
     )
 
 
-def _text(result: CodeExecutionResult) -> str:
-    if not result.is_success:
-        raise ToolException(result_text(result))
-    return result_text(result)
+def _text(answer: Answer | Waiting) -> str:
+    assert isinstance(answer, Answer)
+    if answer.is_error:
+        raise ToolException(answer.text)
+    return answer.text
 
 
 def _schema(tool: BaseTool) -> dict[str, Any]:

@@ -13,9 +13,8 @@ from pydantic import TypeAdapter, ValidationError
 from wasm_sandbox import CodeExecutor, Limits, Sandbox, Tool, ToolError, UsageError
 from wasm_sandbox._support import needing
 from wasm_sandbox.executors import describe
-from wasm_sandbox.prompt import result_text
 
-from .code_tool import NAME, CodeTool, invalid_arguments
+from .code import NAME, Answer, Call, CodeTool, invalid_arguments
 
 with needing("pydantic-ai"):
     from pydantic_ai import RunContext
@@ -58,7 +57,7 @@ class SandboxToolset(WrapperToolset[Deps]):
         description = await asyncio.to_thread(code_tool.description, _as_tools(inner, ctx, self), self._user(ctx))
         definition = ToolDefinition(
             name=NAME,
-            description=description,
+            description=description.text,
             parameters_json_schema=code_tool.schema(),
             # Two runs at once would each spend the calls that are left.
             sequential=_calls_left(ctx) is not None or any(tool.tool_def.sequential for tool in inner.values()),
@@ -76,10 +75,11 @@ class SandboxToolset(WrapperToolset[Deps]):
         tools = _as_tools(tool.inner, ctx, self)
         left = _calls_left(ctx)
         limits = None if left is None else Limits(tool_calls=min(left, describe(self.executor).limits.tool_calls))
-        result = await CodeTool(self.executor).arun(tool_args, tools=tools, user=self._user(ctx), limits=limits)
-        if not result.is_success:
-            raise ModelRetry(result_text(result))
-        return result_text(result)
+        answer = await CodeTool(self.executor).arun(Call(tool_args, tools=tools, user=self._user(ctx), limits=limits))
+        assert isinstance(answer, Answer)
+        if answer.is_error:
+            raise ModelRetry(answer.text)
+        return answer.text
 
     def _user(self, ctx: RunContext[Deps]) -> str | None:
         return self.user(ctx) if callable(self.user) else self.user

@@ -15,7 +15,7 @@ from mcp import Client, MCPError, types
 from wasm_sandbox import SetupError, Tool, ToolError, UsageError
 from wasm_sandbox._support import BackgroundLoop, as_plain, check_duration
 
-from ..code_tool import guarded
+from ..code import guarded
 
 # A connection belongs to one loop, and its tools are called from any.
 _loop = BackgroundLoop()

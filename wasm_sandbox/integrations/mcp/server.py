@@ -5,21 +5,16 @@ from __future__ import annotations
 import base64
 from collections.abc import Iterable
 from importlib.metadata import version
-from itertools import islice
 from typing import Any
 
 from mcp import MCPError, types
 from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 
-from wasm_sandbox import CodeExecutionResult, CodeExecutor
+from wasm_sandbox import CodeExecutor
 from wasm_sandbox._support import Approver, ToolLike
-from wasm_sandbox.prompt import result_text
 
-from ..code_tool import NAME, CodeTool
-
-_MAX_IMAGES, _MAX_IMAGE_BYTES = 4, 1 << 20
-_PNG = b"\x89PNG\r\n\x1a\n"
+from ..code import NAME, Answer, Call, CodeTool
 
 
 def mcp_server(
@@ -31,7 +26,9 @@ def mcp_server(
 ) -> Server[Any]:
     """A server of the official SDK, for any of its transports. Its one tool is `run_code`."""
     code_tool, tools = CodeTool(executor), list(tools)
-    offered = types.Tool(name=NAME, description=code_tool.description(tools, user), input_schema=code_tool.schema())
+    offered = types.Tool(
+        name=NAME, description=code_tool.description(tools, user).text, input_schema=code_tool.schema()
+    )
 
     async def list_tools(context: object, params: object) -> types.ListToolsResult:
         return types.ListToolsResult(tools=[offered])
@@ -39,18 +36,18 @@ def mcp_server(
     async def call_tool(context: object, params: types.CallToolRequestParams) -> types.CallToolResult:
         if params.name != NAME:
             raise MCPError(types.INVALID_PARAMS, f"The only tool is {NAME}. Other tools are functions in its code")
-        result = await code_tool.arun(params.arguments or {}, tools=tools, user=user, approve=approve)
-        text = types.TextContent(type="text", text=result_text(result))
-        return types.CallToolResult(content=[text, *_images(result)], is_error=not result.is_success)
+        answer = await code_tool.arun(Call(params.arguments or {}, tools=tools, user=user, approve=approve))
+        assert isinstance(answer, Answer)
+        text = types.TextContent(type="text", text=answer.text)
+        return types.CallToolResult(content=[text, *_images(answer)], is_error=answer.is_error)
 
     return Server("wasm-sandbox", version=version("wasm-sandbox"), on_list_tools=list_tools, on_call_tool=call_tool)
 
 
-def _images(result: CodeExecutionResult) -> list[types.ImageContent]:
-    found = (item for item in result.files.values() if item.startswith(_PNG) and len(item) <= _MAX_IMAGE_BYTES)
+def _images(answer: Answer) -> list[types.ImageContent]:
     return [
-        types.ImageContent(type="image", data=base64.b64encode(item).decode(), mime_type="image/png")
-        for item in islice(found, _MAX_IMAGES)
+        types.ImageContent(type="image", data=base64.b64encode(image.content).decode(), mime_type=image.media_type)
+        for image in answer.images
     ]
 
 
