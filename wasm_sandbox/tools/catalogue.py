@@ -5,14 +5,18 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterable
 from functools import cache, lru_cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .._util.logs import logger
+from .._util.objects import lazy
 from ..errors import UsageError
 from .call import ToolCall, ToolSpec
 from .names import RESERVED_IN_GUEST, identifier, name_problem
 from .stubs import helper_description, hides_builtin, render_stubs
 from .tool import ToolIndex
+
+if TYPE_CHECKING:
+    from .finding.finder import Finder
 
 ToolExecutor = Callable[[ToolCall], Any]
 
@@ -61,6 +65,14 @@ class Catalogue:
         return render_stubs(
             [item._typed_spec for item in self.tools.values()] + list(map(_bare_spec, self._bare)), values
         )
+
+    @lazy
+    def finder(self) -> Finder:
+        from .finding.entry import Entry
+        from .finding.finder import Finder
+
+        bare = [Entry(_bare_spec(name), None) for name in self._bare]
+        return Finder([item._entry for item in self.tools.values()] + bare)
 
     def helpers(self, values: str) -> bytes:
         """As the guest is told of them."""

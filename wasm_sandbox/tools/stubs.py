@@ -150,7 +150,11 @@ def render_stubs(specs: Iterable[ToolSpec], values: str) -> str:
     return "\n\n".join(types.declarations + functions)
 
 
-def _function(description: dict[str, Any]) -> str:
+def signature(spec: ToolSpec, values: str) -> str:
+    return _signature(_describe(spec, _Types(values)))
+
+
+def _signature(description: dict[str, Any]) -> str:
     parameters = [
         f"{item['helper']}: {item['type']}"
         + ("" if item["required"] else f" = {item['default']!r}" if "default" in item else " = ...")
@@ -158,7 +162,11 @@ def _function(description: dict[str, Any]) -> str:
     ]
     if description["rest"]:
         parameters.append(f"**{description['rest']}")
-    head = f"def {description['helper']}({', '.join(parameters)}) -> {description['returns']}:"
+    return f"{description['helper']}({', '.join(parameters)}) -> {description['returns']}"
+
+
+def _function(description: dict[str, Any]) -> str:
+    head = f"def {_signature(description)}:"
     if hides_builtin(name := description["helper"]):
         head = f"# This tool hides Python's own {name}. For that, import builtins and use builtins.{name}\n{head}"
     import textwrap

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cached_property, partial
 from types import FunctionType, MethodType
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, overload
 from weakref import WeakKeyDictionary
 
 from ..errors import UsageError
@@ -15,6 +15,9 @@ from .call import ToolSpec
 from .names import name_problem
 from .stubs import helper_description
 from .validation.arguments import Arguments, Schema
+
+if TYPE_CHECKING:
+    from .finding.entry import Entry
 
 # Reading a signature takes about a millisecond, and a sandbox must be cheap to make.
 _functions: WeakKeyDictionary[object, Arguments] = WeakKeyDictionary()
@@ -110,6 +113,12 @@ class Tool:
         """For stubs, which can name types that JSON lacks."""
         schema, returns = self._arguments.typed_schemas or (self._spec.parameters, None)
         return replace(self._spec, parameters=schema, returns=self._returns or returns or self._spec.returns)
+
+    @cached_property
+    def _entry(self) -> Entry:
+        from .finding.entry import Entry
+
+        return Entry(self._typed_spec, self.group)
 
     def _helper(self, values: str) -> bytes:
         if values not in self._helpers:

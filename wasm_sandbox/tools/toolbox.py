@@ -131,6 +131,12 @@ class Toolbox:
         """The tools as typed Python declarations, for a prompt. `values` is that of the sandbox which runs the code."""
         return self._gate.catalogue.stubs(values)
 
+    def search(self, query: str, values: Literal["json", "exact"] = "json") -> str:
+        """The stubs of the tools that best match some words, names, or a group's name, in at most 6,000 characters."""
+        if not isinstance(query, str):
+            raise UsageError(f"A query is text, not {type(query).__name__}")
+        return self._gate.catalogue.finder.search(query, values)
+
     def call(self, name: str, arguments: Mapping[str, Any] | str | None = None) -> Any:
         """Returns the answer as JSON data. A refusal or a failure raises ToolError."""
         refuse_to_block_shared_loop()
