@@ -67,12 +67,16 @@ def one_large_session(store, address):
         print(f"the run that loads the rows        {milliseconds(lambda: chat.run(LOAD)):7.0f} ms", end="")
         print(f", {store.usage('alice') / 1e6:.0f} MB for the user in all")
 
+        young = chat.fork(id="young")
         before, taken = bytes_on_disk(store, address), turns(chat, 50)
         growth, stored = (bytes_on_disk(store, address) - before) / 50, statistics.median(taken)
         print(f"a stored turn                      {stored:7.1f} ms, {stored / unstored:.1f} x, {growth / 1e3:.0f} KB")
-        taken += turns(chat, 955)
-        early, late = statistics.median(taken[5:15]), statistics.median(taken[995:])
-        print(f"around turn 10, and turn 1,000     {early:7.1f} ms, {late:.1f} ms")
+        turns(chat, 950)
+        turns(young, 5)
+        # In turn, so that the machine's moods touch both alike.
+        pairs = [(*turns(young, 1), *turns(chat, 1)) for _ in range(40)]
+        early, late = map(statistics.median, zip(*pairs, strict=True))
+        print(f"from turn 10, and from turn 1,000  {early:7.1f} ms, {late:.1f} ms")
 
         before = bytes_on_disk(store, address)
         forks = [milliseconds(lambda number=number: chat.fork(id=f"fork {number}")) for number in range(50)]
