@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cached_property, partial
 from types import FunctionType, MethodType
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, overload
 from weakref import WeakKeyDictionary
 
 from ..errors import UsageError
@@ -15,6 +15,9 @@ from .call import ToolSpec
 from .names import name_problem
 from .stubs import helper_description
 from .validation.arguments import Arguments, Schema
+
+if TYPE_CHECKING:
+    from .finding.entry import Entry
 
 # Reading a signature takes about a millisecond, and a sandbox must be cheap to make.
 _functions: WeakKeyDictionary[object, Arguments] = WeakKeyDictionary()
@@ -35,6 +38,8 @@ class Tool:
         user: str | None = None,
         needs_approval: bool = False,
         timeout: float | None = None,
+        group: str | None = None,
+        may_pause: bool = False,
     ) -> None:
         if not callable(function):
             raise UsageError(f"A tool is a function or a Tool, not {function!r}")
@@ -47,6 +52,8 @@ class Tool:
             raise UsageError(f"A tool's user is non-empty text, or None for a shared tool, not {user!r}")
         if not isinstance(description, str | None):
             raise UsageError(f"A tool's description is text, not {description!r}")
+        if group is not None and name_problem(group):
+            raise UsageError(f"A tool's group is a short name, not {group!r:.200}")
         if not isinstance(returns, dict | None):
             raise UsageError(f"returns must be a JSON Schema, as a dict, not {returns!r}")
         check_duration("timeout", timeout)
@@ -58,6 +65,8 @@ class Tool:
         self.user = user
         self.needs_approval = needs_approval
         self.timeout = timeout
+        self.group = group
+        self.may_pause = may_pause
         self._schema = schema
         self._returns = copy.deepcopy(returns)
         self._helpers: dict[str, bytes] = {}
@@ -75,7 +84,7 @@ class Tool:
 
     def replace(self, **changes: Any) -> Tool:
         """A copy, with some of the constructor's arguments changed."""
-        names = ("function", "name", "description", "user", "needs_approval", "timeout")
+        names = ("function", "name", "description", "user", "needs_approval", "timeout", "group", "may_pause")
         options: dict[str, Any] = {name: getattr(self, name) for name in names}
         options |= {"schema": self._schema, "returns": self._returns}
         return Tool(**options | changes)
@@ -86,7 +95,8 @@ class Tool:
     @cached_property
     def _only_blocks(self) -> bool:
         """Whether a call is no more than running the function to its end."""
-        return not (self.needs_approval or self.timeout or inspect.iscoroutinefunction(self.function))
+        may_be_held = self.needs_approval or self.may_pause
+        return not (may_be_held or self.timeout or inspect.iscoroutinefunction(self.function))
 
     @cached_property
     def _bind_simply(self) -> Callable[[bytes], dict[str, Any]] | None:
@@ -103,6 +113,12 @@ class Tool:
         """For stubs, which can name types that JSON lacks."""
         schema, returns = self._arguments.typed_schemas or (self._spec.parameters, None)
         return replace(self._spec, parameters=schema, returns=self._returns or returns or self._spec.returns)
+
+    @cached_property
+    def _entry(self) -> Entry:
+        from .finding.entry import Entry
+
+        return Entry(self._typed_spec, self.group)
 
     def _helper(self, values: str) -> bytes:
         if values not in self._helpers:
@@ -155,6 +171,8 @@ def tool(
     user: str | None = None,
     needs_approval: bool = False,
     timeout: float | None = None,
+    group: str | None = None,
+    may_pause: bool = False,
 ) -> Callable[[Callable[..., Any]], Tool]: ...
 def tool(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     """`Tool` as a decorator: `@tool`, or `@tool(name=..., ...)`."""
