@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable
 
 from . import channel, image
-from .code import failures, program
+from .code import failures, program, reserve
 from .concurrency import threads
 from .library import scientific, seeding
 from .process import shutdown, stdio
@@ -31,9 +31,6 @@ from .tools import calls, helpers, shadowing
 from .values import EXACT, PLAIN, incoming, preview
 from .values.encode import to_json
 
-# Given back when memory runs out, so that there is room to say so.
-_RESERVE_BYTES = 1 << 19
-_reserve: list[bytes] = []
 # How the job ended, whether the code named its result, the exit code, and the body.
 _Finish = tuple[int, bool, int, bytes]
 _FINISH = HEADERS[FINISH]
@@ -64,7 +61,7 @@ def serve(call: Callable[[bytes], bytes]) -> None:
 
 
 def _fail(error: BaseException) -> bytes:
-    _reserve.clear()
+    reserve.give_back()
     ending = OUT_OF_MEMORY if failures.is_out_of_memory(error) else ERROR
     text = failures.describe(error)
     text += shadowing.advice(error, text, program.namespace)
@@ -98,7 +95,7 @@ def _do_job() -> _Finish:
 
 
 def _clear_up_after_last_run() -> None:
-    _reserve[:] = _reserve or [bytes(_RESERVE_BYTES)]
+    reserve.take()
     calls.reset()
     stdio.renew_stdin()
     seeding.forget_temporary_names()
@@ -113,7 +110,7 @@ def _prepare(task: str, inputs: bytes) -> None:
     elif task == "preload":
         __import__(json.loads(inputs))
     else:
-        _reserve[:] = [bytes(_RESERVE_BYTES)]
+        reserve.take()
         calls.reset()
         image.seal()
 

@@ -83,3 +83,9 @@ def test_a_missing_store_is_not_made(place, sessions, tmp_path, monkeypatch):
 def test_as_a_process(tmp_path):
     finished = cli("sessions", "list", "--store", tmp_path / "missing.db")
     assert (finished.returncode, finished.stdout, finished.stderr.count("\n")) == (2, "", 1)
+
+
+def test_a_capital_m_is_not_taken_for_minutes(capsys):
+    with pytest.raises(SystemExit):
+        main(["sessions", "prune", "--older-than", "6M"])
+    assert "minutes or months" in capsys.readouterr().err

@@ -238,3 +238,12 @@ def test_a_turn_is_not_lost_while_there_is_no_room_for_its_snapshot(sandbox, mon
         with pytest.raises(SetupError, match="no room"):
             session.run("n")
     assert session.run("n").value == 7
+
+
+def test_a_session_with_no_room_to_grow_can_still_free_its_memory(sandbox):
+    with sandbox.session(limits=Limits(memory_bytes=48 << 20)) as session:
+        session.run("held = bytearray(60 << 20)", limits=Limits(memory_bytes=128 << 20))
+        assert session.run("len(held)").value == 60 << 20
+        assert session.run("x = [" + "'text', " * 50_000 + "]").status == "out_of_memory"
+        assert session.run("del held").status == "ok"
+        assert session.run("len(bytearray(30 << 20))").value == 30 << 20

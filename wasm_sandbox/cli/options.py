@@ -66,6 +66,10 @@ def duration(text: str) -> float:
     """The unit is required: 30 taken for seconds, where days were meant, would delete nearly everything."""
     if not (match := _DURATION.fullmatch(text.strip())):
         raise argparse.ArgumentTypeError(f"{text!r} is not a time such as 90s, 15m, 12h or 30d")
+    if match[2] == "M":
+        raise argparse.ArgumentTypeError(
+            f"{text!r} could be minutes or months. Write minutes as 15m, and months in days"
+        )
     return float(match[1]) * _UNIT_SECONDS[match[2].lower()]
 
 

@@ -19,6 +19,9 @@ _FRAMES_AT_EACH_END = MAX_FRAMES // 2
 def is_out_of_memory(error: BaseException) -> bool:
     if isinstance(error, BaseExceptionGroup):
         return error.subgroup(MemoryError) is not None
+    if isinstance(error, SystemError):
+        # Some of the compiler's allocations fail without a word.
+        return str(error).startswith("<built-in function compile> returned NULL")
     # The parser raises this too, for source that is nested too deeply.
     return isinstance(error, MemoryError) and not str(error).startswith("Parser stack overflowed")
 

@@ -17,6 +17,7 @@ from ..concurrency import event_loop
 from ..library import stand_ins
 from ..notebook import ipython, magics, translation
 from ..tools import helpers, shadowing
+from . import failures, reserve
 from .awaits import defer_awaited_calls
 from .returns import allow_return
 from .syntax import HOOKS, assign
@@ -111,14 +112,14 @@ def _compile_plainly(source: str, name: str) -> tuple[CodeType | None, CodeType]
     if not starts_well or " = " in last or ";" in last or head.endswith("\\"):
         return None
     try:
-        expression = compile("\n" * (head.count("\n") + len(newline)) + last, name, "eval", dont_inherit=True)
-        return compile(head, name, "exec", dont_inherit=True) if head else None, expression
+        expression = _compile_with_room("\n" * (head.count("\n") + len(newline)) + last, name, "eval")
+        return _compile_with_room(head, name, "exec") if head else None, expression
     except SyntaxError:
         return None
 
 
 def _compile(source: str, name: str) -> CodeType:
-    tree = compile(source, name, "exec", _FLAGS | ast.PyCF_ONLY_AST, dont_inherit=True)
+    tree = _compile_with_room(source, name, "exec", _FLAGS | ast.PyCF_ONLY_AST)
     assert isinstance(tree, ast.Module)
     if continues and (hidden := shadowing.hidden_tools(source, namespace)):
         shadowing.keep_callable(tree, hidden)
@@ -130,5 +131,14 @@ def _compile(source: str, name: str) -> CodeType:
     with warnings.catch_warnings() if lowered else nullcontext():
         if lowered:
             warnings.filterwarnings("ignore", "'break' in a 'finally' block")
-        code: CodeType = compile(tree, name, "exec", _FLAGS, dont_inherit=True)
+        code: CodeType = _compile_with_room(tree, name, "exec", _FLAGS)
     return code
+
+
+def _compile_with_room(source: str | ast.Module, name: str, mode: str, flags: int = 0) -> Any:
+    try:
+        return compile(source, name, mode, flags, dont_inherit=True)
+    except (MemoryError, SystemError) as error:
+        if not (failures.is_out_of_memory(error) and reserve.give_back()):
+            raise
+    return compile(source, name, mode, flags, dont_inherit=True)
