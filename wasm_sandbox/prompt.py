@@ -76,7 +76,7 @@ def _within(room: int, lines: list[str], toolbox: Toolbox, values: str, inputs: 
     from .tools.finding.overview import overview
 
     catalogue = toolbox._gate.catalogue
-    finder, head = catalogue.finder, "\n".join(lines)
+    finder, head = catalogue.listing.finder, "\n".join(lines)
     if not finder.entries:
         return lines_within(lines, room)
     # The other lines give way to the tools, down to a third of the room.

@@ -4,6 +4,7 @@ const inFlight = new Map();
 const unsent = [];
 let lastNumber = 0;
 let helpers = new Map();
+let providedText = "";
 
 class ToolError extends Error {}
 ToolError.prototype.name = "ToolError";
@@ -59,6 +60,14 @@ function callTool(name, given) {
   return outcome.value;
 }
 
+const SEARCH_TOOL = "\0search";
+
+function search_tools(query = "") {
+  query = query?.query ?? query;
+  if (typeof query !== "string") throw new TypeError("search_tools() takes a few words as text");
+  return callTool(SEARCH_TOOL, { query: query.slice(0, 2000).toWellFormed() });
+}
+
 function callToolAsync(name, given) {
   return new Promise((resolve, reject) => {
     unsent.push({ ...prepare(name, given), resolve, reject });
@@ -101,10 +110,21 @@ function sharingItsName(helper, builtIn) {
   });
 }
 
-function provide(descriptions) {
+function provide(text) {
   lastNumber = 0;
   inFlight.clear();
   unsent.length = 0;
+  if (text !== providedText) makeHelpers(parse(text || "[]"));
+  providedText = text;
+  for (const [name, helper] of helpers) {
+    // A name that the code has taken stays the code's.
+    if (!Object.hasOwn(globalThis, name) || (builtIns.has(name) && globalThis[name] === builtIns.get(name))) defineGlobal(name, helper);
+    tools[name] = helper;
+  }
+  tools.call = callTool;
+}
+
+function makeHelpers(descriptions) {
   for (const [name, helper] of helpers) {
     if (tools[name] === helper) delete tools[name];
     if (globalThis[name] !== helper) continue;
@@ -113,14 +133,10 @@ function provide(descriptions) {
   }
   helpers = new Map();
   for (const described of descriptions) {
+    if (described.name === SEARCH_TOOL) continue;
     const name = described.helper;
     const direct = (...values) => callTool(described.name, argumentsFor(described, values));
     direct.async = async (...values) => callToolAsync(described.name, argumentsFor(described, values));
-    const helper = sharingItsName(direct, builtIns.get(name));
-    helpers.set(name, helper);
-    // A name that the code has taken stays the code's.
-    if (!Object.hasOwn(globalThis, name) || (builtIns.has(name) && globalThis[name] === builtIns.get(name))) defineGlobal(name, helper);
-    tools[name] = helper;
+    helpers.set(name, sharingItsName(direct, builtIns.get(name)));
   }
-  tools.call = callTool;
 }

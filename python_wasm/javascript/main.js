@@ -59,7 +59,7 @@ function begin() {
   unhandled.clear();
   loosenDeclarations();
   process.exitCode = undefined;
-  provide(parse(text(helpersAt) || "[]"));
+  provide(text(helpersAt));
   if (inputsAt < helpersAt) defineInputs(parse(text(inputsAt, helpersAt)));
   globalThis[RESULT_VARIABLE] = undefined;
   const source = text(SETTINGS_BYTES, inputsAt);
@@ -155,7 +155,7 @@ function step(promise, reason) {
 
 for (const name of ["std", "os", "bjson", "scriptArgs", "execArgv", "argv0", "navigator"]) delete globalThis[name];
 Object.defineProperty(globalThis, "__sandbox__", { get: () => (run.reachedItsEnd = true) });
-Object.assign(globalThis, { callTool, callToolAsync, tools, ToolError });
+Object.assign(globalThis, { callTool, callToolAsync, search_tools, tools, ToolError });
 Math.random = () => (random32() * 2 ** 21 + (random32() >>> 11)) / 2 ** 53;
 for (const name of Object.getOwnPropertyNames(globalThis)) {
   if (name !== "__sandbox__" && Object(globalThis[name]) === globalThis[name]) builtIns.set(name, globalThis[name]);

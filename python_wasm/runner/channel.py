@@ -3,13 +3,14 @@
 from array import array
 from collections.abc import Callable
 
-from .protocol import HEADERS, SIZE, TRAY, TRAY_BYTES
+from .protocol import DIGEST_BYTES, HEADERS, SIZE, TRAY, TRAY_BYTES
 
 _LARGE = 1 << 16
 call: Callable[[bytes], bytes] = bytes  # `serve` sets the real one
 
-_memory = array("B", bytes(TRAY.size + TRAY_BYTES))
-_tray_header, _tray = memoryview(_memory)[: TRAY.size].cast("I"), memoryview(_memory)[TRAY.size :]
+_memory = array("B", bytes(TRAY.size + TRAY_BYTES + DIGEST_BYTES))
+_tray_header, _tray = memoryview(_memory)[: TRAY.size].cast("I"), memoryview(_memory)[TRAY.size : -DIGEST_BYTES]
+tools_digest = memoryview(_memory)[-DIGEST_BYTES:]
 _SIZE, _MARK = 0, 1
 TRAY_ADDRESS = SIZE.pack(_memory.buffer_info()[0])
 

@@ -89,7 +89,7 @@ def _do_job() -> _Finish:
     if program.continues:
         _clear_up_after_last_run()
     if has_tools or program.continues:
-        helpers.provide(job[inputs_at + inputs_size :], program.namespace)
+        helpers.provide(job[inputs_at + inputs_size :], program.namespace, continues=continues)
     program.continues, helpers.available = continues, has_tools
     del job
     if inputs:

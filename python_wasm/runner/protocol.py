@@ -20,6 +20,9 @@ The tray is a buffer in the guest's memory, where one message can be left withou
 a job that fits there before it calls the guest. The guest leaves its FINISH there as it returns, unless the host has
 marked the tray to say that files may be open. So a small run makes no call at all.
 
+A fresh run's job may describe only the tools that its code names. A session's describes all, unless the guest shows
+that it has them already. An older guest never shows that.
+
 Version 1 is spoken by the JavaScript guest, and by the guests that older saved sessions carry. It has no tray, its
 values are plain JSON, and it gets SETTINGS_1.
 """
@@ -56,6 +59,8 @@ OK, ERROR, OUT_OF_MEMORY, PREVIEW = range(4)
 MAX_CALLS_IN_FLIGHT = 32
 MAX_NAME_CHARACTERS = 128
 MAX_QUERY_CHARACTERS = 1000
+# The function in the code, and the name that it calls. No tool can have that, since it is not printable.
+SEARCH_HELPER, SEARCH_TOOL = "search_tools", "\0search"
 MAX_ERROR_CHARACTERS = 8000
 MAX_PREVIEW_CHARACTERS = 4000
 MAX_FRAMES = 50
@@ -67,6 +72,10 @@ SIZE = Struct("<I")
 # What the tray starts with: its message's size or 0, and the mark.
 TRAY = Struct("<II")
 TRAY_BYTES = 1 << 16
+# Tools whose descriptions are longer than this have their SHA-256 kept after the tray, and come again as SAME_TOOLS.
+MANY_TOOLS_BYTES = 4096
+DIGEST_BYTES = 32
+SAME_TOOLS = b"="
 
 
 def shorten(text: str, limit: int) -> str:

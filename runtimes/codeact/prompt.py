@@ -7,6 +7,7 @@ from wasm_sandbox.executors import describe
 from wasm_sandbox.prompt import environment_text
 
 from ..contract import AgentContext
+from .searching import must_search, overview
 
 _PROTOCOL = """\
 Solve the task by writing code, which is run for you. Reply with exactly one JSON object, in one of two forms:
@@ -26,17 +27,24 @@ Variables and files persist from one run to the next, and from one message of th
 Use what earlier code made, unless a message that starts with SESSION says that it is gone."""
 
 
-def instructions(context: AgentContext, *, react: bool, stateful: bool, timeout_ms: float | None) -> str:
+def instructions(
+    context: AgentContext, *, react: bool, stateful: bool, timeout_ms: float | None, max_stub_characters: int | None
+) -> str:
     info, request = describe(context.executor), context.request
     is_stateful = stateful or isinstance(context.executor, Session)
     state = _PERSISTS if is_stateful else _STARTS_AFRESH
     if is_stateful and request.conversation is not None:
         state = _OUTLASTS_THE_TURN + " Each language has its own." * (len(info.languages) > 1)
     files = dict.fromkeys([*(request.files or ()), *context.session_files])
+    searches = must_search(context, info, max_stub_characters)
     lines = [
         _PROTOCOL % "|".join("js" if name == "javascript" else name for name in info.languages),
         _SEES_RESULTS if react else _RESULT_IS_ANSWER,
         state,
-        environment_text(info, context.toolbox, timeout_ms=timeout_ms, inputs=request.inputs, files=files),
+        environment_text(
+            info, None if searches else context.toolbox, timeout_ms=timeout_ms, inputs=request.inputs, files=files
+        ),
     ]
+    if searches:
+        lines += ["", overview(context, info, react=react)]
     return "\n".join(lines)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 
 from wasm_sandbox import CodeExecutionResult
 from wasm_sandbox._support import check_duration, compact, require_count
+from wasm_sandbox.executors import describe
 from wasm_sandbox.prompt import result_text
 
 from ..base import BaseAgentRuntime
@@ -18,6 +20,7 @@ from . import pausing, sessions
 from .execution import execute, resume
 from .prompt import instructions
 from .replies import Broken, Code, Final, parse_reply
+from .searching import calls_search, must_search
 
 _STOPPED = CodeExecutionResult(error="The run was stopped before the code ended", status="cancelled")
 
@@ -26,20 +29,36 @@ class CodeActRuntime(BaseAgentRuntime):
     """The model writes code that calls the tools. With `react`, it sees each result and decides when to answer."""
 
     def __init__(
-        self, *, react: bool = False, stateful: bool = False, max_repairs: int = 3, timeout_ms: float | None = None
+        self,
+        *,
+        react: bool = False,
+        stateful: bool = False,
+        max_repairs: int = 3,
+        timeout_ms: float | None = None,
+        max_stub_characters: int | None = 8000,
     ) -> None:
+        """Where the tools' stubs are longer than `max_stub_characters`, the model gets an overview, and searches."""
+        if max_stub_characters is not None:
+            require_count("max_stub_characters", max_stub_characters, lowest=0)
         check_duration("timeout_ms", timeout_ms)
         require_count("max_repairs", max_repairs, lowest=0)
         self._react = react
         self._stateful = stateful
         self._max_repairs = max_repairs
         self._timeout_ms = timeout_ms
+        self._max_stub_characters = max_stub_characters
 
     def runtime_name(self) -> str:
         return "codeact"
 
     def runtime_instructions(self, context: AgentContext) -> str:
-        return instructions(context, react=self._react, stateful=self._stateful, timeout_ms=self._timeout_ms)
+        return instructions(
+            context,
+            react=self._react,
+            stateful=self._stateful,
+            timeout_ms=self._timeout_ms,
+            max_stub_characters=self._max_stub_characters,
+        )
 
     def build_prompt(self, context: AgentContext, memory: Sequence[Message], stream: bool) -> AgentPrompt:
         return replace(super().build_prompt(context, memory, stream), tools=())
@@ -107,7 +126,7 @@ class CodeActRuntime(BaseAgentRuntime):
         if execution.status == "paused" and language in run.sessions:
             run.waiting = step = replace(step, pending=list(execution.pending), stdout=execution.stdout)
             return await run.pause(self.runtime_name(), step, await pausing.mark(run, language, step))
-        return self._after(run, execution)
+        return self._after(run, step, execution)
 
     def _report(self, run: Progress, step: Waiting, execution: CodeExecutionResult) -> None:
         # The step's calls include those made before a pause, which the result lacks.
@@ -117,17 +136,27 @@ class CodeActRuntime(BaseAgentRuntime):
         output = ToolOutput(call=step.calls[0], text=text, is_error=bool(execution.error), execution=execution)
         run.emit(EventType.TOOL_RESULT, output)
 
-    def _after(self, run: Progress, execution: CodeExecutionResult) -> AgentResult | None:
+    def _after(self, run: Progress, step: Waiting, execution: CodeExecutionResult) -> AgentResult | None:
         """The result if this execution ends the run, or None if the model gets another step."""
         run.stop_if_cancelled()
         if execution.status in ("cancelled", "paused"):
             return replace(run.result(execution.status, execution.error or ""), pending=execution.pending)
         if execution.error:
             return self._after_failure(run, execution.error)
+        if self._is_search(run, step, execution):
+            run.failures = 0
+            return None
         explicit = execution.result if execution.explicit else None
         fallback = execution.stdout.rstrip("\n") or execution.result or result_text(execution)
         run.last_output, run.failures = fallback if explicit is None else explicit, 0
         return None if self._react else run.result("ok", run.last_output)
+
+    def _is_search(self, run: Progress, step: Waiting, execution: CodeExecutionResult) -> bool:
+        """Whether the outcome is for the model. Code that also calls tools and names its result has done the task."""
+        has_answered = execution.explicit and len(run.records) > step.first_record
+        if has_answered or not calls_search(json.loads(step.calls[0].arguments)["code"], run.context):
+            return False
+        return must_search(run.context, describe(run.context.executor), self._max_stub_characters)
 
     def _after_failure(self, run: Progress, error: str) -> AgentResult | None:
         run.last_output, run.failures = f"CODE_ERROR: {error}", run.failures + 1

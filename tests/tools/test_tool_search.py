@@ -2,8 +2,8 @@ import random
 import re
 
 import pytest
+from toolsets import SERVICES, many, named
 
-from tests.many_tools import SERVICES, many, named
 from wasm_sandbox import ExecutorInfo, Toolbox, UsageError
 from wasm_sandbox.prompt import environment_text
 from wasm_sandbox.tools import stubs

@@ -5,7 +5,9 @@ Every message from a guest is checked here. `python_wasm/runner/protocol.py` lis
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Callable
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from python_wasm.runner import protocol
@@ -32,6 +34,8 @@ if TYPE_CHECKING:
     from ..system.system import System
 
 _TOOL_CALL_FUEL = 500_000
+# About as long as the host takes to search a thousand tools for a long query.
+_SEARCH_FUEL = 50_000_000
 
 
 class Channel(Host):
@@ -75,7 +79,9 @@ class Channel(Host):
     def _close(self, outcome: Outcome) -> Outcome:
         self.drain()
         if self._world.has_system and self._world.system.has_state:
-            return with_quota_note(outcome, self._world.system.state.quota)
+            outcome = with_quota_note(outcome, self._world.system.state.quota)
+        if outcome.error:
+            return outcome._replace(error=self._world.explain(outcome.error))
         return outcome
 
     # The job, and the tray.
@@ -84,6 +90,10 @@ class Channel(Host):
         self._job = job
         if self.addresses is None:
             return
+        if job.continues and len(job.helpers) > protocol.MANY_TOOLS_BYTES:
+            held = self.memory.read(self.addresses.tray + TRAY.size + TRAY_BYTES, protocol.DIGEST_BYTES)
+            if held == _digest(job.helpers):
+                self._job = job = job._replace(helpers=protocol.SAME_TOOLS)
         message, self._must_send_finish = b"", self._world.has_system and self._world.system.had_open_writers
         if SETTINGS.size + len(job.code) + len(job.inputs) + len(job.helpers) <= TRAY_BYTES:
             self._job, message = None, self._encode(job, protocol.VERSION)
@@ -211,8 +221,8 @@ class Channel(Host):
     def _read_call(self, body: memoryview, name_size: int) -> tuple[str, RawArguments]:
         if (size := len(body) - name_size) < 0:
             raise GuestFault("it sent a tool's name that is longer than its message")
-        self.instance.charge(_TOOL_CALL_FUEL)
         name = str(body[:name_size], "utf-8", "replace")
+        self.instance.charge(_SEARCH_FUEL if name == protocol.SEARCH_TOOL else _TOOL_CALL_FUEL)
         return name, size if size > self._limits.payload_bytes else body[name_size:].tobytes()
 
     def _wait(self, body: memoryview, wait_ns: int) -> bytes:
@@ -224,6 +234,11 @@ class Channel(Host):
     def _abandon(self, body: memoryview, number: int) -> bytes:
         self._world.tools.abandon(number)
         return b""
+
+
+@lru_cache(maxsize=8)
+def _digest(helpers: bytes) -> bytes:
+    return hashlib.sha256(helpers).digest()
 
 
 def _encoded(answer: Answer | None) -> bytes:

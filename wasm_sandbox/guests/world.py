@@ -25,6 +25,9 @@ class World(Protocol):
     @property
     def tools(self) -> ToolCalls: ...
 
+    def explain(self, error: str) -> str:
+        """Adds what only the host knows to the error that ended the job."""
+
 
 class ReadyWorld:
     has_system = True
@@ -34,3 +37,6 @@ class ReadyWorld:
         self.tools = tools
         self.stdout = system.stdout
         self.stderr = system.stderr
+
+    def explain(self, error: str) -> str:
+        return error

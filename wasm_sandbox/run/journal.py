@@ -12,7 +12,7 @@ from struct import Struct
 from struct import error as StructError
 from typing import NamedTuple
 
-from python_wasm.runner.protocol import MAX_CALLS_IN_FLIGHT
+from python_wasm.runner.protocol import MAX_CALLS_IN_FLIGHT, SEARCH_TOOL
 
 from ..guests.tool_calls import Answer, RawArguments, ToolCalls
 from ..limits import MIB, Limits
@@ -240,7 +240,7 @@ class Player:
         if live := self._live():
             return live.abandon(number)
         self._expect(ABANDON, number, b"", "it abandons another call than before")
-        if call := self.in_flight.pop(number, None):
+        if (call := self.in_flight.pop(number, None)) and call.name != SEARCH_TOOL:
             self.happened.append(call.name[:128])
 
     def next_answer(self, timeout_ns: int | None) -> Answer | None:
@@ -253,6 +253,6 @@ class Player:
             return None
         if (call := self.in_flight.pop(number, None)) is None:
             raise Diverged("its journal answers a call that was not made")
-        if kind != REFUSAL:
+        if kind != REFUSAL and call.name != SEARCH_TOOL:
             self.happened.append(call.name[:128])
         return Answer(number, kind == ANSWER, body)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
+from python_wasm.runner.protocol import SEARCH_HELPER
 from python_wasm.runner.values import MODES, NotData
 from python_wasm.runner.values.encode import to_json
 
@@ -20,7 +21,8 @@ from ..guests.job import Job, language_of
 from ..limits import Limits, for_request, inherit
 from ..mount import Mount, check_writes, index_mounts
 from ..precheck import Precheck
-from ..tools.catalogue import Catalogue
+from ..tools.catalogue import FEW_TOOLS, Catalogue
+from ..tools.catalogues import Catalogues
 from ..tools.dispatcher import Dispatcher
 from ..tools.gate import Approver
 from ..tools.names import identifier
@@ -65,16 +67,17 @@ class Settings:
 
     @lazy
     def catalogue(self) -> Catalogue:
+        if len(self.tools) > FEW_TOOLS:
+            return self.catalogues.get((), self.user, self.tool_names, None)
         return Catalogue(self.tools, self.user, self.tool_names, None)
 
+    @lazy
+    def catalogues(self) -> Catalogues:
+        return Catalogues(self.tools)
+
     def toolbox_for(self, user: str | None, tools: Iterable[ToolLike]) -> Toolbox:
-        return Toolbox(
-            (self.tools | index_tools(tools)).values(),
-            user=user or self.user,
-            tool_names=self.tool_names,
-            approve=self.approve,
-            limits=self.limits,
-        )
+        catalogue = self.catalogues.get(tools, user or self.user, self.tool_names, None)
+        return Toolbox._of(catalogue, self.approve, self.limits)
 
     def describe(self, environment: Environment) -> ExecutorInfo:
         return ExecutorInfo(
@@ -133,9 +136,9 @@ def make_plan(request: CodeExecutionRequest, settings: Settings, *, continues: b
     require_request(request)
     limits = for_request(request.limits, request.timeout_ms, settings.limits)
     catalogue, mounts = _catalogue(request, settings), settings.mounts
-    job = _job(request, catalogue, settings.values, continues=continues)
     own = {} if request.mounts == () else index_mounts(request.mounts)
     mounts = mounts | own if own else mounts
+    job = _job(request, catalogue, settings.values, mounts, continues=continues)
     if mounts:
         check_writes(mounts, job.files)
     approve = request.approve or settings.approve
@@ -151,17 +154,37 @@ def _catalogue(request: CodeExecutionRequest, settings: Settings) -> Catalogue:
     if names is None:
         names = settings.tool_names
     elif settings.tool_names is not None and not isinstance(names, str):
-        names = [name for name in names if name in settings.tool_names]
-    return Catalogue(settings.tools | index_tools(request.tools), user, names, request.tool_executor)
+        allowed = set(settings.tool_names)
+        names = [name for name in names if isinstance(name, str) and name in allowed]
+    return settings.catalogues.get(request.tools, user, names, request.tool_executor)
 
 
-def _job(request: CodeExecutionRequest, catalogue: Catalogue, values: str, *, continues: bool) -> Job:
+def _job(
+    request: CodeExecutionRequest, catalogue: Catalogue, values: str, mounts: Collection[str], *, continues: bool
+) -> Job:
     values = values if language_of(request.language) == "python" else "plain"
     code = request.code.removeprefix("\ufeff").encode("utf-8", "replace")
     inputs = _inputs(request.inputs, catalogue.helper_names, MODES[values]) if request.inputs else b""
     stdin = as_bytes("stdin", request.stdin) if request.stdin else b""
     files = _files(request.files) if request.files else {}
-    return Job("run", code, inputs, catalogue.helpers(values), not catalogue.is_empty, continues, stdin, files, values)
+    helpers = (
+        _helpers(request, catalogue, values, [*files, *mounts], continues=continues) if catalogue.helper_names else b""
+    )
+    return Job("run", code, inputs, helpers, not catalogue.is_empty, continues, stdin, files, values)
+
+
+def _helpers(
+    request: CodeExecutionRequest, catalogue: Catalogue, values: str, paths: list[str], *, continues: bool
+) -> bytes:
+    """A session gets all, since its earlier code may name any."""
+    code, language = request.code, language_of(request.language)
+    if len(catalogue.helper_names) > FEW_TOOLS and language and not continues:
+        from ..tools.mentions import names_in
+
+        words = names_in(code, language, has_own_modules=any(path == "/work" or path.endswith(".py") for path in paths))
+        if words is not None:
+            return catalogue.listing.helpers_among(words, values)
+    return catalogue.listing.helpers(values, with_search=continues or SEARCH_HELPER in code)
 
 
 def _inputs(inputs: Mapping[str, Any], helper_names: Collection[str], keep: int) -> bytes:

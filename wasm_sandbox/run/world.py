@@ -18,6 +18,7 @@ from ..system.live_io import LiveIO, SeededIO
 from ..system.output import Output
 from ..tools.dispatcher import Dispatcher
 from ..tools.gate import Gate
+from ..tools.misspelling import with_suggestion
 from .journal import Player, Recorder, max_journal_bytes
 from .mailbox import Mailbox
 from .plan import Plan
@@ -130,6 +131,10 @@ class RunWorld:
     @lazy
     def tools(self) -> ToolCalls:
         return self.player or self.recorder or self.dispatcher
+
+    def explain(self, error: str) -> str:
+        """Where the calls are decided elsewhere, so is this."""
+        return error if self._plan.make_dispatcher else with_suggestion(error, self._plan.catalogue.listing)
 
     def close(self) -> None:
         """Abandons the calls that are in flight."""

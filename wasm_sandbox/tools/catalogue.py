@@ -4,21 +4,18 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterable
-from functools import cache, lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from .._util.logs import logger
-from .._util.objects import lazy
+from .._util.objects import assemble
 from ..errors import UsageError
-from .call import ToolCall, ToolSpec
-from .names import RESERVED_IN_GUEST, identifier, name_problem
-from .stubs import helper_description, hides_builtin, render_stubs
-from .tool import ToolIndex
-
-if TYPE_CHECKING:
-    from .finding.finder import Finder
+from .call import ToolCall
+from .listing import Listing, name_helpers
+from .names import name_problem
+from .tool import Tool, ToolIndex
 
 ToolExecutor = Callable[[ToolCall], Any]
+# Up to this many, it is as quick to take them all as to choose or to look in a cache.
+FEW_TOOLS = 8
 
 
 class Catalogue:
@@ -29,22 +26,45 @@ class Catalogue:
             raise UsageError(f"user must be text, not {type(user).__name__}")
         if isinstance(tool_names, str) or not isinstance(tool_names, Iterable | None):
             raise UsageError("tool_names must be a list of names")
-        self.user = user or None
-        self.executor = executor
-        self.executor_only_blocks = executor is not None and not inspect.iscoroutinefunction(executor)
+        self._serve(user, executor)
         self._whitelist = None if tool_names is None else dict.fromkeys(tool_names)
         for name in self._whitelist or ():
             if problem := name_problem(name):
                 raise UsageError(f"Bad name {name!r} in tool_names: {problem}")
-        self.tools = {
+        tools = self._visible(index, index)
+        bare = [name for name in self._whitelist or () if name not in tools] if executor else []
+        self._list(Listing(tools, bare, name_helpers([*tools, *bare], {})))
+
+    def _serve(self, user: str | None, executor: ToolExecutor | None) -> None:
+        self.user = user or None
+        self.executor = executor
+        self.executor_only_blocks = executor is not None and not inspect.iscoroutinefunction(executor)
+
+    def _list(self, listing: Listing) -> None:
+        self.listing = listing
+        self.tools = listing.tools
+        self.helper_names = listing.helper_names
+        self.is_empty = not self.helper_names and self.executor is None
+
+    def _visible(self, among: ToolIndex, index: ToolIndex) -> dict[str, Tool]:
+        return {
             name: index.get((self.user, name), item)
-            for (owner, name), item in index.items()
+            for (owner, name), item in among.items()
             if owner in (None, self.user) and (self._whitelist is None or name in self._whitelist)
         }
-        self._bare = [name for name in self._whitelist or () if name not in self.tools] if executor else []
-        self.helper_names = _helper_names([*self.tools, *self._bare])
-        self.is_empty = not self.helper_names and executor is None
-        self._helpers: dict[str, bytes] = {}
+
+    def for_request(
+        self, user: str | None, executor: ToolExecutor | None, index: ToolIndex, added: ToolIndex
+    ) -> Catalogue:
+        """A copy, for a user who sees the same tools of the `index` that this was made from, and adds a few."""
+        other = assemble(Catalogue, dict(vars(self)))
+        other._serve(user, executor)
+        if added:
+            owned = {(other.user, name): index[other.user, name] for _, name in added if (other.user, name) in index}
+            new = other._visible(added, owned | added)
+            bare = [name for name in self.listing.bare if name not in new]
+            other._list(Listing(self.tools | new, bare, name_helpers(new, dict(self.helper_names))))
+        return other
 
     @property
     def whitelist(self) -> tuple[str, ...] | None:
@@ -52,58 +72,8 @@ class Catalogue:
 
     def may_pause(self, *, has_approver: bool) -> bool:
         """Whether a session's run could come to wait for a decision."""
-        return any(item.may_pause or (item.needs_approval and not has_approver) for item in self.tools.values())
+        return self.listing.any_may_pause or (self.listing.any_needs_approval and not has_approver)
 
     def served_by_executor(self, name: str) -> bool:
         allowed = self._whitelist is None or name in self._whitelist
         return self.executor is not None and allowed and name_problem(name) is None
-
-    def specs(self) -> list[ToolSpec]:
-        return [item._spec for item in self.tools.values()] + [_bare_spec(name) for name in self._bare]
-
-    def stubs(self, values: str) -> str:
-        return render_stubs(
-            [item._typed_spec for item in self.tools.values()] + list(map(_bare_spec, self._bare)), values
-        )
-
-    @lazy
-    def finder(self) -> Finder:
-        from .finding.entry import Entry
-        from .finding.finder import Finder
-
-        bare = [Entry(_bare_spec(name), None) for name in self._bare]
-        return Finder([item._entry for item in self.tools.values()] + bare)
-
-    def helpers(self, values: str) -> bytes:
-        """As the guest is told of them."""
-        if values not in self._helpers:
-            described = [item._helper(values) for item in self.tools.values()] + list(map(_bare_helper, self._bare))
-            self._helpers[values] = b"[" + b",".join(described) + b"]" if described else b""
-        return self._helpers[values]
-
-
-def _bare_spec(name: str) -> ToolSpec:
-    return ToolSpec(name=name, description="", parameters={"type": "object", "additionalProperties": True})
-
-
-@lru_cache(maxsize=1024)
-def _bare_helper(name: str) -> bytes:
-    return helper_description(_bare_spec(name), "plain")
-
-
-@cache
-def _warn_of_hiding(name: str) -> None:
-    logger().warning("The tool %s hides Python's own %s() from the code. Consider another name", name, name)
-
-
-def _helper_names(names: list[str]) -> dict[str, str]:
-    helpers: dict[str, str] = {}
-    for name in names:
-        helper = identifier(name)
-        if helper in RESERVED_IN_GUEST:
-            raise UsageError(f"The tool {name!r} would hide the sandbox's own {helper}. Give it another name")
-        if hides_builtin(helper):
-            _warn_of_hiding(helper)
-        if helpers.setdefault(helper, name) != name:
-            raise UsageError(f"The tools {helpers[helper]!r} and {name!r} would both be {helper}() in the code")
-    return helpers

@@ -6,6 +6,8 @@ thread that a deadline can leave behind. Its caller chooses that thread.
 Most calls are *simple*: small, valid, and to a sync function whose parameters have built-in types. `admit_simple` and
 `carry_out_simple` take those through the same steps with less bookkeeping. They refuse nothing and explain nothing:
 whatever is out of the ordinary goes the long way.
+
+The code's `search_tools` comes as a call of SEARCH_TOOL. It counts against the budget, and is not recorded.
 """
 
 from __future__ import annotations
@@ -18,7 +20,7 @@ from contextvars import Context, copy_context
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from python_wasm.runner.protocol import MAX_ERROR_CHARACTERS, MAX_NAME_CHARACTERS, shorten
+from python_wasm.runner.protocol import MAX_ERROR_CHARACTERS, MAX_NAME_CHARACTERS, SEARCH_TOOL, shorten
 from python_wasm.runner.values import EXACT, MODES, TAG, NotData, for_arguments
 from python_wasm.runner.values.decode import revive
 from python_wasm.runner.values.encode import to_json
@@ -35,6 +37,7 @@ from .approval import Decided
 from .call import ToolCall, ToolRecord
 from .catalogue import Catalogue
 from .invocation import JSON_TYPES, Abandoned, Invocation
+from .misspelling import suggestion
 from .names import qualify
 from .observer import is_observed
 from .stragglers import stragglers
@@ -46,6 +49,7 @@ if TYPE_CHECKING:
 
 Approver = Callable[[ToolCall], Any]
 MAX_LOGGED_FAILURES = 10
+_MAX_SUGGESTIONS = 20
 _MAX_SIMPLE_BYTES = 2000
 _MAX_UNWRITTEN_RECORDS = 1000
 _START_OF_TAG = ord(TAG[0])
@@ -86,7 +90,7 @@ class _Held(Exception):
 class Gate:
     """One for each run. Any thread may use it."""
 
-    calls_made = _failures = 0
+    calls_made = _failures = _unknown_names = 0
     # Both are shares of what one call's arguments may weigh.
     _room_in_records = _room_for_held = 1.0
 
@@ -103,6 +107,7 @@ class Gate:
         self._limits = limits
         self._approve = approve
         self._deadline = deadline
+        self._values = values
         self._keep = MODES[values]
         self._given_id = run_id
         self._lock = real.Lock()
@@ -152,7 +157,7 @@ class Gate:
         budget, name = self._limits.tool_calls, name[: MAX_NAME_CHARACTERS + 1]
         parsed, as_json, problem = self._parse(arguments, weight) if ordinal <= budget else ({}, b"", None)
         # A guest can ask without end, so records stop after the first call past the budget.
-        record = self._record if ordinal <= budget + 1 else None
+        record = self._record if ordinal <= budget + 1 and name != SEARCH_TOOL else None
         tool = self.catalogue.tools.get(name)
         invocation = Invocation(ordinal, self._describe(ordinal, name, parsed), tool, as_json, weight, loop, record)
         if refusal := self._refusal(invocation, problem):
@@ -191,14 +196,27 @@ class Gate:
         call = invocation.call
         if invocation.ordinal > self._limits.tool_calls:
             return f"The limit of {self._limits.tool_calls} tool calls is used up. Make fewer calls"
+        if call.name == SEARCH_TOOL:
+            is_text = isinstance(call.arguments.get("query"), str)
+            return None if is_text else "search_tools() takes a query: a few words, as text"
         if invocation.tool is None and not self.catalogue.served_by_executor(call.name):
             known = ", ".join(self.catalogue.helper_names.values()) or "none"
-            return f"There is no tool named {call.name!r}. The tools are: {shorten(known, 1000)}"
+            return (
+                f"There is no tool named {call.name!r}. {self._suggest(call.name)}The tools are: {shorten(known, 1000)}"
+            )
         if problem:
             return f"The arguments for {call.name} {problem}"
         if stragglers.too_many(call):
             return f"{call.name} is unavailable: too many earlier calls have not returned"
         return None
+
+    def _suggest(self, name: str) -> str:
+        """It takes milliseconds, so a run gets only so many."""
+        self._unknown_names += 1
+        if self._unknown_names > _MAX_SUGGESTIONS:
+            return ""
+        names = [repr(self.catalogue.helper_names[near]) for near in self.catalogue.listing.spellings.nearest(name)]
+        return f"{suggestion(names)} " if names else ""
 
     def only_blocks(self, invocation: Invocation) -> bool:
         """Whether carrying the call out is no more than running a function to its end."""
@@ -240,6 +258,9 @@ class Gate:
         tool, call = invocation.tool, invocation.call
         if decided is not None:
             _require_approved(call, decided.decision)
+        if call.name == SEARCH_TOOL:
+            invocation.begin()
+            return self.catalogue.listing.finder.search(call.arguments["query"], self._values)
         if tool is None:
             return self._call_executor(invocation)
         if tool._arguments.shares_the_call:

@@ -140,8 +140,8 @@ def hides_builtin(name: str) -> bool:
     return not name.startswith("_") and hasattr(builtins, identifier(name))
 
 
-def helper_description(spec: ToolSpec, values: str) -> bytes:
-    return json.dumps(_describe(spec, _Types(values))).encode()
+def helper_description(spec: ToolSpec, values: str, **changes: str) -> bytes:
+    return json.dumps(_describe(spec, _Types(values)) | changes).encode()
 
 
 def render_stubs(specs: Iterable[ToolSpec], values: str) -> str:

@@ -27,6 +27,9 @@ _methods: WeakKeyDictionary[object, Arguments] = WeakKeyDictionary()
 class Tool:
     """A host function, sync or async, that code in the sandbox may call."""
 
+    # Catalogues that were made before a tool was given to another user must not be used after it.
+    _owner_changes = 0
+
     def __init__(
         self,
         function: Callable[..., Any],
@@ -62,7 +65,7 @@ class Tool:
         # getdoc() would give a class the docstring of its base.
         doc = inspect.cleandoc(named.__doc__ or "") if isinstance(named, type) else inspect.getdoc(named) or ""
         self.description = doc if description is None else description
-        self.user = user
+        self._user = user
         self.needs_approval = needs_approval
         self.timeout = timeout
         self.group = group
@@ -71,6 +74,15 @@ class Tool:
         self._returns = copy.deepcopy(returns)
         self._helpers: dict[str, bytes] = {}
         self._arguments = _arguments_of(function, schema)
+
+    @property
+    def user(self) -> str | None:
+        return self._user
+
+    @user.setter
+    def user(self, user: str | None) -> None:
+        self._user = user
+        Tool._owner_changes += 1
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Calls the function directly, with no gate."""

@@ -46,7 +46,15 @@ class Toolbox:
         approve: Approver | None = None,
         limits: Limits | None = None,
     ) -> None:
-        catalogue = Catalogue(index_tools(tools), user, tool_names, tool_executor)
+        self._open(Catalogue(index_tools(tools), user, tool_names, tool_executor), approve, limits)
+
+    @classmethod
+    def _of(cls, catalogue: Catalogue, approve: Approver | None, limits: Limits) -> Toolbox:
+        toolbox = cls.__new__(cls)
+        toolbox._open(catalogue, approve, limits)
+        return toolbox
+
+    def _open(self, catalogue: Catalogue, approve: Approver | None, limits: Limits | None) -> None:
         self._make_gate = partial(Gate, catalogue, inherit(limits, DEFAULTS), approve)
         self._deadline = Deadline()
         self._gate = self._make_gate(self._deadline)
@@ -115,7 +123,7 @@ class Toolbox:
     @property
     def specs(self) -> tuple[ToolSpec, ...]:
         """The tools that this user may call."""
-        return tuple(copy.deepcopy(self._gate.catalogue.specs()))
+        return tuple(copy.deepcopy(self._gate.catalogue.listing.specs()))
 
     @property
     def records(self) -> tuple[ToolRecord, ...]:
@@ -129,13 +137,13 @@ class Toolbox:
 
     def stubs(self, values: Literal["json", "exact"] = "json") -> str:
         """The tools as typed Python declarations, for a prompt. `values` is that of the sandbox which runs the code."""
-        return self._gate.catalogue.stubs(values)
+        return self._gate.catalogue.listing.stubs(values)
 
     def search(self, query: str, values: Literal["json", "exact"] = "json") -> str:
         """The stubs of the tools that best match some words, names, or a group's name, in at most 6,000 characters."""
         if not isinstance(query, str):
             raise UsageError(f"A query is text, not {type(query).__name__}")
-        return self._gate.catalogue.finder.search(query, values)
+        return self._gate.catalogue.listing.finder.search(query, values)
 
     def call(self, name: str, arguments: Mapping[str, Any] | str | None = None) -> Any:
         """Returns the answer as JSON data. A refusal or a failure raises ToolError."""

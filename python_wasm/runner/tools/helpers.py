@@ -1,4 +1,4 @@
-"""The functions through which code calls tools: one helper a tool, `callTool`, and `tools`."""
+"""The functions through which code calls tools: one helper a tool, `callTool`, `tools` and `search_tools`."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ from functools import cached_property
 from types import FunctionType, ModuleType
 from typing import Any
 
+from .. import channel
+from ..protocol import DIGEST_BYTES, MANY_TOOLS_BYTES, MAX_QUERY_CHARACTERS, SAME_TOOLS, SEARCH_TOOL
 from ..values import NotData, for_arguments, incoming
 from ..values.encode import flat_json, to_json
 from .calls import Call, ToolError, answer_to, encode_name
@@ -31,6 +33,13 @@ def callTool(name: str, arguments: Any = None, /, **keywords: Any) -> Any:
     """Calls a tool by its name. The arguments are a dict, JSON text or keywords."""
     as_json = _arguments_for(name, arguments, keywords)
     return answer_to(name, encode_name(name), as_json)
+
+
+def search_tools(query: str = "") -> Any:
+    """The typed stubs of the tools that best match a few words, tools' names or a group's name, as text."""
+    if not isinstance(query, str):
+        raise TypeError(f"search_tools() takes a few words as text, not {type(query).__name__}")
+    return callTool(SEARCH_TOOL, query=query[:MAX_QUERY_CHARACTERS].encode(errors="replace").decode())
 
 
 def _prepare_by_name(name: str, arguments: Any = None, /, **keywords: Any) -> Call:
@@ -134,21 +143,32 @@ def _make_helper(description: dict[str, Any]) -> Callable[..., Any]:
 def install() -> None:
     _preparers[callTool] = _prepare_by_name
     vars(tools).update(call=callTool, ToolError=ToolError)
-    vars(builtins).update(callTool=callTool, tools=tools, ToolError=ToolError)
+    vars(builtins).update(callTool=callTool, tools=tools, ToolError=ToolError, search_tools=search_tools)
 
 
-def provide(descriptions: bytes, namespace: dict[str, Any]) -> None:
+def provide(descriptions: bytes, namespace: dict[str, Any], *, continues: bool = False) -> None:
     """Puts this run's helpers in place of the previous run's. A name that the code has taken stays the code's."""
     global _described
-    if descriptions != _described:
+    if descriptions != _described and descriptions != SAME_TOOLS:
         for name, helper in installed.items():
             for place in (namespace, vars(tools)):
                 if place.get(name) is helper:
                     del place[name]
             del _preparers[helper]
         installed.clear()
-        installed.update({item["helper"]: _make_helper(item) for item in json.loads(descriptions.decode() or "[]")})
+        for item in json.loads(descriptions.decode() or "[]"):
+            if item["name"] != SEARCH_TOOL:
+                installed[item["helper"]] = _make_helper(item)
         vars(tools).update(installed, call=callTool)
         _described = descriptions
+        if continues:
+            _show_digest(descriptions)
     for name, helper in installed.items():
         namespace.setdefault(name, helper)
+
+
+def _show_digest(descriptions: bytes) -> None:
+    import hashlib
+
+    is_many = len(descriptions) > MANY_TOOLS_BYTES
+    channel.tools_digest[:] = hashlib.sha256(descriptions).digest() if is_many else bytes(DIGEST_BYTES)

@@ -8,14 +8,20 @@ import re
 from typing import Any
 
 from ..code.syntax import hook, located
+from ..protocol import SEARCH_HELPER
 from . import helpers
 from .calls import ToolError
+
+# All that is not ASCII counts, since a name can hold marks that are no letters.
+_WORD = re.compile(r"[^\0-/:-@\[-^`{-\x7f]+")
 
 
 def hidden_tools(source: str, namespace: dict[str, Any]) -> set[str]:
     """The tools in the source whose names an earlier run gave to data, as in `search = search(query)`."""
     installed = helpers.installed
-    return {name for name in installed if not callable(namespace.get(name, installed[name])) and name in source}
+    # Whichever is less work: looking at each tool, or at each word.
+    names = installed.keys() & _WORD.findall(source) if len(source) < 4 * len(installed) else installed
+    return {name for name in names if not callable(namespace.get(name, installed[name])) and name in source}
 
 
 def keep_callable(tree: ast.Module, names: set[str]) -> None:
@@ -40,6 +46,6 @@ def advice(error: BaseException, traceback: str, namespace: dict[str, Any]) -> s
             continue
         if namespace.get(name, helper) is not helper:
             lines.append(f"\nThe code has given the name {name} another value. The tool is still tools.{name}")
-        elif hasattr(builtins, name):
+        elif hasattr(builtins, name) and name != SEARCH_HELPER:
             lines.append(f"\nHere {name} is a tool. For Python's own, import builtins and use builtins.{name}")
     return "".join(lines[:5])

@@ -27,6 +27,7 @@ from ...tools.call import ToolCall, calls_note
 from ...tools.dispatcher import start_on_tool_thread
 from ...tools.gate import Gate
 from ...tools.invocation import HeldArguments, Invocation
+from ...tools.misspelling import with_suggestion
 from ..protocol.connection import Connection, Lost
 from ..protocol.messages import (
     FROM_HOST,
@@ -277,7 +278,8 @@ class RelayedRun:
         if is_sound and data.count_values(message.value, most) <= most:
             with suppress(ValueError):
                 value, text = data.read_result(message.value, EXACT if self.plan.job.values == "exact" else PLAIN)
-                fields |= {"value": value, "result": text}
+                error = message.error and with_suggestion(message.error, self.plan.catalogue.listing)
+                fields |= {"value": value, "result": text, "error": error}
                 self.facts = self.facts._replace(recording=message.recording)
                 return CodeExecutionResult(**fields, tool_calls=self._gate.records if self._gate else ())
         raise Lost("it sent a result that no run can have")

@@ -48,9 +48,6 @@ class Finder:
     def _headings(self) -> dict[str, str]:
         return {_key(heading): heading for heading in self.groups} | {heading: heading for heading in self.groups}
 
-    def nearest(self, name: str) -> list[str]:
-        return self._spellings.nearest(name)
-
     def counted_groups(self, room: int) -> str:
         return listed([f"{heading} ({len(members)})" for heading, members in self.groups.items()], room)
 
@@ -65,7 +62,7 @@ class Finder:
             return self._group(heading, named, query, values)
         matches = list(dict.fromkeys([*named, *self._ranking.matches(query)]))
         if not matches:
-            near = self.nearest(query)
+            near = self._spellings.nearest(query)
             return self._with_groups("# No tool matches." + f" The nearest names: {', '.join(near)}." * bool(near))
         return _best(matches, len(named) if is_only_names else max(len(named), _BEST_MATCHES), values)
 
