@@ -85,6 +85,7 @@ def test_gate(data):
             ).toolbox()
             compile(toolbox.stubs(), "stubs", "exec")
             asked = st.sampled_from([*names, "a", *(f"user_{owner}_tool_{name}" for name, owner in tools)]) | NAMES
+            assert len(toolbox.search(draw(asked))) <= 6000
             for name, arguments in draw(st.lists(st.tuples(asked, ARGUMENTS), min_size=1, max_size=5)):
                 try:
                     toolbox.call(name, arguments)

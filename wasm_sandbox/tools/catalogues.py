@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from functools import lru_cache, partial
-from types import MethodType
+from types import FunctionType, MethodType
 
 from .catalogue import FEW_TOOLS, Catalogue, ToolExecutor
 from .tool import Tool, ToolIndex, ToolLike, index_tools
 
 _KEPT_LISTS = 8
-_KEPT_CATALOGUES = 64
+_KEPT_CATALOGUES = 32
 
 
 class _Index:
@@ -38,8 +38,8 @@ class _NotKept(Exception):
 
 
 def _index_with(own: ToolIndex, given: tuple[ToolLike, ...], owner_changes: int) -> _Index:
-    # A cache finds what is equal, and of such objects an equal one need not do the same.
-    if any(kind.__eq__ is not object.__eq__ and kind is not MethodType for kind in set(map(type, given))):
+    # A cache finds what is equal, and with other classes an equal object need not do the same.
+    if not set(map(type, given)) <= {Tool, FunctionType, MethodType}:
         raise _NotKept
     return _Index(own | index_tools(given))
 

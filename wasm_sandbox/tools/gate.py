@@ -197,9 +197,9 @@ class Gate:
         if invocation.ordinal > self._limits.tool_calls:
             return f"The limit of {self._limits.tool_calls} tool calls is used up. Make fewer calls"
         if call.name == SEARCH_TOOL:
-            is_text = isinstance(call.arguments.get("query"), str)
-            return None if is_text else "search_tools() takes a query: a few words, as text"
-        if invocation.tool is None and not self.catalogue.served_by_executor(call.name):
+            if not isinstance(call.arguments.get("query"), str):
+                return "search_tools() takes a query: a few words, as text"
+        elif invocation.tool is None and not self.catalogue.served_by_executor(call.name):
             known = ", ".join(self.catalogue.helper_names.values()) or "none"
             return (
                 f"There is no tool named {call.name!r}. {self._suggest(call.name)}The tools are: {shorten(known, 1000)}"

@@ -10,6 +10,8 @@ import re
 import sys
 import unicodedata
 
+# Longer code takes more time to compile than all helpers take to make.
+_MAX_CHARACTERS = 100_000
 _WORD = re.compile(r"\w+")
 # A name can hold marks that are no letters, such as Devanagari's vowels.
 _WIDE_WORD = re.compile(r"[\w\x80-\U0010ffff]+")
@@ -39,6 +41,8 @@ _MAGIC = re.compile(r"^[ \t]*%", re.MULTILINE)
 
 def names_in(code: str, language: str, *, has_own_modules: bool) -> set[str] | None:
     """None if it may reach any name. The run's own modules can take the names of the standard library's."""
+    if len(code) > _MAX_CHARACTERS:
+        return None
     code = _COMMENT[language].sub("", code)
     if code.isascii():
         words = set(_WORD.findall(code))

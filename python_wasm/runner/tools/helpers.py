@@ -163,8 +163,10 @@ def provide(descriptions: bytes, namespace: dict[str, Any], *, continues: bool =
         _described = descriptions
         if continues:
             _show_digest(descriptions)
-    for name, helper in installed.items():
-        namespace.setdefault(name, helper)
+    # In a session they are mostly there already, and this is the quick way to tell.
+    if not (continues and installed.keys() <= namespace.keys()):
+        for name, helper in installed.items():
+            namespace.setdefault(name, helper)
 
 
 def _show_digest(descriptions: bytes) -> None:

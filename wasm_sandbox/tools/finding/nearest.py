@@ -28,8 +28,8 @@ def _likeness(one: str, other: str) -> float:
 
 
 def _ratio(first: list[str], second: list[str]) -> float:
-    texts = ("".join(parts)[-_COMPARED_CHARACTERS:] for parts in (first, second))
-    return SequenceMatcher(None, *texts).ratio()
+    one, other = ("".join(parts)[-_COMPARED_CHARACTERS:] for parts in (first, second))
+    return SequenceMatcher(None, one, other).ratio()
 
 
 class Spellings:
