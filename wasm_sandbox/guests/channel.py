@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from ..system.system import System
 
 _TOOL_CALL_FUEL = 500_000
-# About as long as the host takes to search a thousand tools for a long query.
+# About as long as the host takes to search a thousand tools for a few words.
 _SEARCH_FUEL = 50_000_000
 
 
