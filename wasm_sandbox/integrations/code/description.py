@@ -40,8 +40,9 @@ def describe_tool(
     whole = head + environment_text(info, toolbox, files=files)
     if budget is None or len(whole) <= budget:
         return Description(whole, False)
-    room = MCP_BUDGET - len(head)
-    return Description(head + environment_text(info, toolbox, files=files, max_characters=room), True)
+    shortened = head + environment_text(info, toolbox, files=files, max_characters=MCP_BUDGET - len(head))
+    # What did not fit may have been only a long list of files or mounts.
+    return Description(shortened, toolbox.stubs(info.values) not in shortened)
 
 
 def schema_of(info: ExecutorInfo, *, may_reset: bool) -> dict[str, Any]:
