@@ -48,11 +48,17 @@ class Sandbox(Batches, Sessions, Closing):
         max_concurrency: int = 64,
         values: Values = "json",
         store: SessionStore | str | os.PathLike[str] | None = None,
+        type_check: bool = False,
     ) -> None:
         require_count("max_concurrency", max_concurrency)
+        checker = None
+        if type_check:
+            from .typecheck.checker import TypeChecker
+
+            checker = TypeChecker()
         self._environment = Environment(packages, preload, guest)
         self._settings = make_settings(
-            tools, limits, self._environment.limits, approve, mounts, precheck, as_audit_log(audit), values
+            tools, limits, self._environment.limits, approve, mounts, precheck, as_audit_log(audit), values, checker
         )
         self._source = FreshSource(self._environment)
         self._batch_concurrency = max_concurrency

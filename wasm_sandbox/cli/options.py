@@ -136,6 +136,7 @@ def sandbox_from(options: argparse.Namespace, *, with_tools: bool = True, max_co
         audit=AuditLog(options.audit, full=options.record) if options.audit else None,
         max_concurrency=max_concurrency,
         store=store_from(options) if "store" in options else None,
+        type_check=options.type_check,
     )
 
 
@@ -147,6 +148,7 @@ def add_sandbox_options(parser: argparse.ArgumentParser, *, with_tools: bool = T
             "--tools", metavar="FILE.py", action="append", default=[], help="a file of tools; may be repeated"
         )
         parser.add_argument("--user", help="the user on whose behalf tools are called")
+    parser.add_argument("--type-check", action="store_true", help="reject a wrong tool call before any code runs")
     parser.add_argument("--audit", metavar="FILE", help="append a line of JSON for each run")
     parser.add_argument("--record", action="store_true", help="with --audit: record all that a replay needs")
     add_limit_options(parser)

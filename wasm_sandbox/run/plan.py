@@ -49,6 +49,19 @@ class Auditor(Protocol):
     def _add(self, plan: Plan, outcome: CodeExecutionResult | BaseException, facts: Callable[[], RunInfo]) -> None: ...
 
 
+class TypeCheck(Protocol):
+    """The check of one run's code."""
+
+    def in_session(self, state: Any, home: Any) -> TypeCheck: ...
+
+    def __call__(self, plan: Plan, deadline: Deadline) -> None:
+        """It blocks, and may raise Rejected or Stopped."""
+
+
+class TypeChecking(Protocol):
+    def for_request(self, request: CodeExecutionRequest) -> TypeCheck | None: ...
+
+
 @dataclass(frozen=True)
 class Settings:
     """What a sandbox or a session gives each of its runs."""
@@ -62,6 +75,7 @@ class Settings:
     user: str | None = None
     tool_names: tuple[str, ...] | None = None
     values: str = "json"
+    type_checker: TypeChecking | None = None
 
     @lazy
     def catalogue(self) -> Catalogue:
@@ -95,6 +109,7 @@ def make_settings(
     precheck: Precheck | None,
     audit: Auditor | None,
     values: str,
+    type_checker: TypeChecking | None = None,
 ) -> Settings:
     if (mode := str(values).strip().lower()) not in ("json", "exact"):
         raise UsageError(f"values is 'json' or 'exact', not {values!r}")
@@ -102,7 +117,16 @@ def make_settings(
         if hook is not None and not callable(hook):
             raise UsageError(f"{name} must be a function, not {hook!r}")
     limits = inherit(limits, outer_limits)
-    settings = Settings(index_tools(tools), limits, approve, index_mounts(mounts), precheck, audit, values=mode)
+    settings = Settings(
+        index_tools(tools),
+        limits,
+        approve,
+        index_mounts(mounts),
+        precheck,
+        audit,
+        values=mode,
+        type_checker=type_checker,
+    )
     _ = settings.catalogue  # raises now if two helpers would clash
     return settings
 
@@ -122,6 +146,7 @@ class Plan(NamedTuple):
     make_dispatcher: Callable[[Plan, Deadline], Dispatcher] | None = None
     # For the replay of an audit record, which is served by this alone and changes nothing.
     replay: Player | None = None
+    type_check: TypeCheck | None = None
 
 
 def require_request(request: object) -> None:
@@ -141,7 +166,8 @@ def make_plan(request: CodeExecutionRequest, settings: Settings, *, continues: b
     approve = request.approve or settings.approve
     audit, precheck = settings.audit, settings.precheck
     is_recorded = audit is not None and audit.full
-    return Plan(request, limits, catalogue, approve, mounts, job, precheck, audit, own.values(), is_recorded)
+    plan = Plan(request, limits, catalogue, approve, mounts, job, precheck, audit, own.values(), is_recorded)
+    return plan._replace(type_check=settings.type_checker.for_request(request)) if settings.type_checker else plan
 
 
 def _catalogue(request: CodeExecutionRequest, settings: Settings) -> Catalogue:

@@ -83,6 +83,9 @@ class Run:
         try:
             if plan.precheck is not None:
                 require_no_reason(plan.precheck(plan.request))
+            # A run whose calls are decided elsewhere is checked there, where its tools are known.
+            if plan.type_check is not None and plan.make_dispatcher is None:
+                plan.type_check(plan, self.deadline)
             start = source.enter(plan, self.deadline)
         except Stopped:
             return self._cancel_unstarted()

@@ -77,7 +77,10 @@ class Session(Batches, Closing):
         self._state.require_open()
         self._require_owner(request.user)
         settings = replace(self._settings, values="plain") if self._state.has_plain_values else self._settings
-        return make_plan(request, settings, continues=True)
+        plan = make_plan(request, settings, continues=True)
+        return (
+            plan._replace(type_check=plan.type_check.in_session(self._state, self._home)) if plan.type_check else plan
+        )
 
     def _require_owner(self, user: str | None) -> None:
         if user and user != self._state.user:
@@ -117,7 +120,9 @@ class Session(Batches, Closing):
             raise UsageError(f"The paused run had a mount at {missing[0]!r}. Give it again")
         check_writes(plan.mounts, paused.job.files)
         decided = match_decisions(paused.pending, decisions)
-        return plan._replace(job=paused.job), Resumption(paused, decided, not isinstance(decisions, bool))
+        return plan._replace(job=paused.job, type_check=None), Resumption(
+            paused, decided, not isinstance(decisions, bool)
+        )
 
     def drop(self) -> None:
         """Gives up the run that waits for approval. The session is as before that run."""

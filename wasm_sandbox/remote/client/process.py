@@ -38,6 +38,7 @@ class _SandboxOptions(TypedDict, total=False):
     guest: Literal["default", "science"]
     approve: Approver | None
     precheck: Precheck | None
+    type_check: bool
     audit: AuditLog | str | os.PathLike[str] | None
     max_concurrency: int
     values: Values

@@ -124,6 +124,8 @@ class Relay(Batches, Sessions, Closing):
                 async with run.in_order():
                     if plan.precheck is not None:
                         require_no_reason(await off_loop(plan.precheck, plan.request))
+                    if plan.type_check is not None:
+                        await off_loop(plan.type_check, plan, run.deadline)
                     return await self._carry_out(run)
         except TimeoutError:
             if not patience.expired():

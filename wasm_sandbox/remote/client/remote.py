@@ -51,13 +51,19 @@ class RemoteExecutor(Relay):
         max_retries: int = 3,
         queue_timeout: float | None = 60,
         values: Values = "json",
+        type_check: bool = False,
     ) -> None:
         with needing("remote"):
             from . import websocket  # noqa: F401
         require_count("max_retries", max_retries, lowest=0)
         check_duration("queue_timeout", queue_timeout)
+        checker = None
+        if type_check:
+            from ...typecheck.checker import TypeChecker
+
+            checker = TypeChecker()
         super().__init__(
-            make_settings(tools, limits, DEFAULTS, approve, (), precheck, as_audit_log(audit), values),
+            make_settings(tools, limits, DEFAULTS, approve, (), precheck, as_audit_log(audit), values, checker),
             _BATCH_CONCURRENCY,
         )
         self._api = Api(url, token, max_retries, queue_timeout or float("inf"))
