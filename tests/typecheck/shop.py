@@ -5,7 +5,7 @@ from decimal import Decimal
 from enum import Enum
 from typing import Annotated, Literal, NamedTuple, NotRequired
 
-from pydantic import AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field, SkipValidation
 from typing_extensions import TypedDict
 
 from wasm_sandbox import Tool
@@ -77,6 +77,10 @@ def renamed(text: Annotated[str, Field(validation_alias=AliasChoices("text", "wo
     return text
 
 
+def unchecked(text: SkipValidation[str]) -> int:
+    return 1
+
+
 def echo(value, other=None, **more):
     return value
 
@@ -88,7 +92,7 @@ def keywords(**arguments):
 QUERY = {"type": "object", "properties": {"q": {"type": "string"}, "from": {"type": "integer"}}, "required": ["q"]}
 HITS = {"type": "object", "properties": {"hits": {"type": "integer"}}}
 TOOLS = [
-    *(get_weather, list_orders, find_order, place, profile, schedule, label, renamed, echo),
+    *(get_weather, list_orders, find_order, place, profile, schedule, label, renamed, unchecked, echo),
     Tool(keywords, name="web-search", schema=QUERY, returns=HITS),
     Tool(lambda **_: {"hits": 1}, name="count_hits", schema=QUERY, returns=HITS | {"additionalProperties": False}),
     Tool(lambda text: text, name="format"),

@@ -154,10 +154,10 @@ def test_nothing_is_imported_while_it_is_off():
 def test_under_gevent():
     script = """
         from gevent import monkey; monkey.patch_all()
-        from shop import TOOLS
         from wasm_sandbox import Sandbox
-        session = Sandbox(tools=TOOLS, type_check=True).session()
-        print([session.run(code).status for code in ("x = 1", "x", "y", "get_weather('a')['low']")])
+        def echo(text: str) -> str: return text
+        session = Sandbox(tools=[echo], type_check=True).session()
+        print([session.run(code).status for code in ("x = 1", "x", "y", "echo(len('a'))")])
     """
     assert python(script).stdout == "['ok', 'ok', 'rejected', 'rejected']\n"
 

@@ -55,6 +55,7 @@ WRONG = {
     "async def main():\n    w = await get_weather('a')\n    return w['low']\nawait main()": "Line 4: ",
     "orders = list_orders()\nout = []\nfor o in [o for o in orders if o['sku']]:\n    out.append(o['price'])": "no key 'price'",
     "sorted(list_orders(), key=lambda o: o['price'])": "no key 'price'",
+    "import math\nmatch 1:\n    case math.pi | int(): get_weather('a')['low']": "no key 'low'",
     "list_orders()['orders']": "is a list",
     "get_weather('a').city": "is a dict. Write ['city'] for .city",
     "count_hits('a')['took']": "no key 'took'",
@@ -74,7 +75,7 @@ RIGHT = [
     "order = {}\norder['sku'] = 'a'\nplace(order), place({'sku': 'a', 'gift': True}, tags=('a',)), place(order, {'a'})",
     "get_weather('a', '2'), get_weather('a', 2.0), get_weather('a', True), get_weather('a', ' 2 ')",
     "import datetime\nschedule('2024-01-01', 5, 1.5, [1, 2], 'yes').x\nschedule(datetime.date.today(), 'PT1S', '1', (1, 2), 1)[0]",
-    "label(3, 'huge'), renamed(words='a')",
+    "label(3, 'huge'), renamed(words='a'), unchecked(3)",
     "import asyncio\ntasks = [get_weather(c) for c in 'ab']\nreturn [w['city'] for w in await asyncio.gather(*tasks)]",
     "import asyncio\nasync def main():\n    async with asyncio.TaskGroup() as g:\n        t = g.create_task(get_weather('a'))\n    return t.result()['city']\nasyncio.run(main())",
     "import asyncio\nboth = asyncio.gather\ntask = asyncio.create_task(get_weather('a'))\nawait task\ntask.done()",
@@ -122,7 +123,7 @@ RIGHT = [
     "xs = list(range(2))\nxs.append(town)\nget_weather(xs[2])",
     "if number > 5:\n    town = 1\nget_weather(town)",
     "city = 0\nfor n in range(2):\n    if n:\n        get_weather(city)\n    city = 'a'",
-    "ｇet_weather('a')",
+    "\uff47et_weather('a')",
 ]
 
 

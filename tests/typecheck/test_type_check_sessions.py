@@ -82,6 +82,7 @@ def test_a_resumed_run_is_not_checked_again(executor):
         ("len = str", "get_weather(len('a'))", "ok"),
         ("city = 'a'", "if not city: city = 1\nget_weather(city)", "ok"),
         ("", "def f(): return later()\nsteps = [f]", "ok"),
+        ("", "def f(): return tools.later(), callTool('later'), later()", "ok"),
         ("print = globals = exec = json = None", "get_wether('a')", "rejected"),
         ("def f(): return 1", "def g(): return get_wether(f())\ng()", "rejected"),
     ],
@@ -93,8 +94,9 @@ def test_what_earlier_runs_did_without_the_check(sandbox, earlier, code, expecte
     assert result.status == expected, result.error
 
 
-def test_a_stored_session_on_another_replica(tmp_path):
-    with Sandbox(store=tmp_path / "db") as first, Sandbox(store=tmp_path / "db", type_check=True) as second:
+@pytest.mark.parametrize("kind", [Sandbox, ProcessExecutor])
+def test_a_stored_session_on_another_replica(kind, tmp_path):
+    with Sandbox(store=tmp_path / "db") as first, kind(store=tmp_path / "db", type_check=True) as second:
         here, there = first.session(id="chat"), second.session(id="chat")
         assert status(there, "total") == "rejected"
         here.run("total = 1")

@@ -40,11 +40,13 @@ def kind(value):
     return "data" if type(value) in (str, bytes, int, float, bool, type(None), list, tuple, dict, set) else "code"
 
 kinds = {name: kind(namespace[name]) for name in names if name in namespace}
+if namespace.get("tools", builtins.tools) is not builtins.tools:
+    kinds["tools"] = "code"
 kinds |= {name: "code" for name in missing if hasattr(builtins, name)}
 if missing := set(missing) - kinds.keys():
     # A function of an earlier run may define one when it is called.
     own = [item for item in gc.get_objects() if type(item) is types.FunctionType and item.__globals__ is namespace]
-    used = {name for function in own for name in names_in(function.__code__)}
+    used = {name for item in own if item.__name__ != "<module>" for name in names_in(item.__code__)}
     kinds |= dict.fromkeys(missing if used & set(dynamic) else missing & used, "code")
 raise SystemExit(json.dumps(kinds))
 """
@@ -54,7 +56,7 @@ _DYNAMIC = sorted(DYNAMIC_NAMES | DYNAMIC_ATTRIBUTES | DYNAMIC_MODULES)
 def ask_session(
     state: State, home: Home, plan: Plan, names: list[str], missing: list[str], deadline: Deadline
 ) -> dict[str, str]:
-    """For each of `names` that it has, "data" or "code". Those in `missing` also count if it could come to have them."""
+    """For each of `names` that it has, "data" or "code". One in `missing` also counts if it may yet be defined."""
     given = f"'names': {names!r}, 'missing': {missing!r}, 'dynamic': {_DYNAMIC!r}"
     code = f"__import__('builtins').exec({_QUESTION!r}, {{'namespace': (lambda: 0).__globals__, {given}}})"
     cancel = threading.Event()

@@ -12,7 +12,7 @@ from ..tools.tool import Tool
 from ..tools.validation.signatures import SignatureArguments
 
 # With any of these, pydantic takes more than the JSON Schema shows.
-_OWN_VALIDATORS = ("function-before", "function-wrap", "function-plain", "json", "chain")
+_WIDENING_TYPES = ("function-before", "function-wrap", "function-plain", "json", "chain", "generator", "complex")
 _WIDENING_OPTIONS = ("validation_alias", "custom_init", "missing", "coerce_numbers_to_str", "on_error")
 
 
@@ -49,6 +49,8 @@ def _widenings(schema: Any) -> set[str]:
     if not isinstance(schema, dict):
         return set()
     found = {option for option in _WIDENING_OPTIONS if schema.get(option)}
-    if isinstance(kind := schema.get("type"), str) and kind in _OWN_VALIDATORS:
+    if isinstance(kind := schema.get("type"), str) and kind in _WIDENING_TYPES:
         found.add(kind)
+    if kind == "any" and schema.get("metadata"):
+        found.add("shown as another type")
     return found | _widenings([value for key, value in schema.items() if key != "metadata"])

@@ -107,7 +107,9 @@ def wrong_calls(program: Program, calls: list[Call]) -> Iterator[Finding]:
     for call in calls:
         if call.name in names:
             yield from wrong_arguments(program, call, {})
-        elif not program.task["takes_any_name"] and call.name != SEARCH and program.would_fail(call.node, "ToolError"):
+        elif program.task["takes_any_name"] or call.name == SEARCH or program.is_for_a_later_run(call.node):
+            continue
+        elif program.would_fail(call.node, "ToolError"):
             yield Finding(call.node.lineno, no_such_tool(program, call.name, choices=names), (), [call.through])
 
 

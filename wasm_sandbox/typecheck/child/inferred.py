@@ -33,14 +33,16 @@ def wrong_by_inference(program: Program, calls: list[Call]) -> list[Finding]:
         return []
 
     changed, handed = list(_changed_containers(program)), list(_handed_to_packages(program))
-    asked = {*arguments, *changed, *handed, *(owner for _, owner, _ in reads)}
+    asked: set[ast.AST] = {*arguments, *changed, *handed, *(owner for _, owner, _ in reads)}
     inferred = _infer(program, types, stubs, answers, asked)
     # The types no longer hold if the code, or a package, could put something else into a typed value.
     if any(PREFIX in ast.unparse(inferred[node]) for node in handed if node in inferred):
         return []
     if not all(_holds_anything(inferred[node]) for node in changed if node in inferred):
         return []
-    kinds = {node: found for node in arguments if node in inferred and (found := _kinds(inferred[node]))}
+    kinds: dict[ast.AST, frozenset[str]] = {
+        node: found for node in arguments if node in inferred and (found := _kinds(inferred[node]))
+    }
     findings = [finding for read in reads for finding in _wrong_read(types, *read, inferred.get(read[1]))]
     for call in calls:
         known = list(wrong_arguments(program, call, {}))

@@ -25,6 +25,8 @@ def undefined_names(program: Program) -> Iterator[Finding]:
         if isinstance(node, ast.Name) and node.id not in reported and _is_undefined(program, node, node in called):
             reported.add(node.id)
             yield Finding(node.lineno, _undefined(program, node.id, node in called), unless_defined=[node.id])
+        elif program.is_for_a_later_run(node):
+            continue
         elif isinstance(node, ast.Attribute) and is_tools_module(program, node.value):
             if _is_unknown(program, node.attr) and program.would_fail(node, "AttributeError"):
                 yield Finding(node.lineno, no_such_tool(program, node.attr), unless_code=["tools"])

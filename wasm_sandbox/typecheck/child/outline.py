@@ -45,7 +45,7 @@ class Outline(ast.NodeTransformer):
         new = self._rewritten(node) if isinstance(node, ast.expr) else self._statement(node)
         is_read = isinstance(getattr(node, "ctx", ast.Load()), ast.Load)
         if type(node) in _NEW and is_read and seen == self._answers_seen:
-            new = _call(f"_new_{_NEW[type(node)]}", new)  # type: ignore[arg-type, index]
+            new = _call(f"_new_{_NEW[type(node)]}", new)  # type: ignore[arg-type]
         if node in self._asked:
             self.questions.append(node)
             # ty shows a pair, whose first half says which question it answers.
@@ -55,6 +55,8 @@ class Outline(ast.NodeTransformer):
 
     def _statement(self, node: ast.AST) -> ast.AST:
         match node:
+            case ast.pattern():
+                return node
             case ast.Import(aliases) | ast.ImportFrom(_, aliases):
                 names = [alias.asname or alias.name.partition(".")[0] for alias in aliases if alias.name != "*"]
                 targets: list[ast.expr] = [ast.Name(name, ast.Store()) for name in names or ["_"]]

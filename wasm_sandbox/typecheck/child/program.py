@@ -152,6 +152,10 @@ class Program:
         caught = self._caught_somewhere if place.runs_later else place.caught
         return all(name not in caught and name not in self._expected for name in (*errors, *_CATCH_ALL))
 
+    def is_for_a_later_run(self, node: ast.AST) -> bool:
+        """A session's later run may have other tools."""
+        return bool(self.task["in_session"]) and self.places[node].is_in_unused_function
+
     def is_untouched(self, node: ast.Name) -> bool:
         """Whether the name still has the meaning that the sandbox, or an import from `tools`, gave it."""
         if self.is_dynamic or node.id in self.task["inputs"]:
