@@ -93,8 +93,8 @@ QUERY = {"type": "object", "properties": {"q": {"type": "string"}, "from": {"typ
 HITS = {"type": "object", "properties": {"hits": {"type": "integer"}}}
 TOOLS = [
     *(get_weather, list_orders, find_order, place, profile, schedule, label, renamed, unchecked, echo),
-    Tool(keywords, name="web-search", schema=QUERY, returns=HITS),
-    Tool(lambda **_: {"hits": 1}, name="count_hits", schema=QUERY, returns=HITS | {"additionalProperties": False}),
+    Tool(keywords, name="web-search", schema=QUERY, returns=HITS | {"additionalProperties": True}),
+    Tool(lambda **_: {"hits": 1}, name="count_hits", schema=QUERY, returns=HITS),
     Tool(lambda text: text, name="format"),
     Tool(lambda: 1, name="alices_secret", user="alice"),
 ]

@@ -38,8 +38,6 @@ def _signature(tool: Tool) -> dict[str, Any]:
         "has_aliases": "validation_alias" in widenings,
         "is_lax": isinstance(arguments, SignatureArguments),
         "returns": spec.returns,
-        # A class lists all its fields. A JSON Schema allows other keys unless it says otherwise.
-        "lists_all_keys": not tool._returns,
     }
 
 

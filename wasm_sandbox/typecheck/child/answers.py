@@ -49,8 +49,8 @@ class AnswerTypes:
 
     def _declare(self, tool: dict[str, Any], schema: dict[str, Any], depth: int) -> None:
         name = self._names[id(schema)] = f"{PREFIX}{len(self._names)}"
-        said = [schema[key] for key in _OTHER_KEYS if key in schema]
-        is_closed = all(item is False for item in said) if said else tool["lists_all_keys"]
+        # As in the stub that the model read. Few schemas trouble to say that there are no other keys.
+        is_closed = all(schema[key] is False for key in _OTHER_KEYS if key in schema)
         keys = list(dict.fromkeys([*schema["properties"], *schema.get("required", ())]))
         self.classes[name] = tool["helper"], keys if is_closed else None
         fields = {key: self.name(tool, inner, depth) for key, inner in schema["properties"].items()}

@@ -180,5 +180,5 @@ def _wrong_read(
     if isinstance(node, ast.Attribute):
         yield Finding(line, f"{subject} is a dict. Write [{key!r}] for .{key}")
     elif all(keys is not None for _, keys in answers) and key not in keys:
-        hint = f"{suggestion(key, keys)} Its keys are {listed(map(repr, keys))}."
+        hint = f"{suggestion(key, keys)} Its keys are {listed(map(repr, keys))}. For any other, use .get()"
         yield Finding(line, f"{subject} has no key {key!r:.100}.{hint}")
