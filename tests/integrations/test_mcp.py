@@ -84,7 +84,7 @@ def test_the_official_client_drives_the_server_over_stdio(tmp_path):
 
 def test_code_calls_a_real_servers_tools(sandbox, value):
     with MCPTools(child("-c", SERVER), prefix="shop_") as tools:
-        assert 'def shop_look_up(name: str) -> Item:\n    """Finds an item."""' in Toolbox(tools).stubs()
+        assert 'def shop_look_up(name: str, **arguments) -> Item:\n    """Finds an item."""' in Toolbox(tools).stubs()
         assert value("shop_look_up('tea')", tools=tools) == {"price": 3}
         together = "import asyncio\nawait asyncio.gather(shop_meet('a'), shop_meet('b'))"
         assert asyncio.run(sandbox.arun(together, tools=tools)).value == ["a", "b"]

@@ -4,21 +4,18 @@ from __future__ import annotations
 
 import asyncio
 import logging
-import math
 from collections.abc import Iterable
 from concurrent.futures import Future
 from typing import Any
 
-import anyio
-from mcp import Client, MCPError, types
+from mcp import types
 
-from wasm_sandbox import SetupError, Tool, ToolError, UsageError
-from wasm_sandbox._support import BackgroundLoop, as_plain, check_duration
+from wasm_sandbox import SetupError, Tool, UsageError
+from wasm_sandbox._support import check_duration
 
 from ..code_tool import guarded
+from .upstream.connection import Connection
 
-# A connection belongs to one loop, and its tools are called from any.
-_loop = BackgroundLoop()
 _log = logging.getLogger("wasm_sandbox")
 
 
@@ -38,113 +35,67 @@ class MCPTools:
         check_duration("connect_timeout", connect_timeout)
         self._options: dict[str, Any] = {"user": user, "timeout": timeout}
         Tool(dict, name=f"{prefix}tool", schema={}, **self._options)  # raises now for a bad option
-        self._client = server if isinstance(server, Client) else Client(server)
-        self._prefix, self._needs_approval, self._connect_timeout = prefix, needs_approval, connect_timeout
-        self._holding: Future[None] | None = None
-        self._is_open = False
-        self._done = asyncio.Event()
+        self._prefix = prefix
+        self._needs_approval = needs_approval
+        self._guarded: set[str] | None = None
+        self._tools: list[Tool] = []
+        self._listed: Future[list[Tool]] = Future()
+        self._connection = Connection(
+            server, on_listing=self._take_listing, on_state=self._take_state, connect_timeout=connect_timeout
+        )
+
+    @property
+    def tools(self) -> list[Tool]:
+        """What the server offers now. The list that `with` gave does not change."""
+        return list(self._tools)
 
     def __enter__(self) -> list[Tool]:
-        listed = self._connect()
+        self._connect()
         try:
-            return listed.result()
+            return self._listed.result()
         except BaseException:
-            self._disconnect()
+            self._connection.close()
             raise
 
     async def __aenter__(self) -> list[Tool]:
-        listed = self._connect()
+        self._connect()
         try:
-            return await asyncio.wrap_future(listed)
+            return await asyncio.wrap_future(self._listed)
         except BaseException:
-            self._disconnect()
+            self._connection.close()
             raise
 
     def __exit__(self, *_: object) -> None:
-        self._disconnect().result()
+        self._connection.close().result()
 
     async def __aexit__(self, *_: object) -> None:
-        await asyncio.shield(asyncio.wrap_future(self._disconnect()))
+        await asyncio.shield(asyncio.wrap_future(self._connection.close()))
 
-    def _connect(self) -> Future[list[Tool]]:
-        if self._holding is not None:
+    def _connect(self) -> None:
+        if self._listed.running() or self._listed.done():
             raise UsageError("An MCPTools connects once. Make another")
-        listed: Future[list[Tool]] = Future()
-        listed.set_running_or_notify_cancel()
-        self._holding = _loop.submit(self._hold(listed))
-        return listed
+        self._listed.set_running_or_notify_cancel()
+        self._connection.open()
 
-    def _disconnect(self) -> Future[None]:
-        assert self._holding is not None
-        _loop.get().call_soon_threadsafe(self._done.set)
-        return self._holding
+    def _take_state(self, problem: BaseException | None) -> None:
+        if self._listed.done():
+            if problem is not None:
+                _log.warning("An MCP server is not connected: %s", self._connection.explain(problem))
+        elif problem is None:
+            self._listed.set_result(self.tools)
+        else:
+            failure = SetupError(f"Cannot use the MCP server: {self._connection.explain(problem)}")
+            self._listed.set_exception(problem if isinstance(problem, UsageError) else failure)
 
-    async def _hold(self, listed: Future[list[Tool]]) -> None:
-        """The SDK wants one task to open and close a client."""
-        problem: Exception = TimeoutError(f"it did not list its tools within {self._connect_timeout} s")
-        try:
-            with anyio.move_on_after(self._connect_timeout) as scope:
-                async with self._client:
-                    tools = await self._list()
-                    scope.deadline, self._is_open = math.inf, True
-                    listed.set_result(tools)
-                    await self._done.wait()
-                    self._is_open = False
-        except Exception as error:
-            while isinstance(error, ExceptionGroup):
-                error = error.exceptions[0]
-            problem = error
-            if listed.done():
-                _log.warning("The connection to an MCP server ended with %r", error)
-        self._is_open = False
-        if not listed.done():
-            failure = SetupError(f"Cannot use the MCP server: {type(problem).__name__}: {problem}")
-            listed.set_exception(problem if isinstance(problem, UsageError) else failure)
-
-    async def _list(self) -> list[Tool]:
-        page = await self._client.list_tools()
-        offered = list(page.tools)
-        while page.next_cursor:
-            page = await self._client.list_tools(cursor=page.next_cursor)
-            offered += page.tools
-        tools, held = [], guarded(self._needs_approval, [item.name for item in offered])
-        for item in offered:
+    def _take_listing(self, listing: list[types.Tool]) -> None:
+        if self._guarded is None:
+            self._guarded = guarded(self._needs_approval, [item.name for item in listing])
+        tools = []
+        for item in listing:
+            is_guarded = self._needs_approval is True or item.name in self._guarded
             try:
-                tools.append(self._wrap(item, item.name in held))
+                name = self._prefix + item.name
+                tools.append(self._connection.tool(item, name=name, needs_approval=is_guarded, **self._options))
             except UsageError as error:
                 _log.warning("The MCP tool %r is left out: %r", item.name, str(error))
-        return tools
-
-    def _wrap(self, offered: types.Tool, needs_approval: bool) -> Tool:
-        async def call(**arguments: Any) -> Any:
-            return await asyncio.wrap_future(_loop.submit(self._call(offered.name, as_plain(arguments))))
-
-        return Tool(
-            call,
-            name=self._prefix + offered.name,
-            description=offered.description or "",
-            schema=offered.input_schema,
-            returns=offered.output_schema,
-            needs_approval=needs_approval,
-            **self._options,
-        )
-
-    async def _call(self, name: str, arguments: dict[str, Any]) -> Any:
-        if not self._is_open:
-            raise ToolError("The connection to the tool's MCP server is closed")
-        try:
-            result = await self._client.call_tool(name, arguments)
-        except MCPError as error:
-            raise ToolError(f"The MCP server failed: {error}") from None
-        parts = [_as_data(block) for block in result.content]
-        if result.is_error:
-            raise ToolError("\n".join(part for part in parts if isinstance(part, str)) or f"{name} failed")
-        if result.structured_content is not None:
-            return result.structured_content
-        return parts[0] if len(parts) == 1 else parts or None
-
-
-def _as_data(block: types.ContentBlock) -> Any:
-    if isinstance(block, types.TextContent):
-        return block.text
-    return block.model_dump(mode="json", by_alias=True, exclude_none=True)
+        self._tools = tools

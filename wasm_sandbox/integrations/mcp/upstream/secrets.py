@@ -1,0 +1,46 @@
+"""Keeps a configuration's secrets out of text that a person or a model will read."""
+
+from __future__ import annotations
+
+import re
+from urllib.parse import parse_qsl, quote, urlsplit
+
+_SECRET_NAME = re.compile(r"key|token|secret|pass|pwd|auth|credential|cookie", re.IGNORECASE)
+# Hiding "true" or "production" wherever it occurs would only spoil messages.
+_SHORTEST_IF_NAMED, _SHORTEST_OTHERWISE = 4, 16
+
+
+class Secrets:
+    def __init__(self) -> None:
+        self._values: set[str] = set()
+
+    def add(self, name: str, value: str) -> None:
+        """Takes a value for a secret if it is long, or if its name says so."""
+        shortest = _SHORTEST_IF_NAMED if _SECRET_NAME.search(name) else _SHORTEST_OTHERWISE
+        # A server may echo the token of "Bearer <token>" alone.
+        for part in (value, value.rpartition(" ")[2]):
+            if len(part) >= shortest:
+                self._values |= {part, quote(part, safe="", errors="replace"), repr(part)[1:-1]}
+
+    def add_url(self, url: str) -> None:
+        parts = urlsplit(url)
+        steps = [("", step) for step in parts.path.split("/")]
+        for name, value in [("password", parts.password or ""), *parse_qsl(parts.query), *steps]:
+            self.add(name, value)
+
+    def add_arguments(self, arguments: list[str]) -> None:
+        for before, argument in zip(["", *arguments], arguments, strict=False):
+            name, has_value, value = argument.partition("=")
+            if has_value and _SECRET_NAME.search(name):
+                self.add(name, value)
+            elif before.startswith("-") and _SECRET_NAME.search(before):
+                self.add(before, argument)
+            elif password := re.search(r"://[^/:@]*:([^/@]+)@", argument):
+                self.add("password", password[1])
+            elif header := re.fullmatch(r"([\w-]+):\s*([^/].*)", argument):
+                self.add(header[1], header[2])
+
+    def hide(self, text: str) -> str:
+        for value in sorted(self._values, key=len, reverse=True):
+            text = text.replace(value, "***")
+        return text

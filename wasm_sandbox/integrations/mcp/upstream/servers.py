@@ -1,0 +1,123 @@
+"""All the servers of a configuration file, as one set of tools that changes as they come and go."""
+
+from __future__ import annotations
+
+import logging
+import threading
+import unicodedata
+from collections.abc import Callable, Iterable
+from functools import partial
+
+from mcp import types
+
+from wasm_sandbox import Tool, UsageError
+
+from .config import Config
+from .connection import Connection
+
+# The first start of a server through npx or uvx downloads it.
+_CONNECT_SECONDS = 120
+_STARTING = "still starting"
+_log = logging.getLogger("wasm_sandbox")
+
+
+class Servers:
+    """`with` starts them all, and waits for none. `taken` are names that other tools have."""
+
+    def __init__(self, config: Config, taken: Iterable[str] = ()) -> None:
+        self._config = config
+        self._taken = set(map(_identifier, taken))
+        # A name stays with its tool, so that code which was written for one never calls another.
+        self._names: dict[tuple[str, str], str] = {}
+        self._tools_of: dict[str, list[Tool]] = {name: [] for name in config.servers}
+        self._connections = {
+            name: Connection(
+                entry.target,
+                on_listing=partial(self._take_listing, name),
+                on_state=partial(self._take_state, name),
+                connect_timeout=_CONNECT_SECONDS,
+                label=f"The MCP server {name!r}",
+                secrets=config.secrets,
+            )
+            for name, entry in config.servers.items()
+        }
+        # Other threads read these two, so each is replaced and never changed.
+        self.tools: tuple[Tool, ...] = ()
+        self.unavailable: dict[str, str] = dict.fromkeys(config.servers, _STARTING) | config.unusable
+        self.on_change: Callable[[], None] = lambda: None
+        self._all_tried = threading.Event()
+
+    def __enter__(self) -> Servers:
+        for name, reason in self._config.unusable.items():
+            _log.warning("The MCP server %r is left out: %s", name, reason)
+        for connection in self._connections.values():
+            connection.open()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._all_tried.set()
+        for closing in [connection.close() for connection in self._connections.values()]:
+            closing.result()
+
+    def wait(self, seconds: float) -> None:
+        """Until each server has been tried once. Names those that are slower."""
+        if self._connections and not self._all_tried.wait(seconds):
+            for name, reason in self.unavailable.items():
+                if reason == _STARTING:
+                    _log.warning("The MCP server %r is still starting. Its tools will be added when it is up", name)
+
+    def _take_state(self, server: str, problem: BaseException | None) -> None:
+        before = self.unavailable.get(server)
+        others = {name: reason for name, reason in self.unavailable.items() if name != server}
+        if problem is None:
+            self.unavailable = others
+            if before != _STARTING:
+                _log.warning("The MCP server %r is connected now", server)
+        else:
+            reason = self._connections[server].explain(problem)
+            self.unavailable = others | {server: reason}
+            if reason != before:
+                _log.warning("The MCP server %r is not connected, and will be tried again: %s", server, reason)
+        if _STARTING not in self.unavailable.values():
+            self._all_tried.set()
+        if (before is None) != (problem is None):
+            self.on_change()
+
+    def _take_listing(self, server: str, listing: list[types.Tool]) -> None:
+        rules, tools, all_names = self._config.servers[server].rules, [], []
+        # Of get-item and get_item, the second has the better claim to the name in the code.
+        for item in sorted(listing, key=lambda item: not item.name.isidentifier()):
+            name = self._name(server, item.name)
+            names = [item.name, _identifier(item.name), _identifier(f"{server}_{item.name}"), name]
+            all_names += names
+            if not rules.offers(names):
+                continue
+            options = {"name": name, "group": _identifier(server), "needs_approval": rules.needs_approval(names)}
+            try:
+                tools.append(self._connections[server].tool(item, **options))
+            except UsageError as error:
+                reason = self._connections[server].explain(error)
+                _log.warning("The tool %r of the MCP server %r is left out: %s", item.name, server, reason)
+        for key, entry in rules.unmatched(all_names):
+            _log.warning("The %s list of the MCP server %r has %r, which matches none of its tools", key, server, entry)
+        self._tools_of[server] = tools
+        self.tools = tuple(tool for tools in self._tools_of.values() for tool in tools)
+        self.on_change()
+
+    def _name(self, server: str, tool: str) -> str:
+        if (server, tool) not in self._names:
+            name = wanted = _identifier(f"{server}_{tool}")
+            number = 1
+            while name in self._taken:
+                number += 1
+                name = f"{wanted}_{number}"
+            if name != wanted:
+                _log.warning("The tool %r of the MCP server %r is %s(), since %s is taken", tool, server, name, wanted)
+            self._taken.add(name)
+            self._names[server, tool] = name
+        return self._names[server, tool]
+
+
+def _identifier(name: str) -> str:
+    legal = "".join(char if f"_{char}".isidentifier() else "_" for char in unicodedata.normalize("NFKC", name))
+    return legal if legal.isidentifier() else f"_{legal}"
