@@ -13,7 +13,7 @@ from mcp import types
 from wasm_sandbox import SetupError, Tool, UsageError
 from wasm_sandbox._support import check_duration
 
-from ..code_tool import guarded
+from ..code import guarded
 from .upstream.connection import Connection
 
 _log = logging.getLogger("wasm_sandbox")
