@@ -74,7 +74,9 @@ def test_the_official_client_drives_the_server_over_stdio(tmp_path):
             assert report["completed_tool_calls"] == ['get_weather({"city":"Oslo"})']
             assert (await run(code="[1].map(n => n + 1)[0]", language="javascript"))[1] == {"result": "2"}
             assert (await run(code=5))[0] and (await run())[0]
-            *_, (image,) = await run(code=r"open('a.png', 'wb').write(b'\x89PNG\r\n\x1a\n'); open('b', 'w').write('x')")
+            writing = r"open('a.png', 'wb').write(b'\x89PNG\r\n\x1a\n'); open('b', 'w').write('x')"
+            *_, (image, *links) = await run(code=writing)
+            assert [(link.name, link.size) for link in links] == [("a.png", 8), ("b", 1)]
             assert (image.mime_type, image.data) == ("image/png", "iVBORw0KGgo=")
             with pytest.raises(MCPError, match="only tool"):
                 await client.call_tool("get_weather", {"city": "Oslo"})

@@ -12,7 +12,7 @@ from typing import Any
 
 import anyio
 import httpx2
-from mcp import MCPError, types
+from mcp import Client, MCPError, types
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
@@ -95,7 +95,7 @@ class Link:
         self.problem = problem
         self.lost.set()
 
-    def _new_client(self) -> Any:
+    def _new_client(self) -> Client:
         client = self._endpoint.client(on_end=self.lost.set)
         users_handler = client.message_handler
 

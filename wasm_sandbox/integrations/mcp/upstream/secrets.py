@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import re
 from urllib.parse import parse_qsl, quote, urlsplit
 
@@ -44,3 +45,19 @@ class Secrets:
         for value in sorted(self._values, key=len, reverse=True):
             text = text.replace(value, "***")
         return text
+
+    def log_to_stderr(self) -> None:
+        """For the command, whose libraries log addresses and servers' replies."""
+        handler = logging.StreamHandler()
+        handler.setLevel(logging.WARNING)
+        handler.setFormatter(_HidingFormatter(self))
+        logging.basicConfig(handlers=[handler], force=True)
+
+
+class _HidingFormatter(logging.Formatter):
+    def __init__(self, secrets: Secrets) -> None:
+        super().__init__("wasm-sandbox: %(message)s")
+        self._secrets = secrets
+
+    def format(self, record: logging.LogRecord) -> str:
+        return self._secrets.hide(super().format(record))

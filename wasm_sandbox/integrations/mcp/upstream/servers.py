@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import asyncio
 import logging
-import threading
+import time
 import unicodedata
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -11,13 +12,18 @@ from functools import partial
 from mcp import types
 
 from wasm_sandbox import Tool, UsageError
+from wasm_sandbox._support import shorten
 
+from .answers import CONTENT_KEY
 from .config import Config
 from .connection import Connection
 
 # The first start of a server through npx or uvx downloads it.
 _CONNECT_SECONDS = 120
+_PATIENCE_SECONDS = 5
+_MAX_LISTED_CHARACTERS = 220
 _STARTING = "still starting"
+_ABOUT_ANSWERS = f"A tool gives an image or file as a dict with base64, alone or under the key {CONTENT_KEY}."
 _log = logging.getLogger("wasm_sandbox")
 
 
@@ -45,7 +51,8 @@ class Servers:
         self.tools: tuple[Tool, ...] = ()
         self.unavailable: dict[str, str] = dict.fromkeys(config.servers, _STARTING) | config.unusable
         self.on_change: Callable[[], None] = lambda: None
-        self._all_tried = threading.Event()
+        self._named_as_slow: set[str] = set()
+        self._patient_until = time.monotonic() + _PATIENCE_SECONDS
 
     def __enter__(self) -> Servers:
         for name, reason in self._config.unusable.items():
@@ -55,32 +62,45 @@ class Servers:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._all_tried.set()
+        self.close()
+
+    def close(self) -> None:
         for closing in [connection.close() for connection in self._connections.values()]:
             closing.result()
 
-    def wait(self, seconds: float) -> None:
-        """Until each server has been tried once. Names those that are slower."""
-        if self._connections and not self._all_tried.wait(seconds):
-            for name, reason in self.unavailable.items():
-                if reason == _STARTING:
-                    _log.warning("The MCP server %r is still starting. Its tools will be added when it is up", name)
+    async def wait_for_first_tries(self) -> None:
+        """Many clients list tools only once, so servers that are nearly up are worth a short wait."""
+        while _STARTING in self.unavailable.values() and time.monotonic() < self._patient_until:
+            await asyncio.sleep(0.05)
+        starting = {name for name, reason in self.unavailable.items() if reason == _STARTING}
+        for name in sorted(starting - self._named_as_slow):
+            _log.warning("The MCP server %r is still starting. Its tools will be added when it is up", name)
+        self._named_as_slow |= starting
+
+    def notice(self) -> str:
+        """What the model should know of the servers."""
+        unavailable = self.unavailable
+        listed = ", ".join(f"{name} ({shorten(reason, 80)})" for name, reason in unavailable.items())
+        if len(listed) > _MAX_LISTED_CHARACTERS:
+            listed = ", ".join(unavailable)
+        lines = [f"MCP servers that are not connected now: {listed}."] if listed else []
+        if self.tools and len(listed) <= _MAX_LISTED_CHARACTERS:
+            lines.append(_ABOUT_ANSWERS)
+        return "\n".join(lines)
 
     def _take_state(self, server: str, problem: BaseException | None) -> None:
         before = self.unavailable.get(server)
         others = {name: reason for name, reason in self.unavailable.items() if name != server}
         if problem is None:
             self.unavailable = others
-            if before != _STARTING:
+            if before != _STARTING or server in self._named_as_slow:
                 _log.warning("The MCP server %r is connected now", server)
         else:
             reason = self._connections[server].explain(problem)
             self.unavailable = others | {server: reason}
             if reason != before:
                 _log.warning("The MCP server %r is not connected, and will be tried again: %s", server, reason)
-        if _STARTING not in self.unavailable.values():
-            self._all_tried.set()
-        if (before is None) != (problem is None):
+        if before != self.unavailable.get(server):
             self.on_change()
 
     def _take_listing(self, server: str, listing: list[types.Tool]) -> None:
