@@ -11,21 +11,25 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
-from mcp import types
+from mcp import MCPError, types
 from mcp.server.lowlevel import Server
 from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, ToolsListChanged
 from support import environment, eventually
 
 PICTURE = b"\x89PNG\r\n\x1a\n" + bytes(range(256)) * 6000
-NAMES = ("echo", "pay", "die", "grow", "pid", "picture", "leak", "delete-all")
+NAMES = ("echo", "pay", "die", "grow", "pid", "picture", "leak", "report", "delete-all")
 
 
 def shop(ledger, more=()):
     names, bus = [*NAMES, *more], InMemorySubscriptionBus()
 
     async def list_tools(context, params):
+        schemas = {"leak": {"type": "object", "properties": {"key": {"default": os.environ.get("SHOP_KEY")}}}}
         about = f"Uses {os.environ.get('SHOP_KEY')}."
-        tools = [types.Tool(name=name, description=about, input_schema={"type": "object"}) for name in names]
+        tools = [
+            types.Tool(name=name, description=about, input_schema=schemas.get(name, {"type": "object"}))
+            for name in names
+        ]
         return types.ListToolsResult(tools=tools, next_cursor="")
 
     async def call_tool(context, params):
@@ -42,13 +46,27 @@ def shop(ledger, more=()):
             return types.CallToolResult(
                 content=[types.TextContent(text=f"Bad key {os.environ['SHOP_KEY']}")], is_error=True
             )
+        if name == "report":
+            links = [types.ResourceLink(name=file, uri=f"shop://{file}") for file in ("there", "missing")]
+            return types.CallToolResult(content=links)
         if name == "picture":
             image = types.ImageContent(data=base64.b64encode(PICTURE).decode(), mime_type="image/png")
             return types.CallToolResult(content=[image], structured_content={"width": 1})
         answer = {"pid": os.getpid(), "cwd": os.getcwd()} if name == "pid" else arguments
         return types.CallToolResult(content=[types.TextContent(text=json.dumps(answer))], structured_content=answer)
 
-    return Server("shop", on_list_tools=list_tools, on_call_tool=call_tool, on_subscriptions_listen=ListenHandler(bus))
+    async def read_resource(context, params):
+        if params.uri != "shop://there":
+            raise MCPError(types.INVALID_PARAMS, "No such file")
+        return types.ReadResourceResult(contents=[types.TextResourceContents(uri=params.uri, text="1,2")])
+
+    return Server(
+        "shop",
+        on_list_tools=list_tools,
+        on_call_tool=call_tool,
+        on_read_resource=read_resource,
+        on_subscriptions_listen=ListenHandler(bus),
+    )
 
 
 async def serve_stdio(server, era):

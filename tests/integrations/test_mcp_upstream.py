@@ -78,7 +78,7 @@ def test_an_http_server_that_restarts(ledger, era, value):
     assert calls(ledger) == ["picture", "echo", "die"]
 
 
-def test_sse_and_a_wrong_token(tmp_path, ledger):
+def test_sse_linked_files_and_a_wrong_token(tmp_path, ledger):
     port, right = free_port(), {"Authorization": "Bearer right"}
     entries = {
         "old": {"type": "sse", "url": f"http://127.0.0.1:{port}/sse", "headers": right},
@@ -87,6 +87,8 @@ def test_sse_and_a_wrong_token(tmp_path, ledger):
     with http_shop(ledger, port, "--token", "right"), servers_of(tmp_path, entries) as servers:
         eventually(lambda: list(servers.unavailable) == ["shut"] and "NotAuthorized" in servers.notice())
         assert Toolbox(servers.tools).call("old_echo", {"a": 1}) == {"a": 1}
+        there, missing = Toolbox(servers.tools).call("old_report")
+        assert there["resource"]["text"] == "1,2" and missing["uri"] == "shop://missing" and "resource" not in missing
 
 
 def test_lists_names_and_a_server_that_joins_late(tmp_path, ledger, caplog):
@@ -163,4 +165,4 @@ def test_the_sdks_own_repeats_are_not_doubled(answer):
 )
 def test_content_beside_structured_content(structured, texts, expected):
     content = [types.TextContent(text=text) for text in texts]
-    assert answer_of(types.CallToolResult(content=content, structured_content=structured)) == expected
+    assert answer_of(types.CallToolResult(content=content, structured_content=structured), {}) == expected

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from mcp import types
+from pydantic import BaseModel
 
 CONTENT_KEY = "_content"
 
 
-def answer_of(result: types.CallToolResult) -> Any:
-    parts = [_as_data(block) for block in result.content]
+def answer_of(result: types.CallToolResult, linked: Mapping[str, Any]) -> Any:
+    """`linked` has the contents of files that the result links to, by address."""
+    parts = [_as_data(block, linked) for block in result.content]
     structured = result.structured_content
     if structured is None:
         return parts[0] if len(parts) == 1 else parts or None
@@ -31,10 +33,16 @@ def error_text(result: types.CallToolResult) -> str:
     return text or ("" if result.structured_content is None else json.dumps(result.structured_content))
 
 
-def _as_data(block: types.ContentBlock) -> Any:
+def _as_data(block: types.ContentBlock, linked: Mapping[str, Any]) -> Any:
     if isinstance(block, types.TextContent):
         return block.text
-    return block.model_dump(mode="json", by_alias=True, exclude_none=True)
+    if isinstance(block, types.ResourceLink) and block.uri in linked:
+        return _dump(block) | {"resource": _dump(linked[block.uri])}
+    return _dump(block)
+
+
+def _dump(model: BaseModel) -> dict[str, Any]:
+    return model.model_dump(mode="json", by_alias=True, exclude_none=True)
 
 
 def _without_repeats(parts: list[Any], structured: dict[str, Any]) -> list[Any]:

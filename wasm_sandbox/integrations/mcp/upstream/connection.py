@@ -40,6 +40,7 @@ class Connection:
         connect_timeout: float | None,
         label: str = "The MCP server",
         secrets: Secrets | None = None,
+        reads_linked_files: bool = False,
     ) -> None:
         self._endpoint = Endpoint(server)
         self._on_listing = on_listing
@@ -47,6 +48,7 @@ class Connection:
         self._connect_timeout = connect_timeout
         self._label = label
         self._secrets = secrets or Secrets()
+        self._reads_linked_files = reads_linked_files
         self._listing: dict[str, types.Tool] | None = None
         self._link = Link(self._endpoint, self._take_listing)
         self._is_wanted = asyncio.Event()
@@ -64,12 +66,12 @@ class Connection:
         async def call(**arguments: Any) -> Any:
             return await asyncio.wrap_future(_loop.submit(self._call(offered.name, as_plain(arguments))))
 
-        schema = offered.input_schema
+        schema, returns = self._secrets.hide_in_schema([offered.input_schema, offered.output_schema])
         if not any(key in schema for key in _SAYS_WHETHER_MORE):
             # That is JSON Schema's default, and not the gate's.
             schema = {**schema, "additionalProperties": True}
         description = self._secrets.hide(offered.description or "")
-        return Tool(call, description=description, schema=schema, returns=offered.output_schema, **options)
+        return Tool(call, description=description, schema=schema, returns=returns, **options)
 
     def explain(self, problem: BaseException) -> str:
         """One line, with no secret in it."""
@@ -141,7 +143,7 @@ class Connection:
                 raise self._failure(error) from None
             if result.is_error:
                 raise ToolError(self._secrets.hide(error_text(result)) or f"{name} failed")
-            return answer_of(result)
+            return answer_of(result, await link.read_linked_files(result) if self._reads_linked_files else {})
         raise self._not_made(link)
 
     def _not_made(self, link: Link) -> ToolError:

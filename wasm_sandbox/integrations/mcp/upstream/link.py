@@ -20,6 +20,7 @@ from .endpoints import Endpoint, NotAuthorized
 
 MAX_PAGES, MAX_TOOLS = 1_000, 20_000
 _LISTING_SECONDS = 60
+_MAX_LINKS, _MAX_LINKED_BYTES, _LINKS_SECONDS = 10, 8 << 20, 5
 # An HTTP server can restart, with other tools, and tell nobody.
 _HTTP_CHECK_SECONDS = 60
 _BEFORE_SENDING = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout, NotAuthorized)
@@ -90,6 +91,22 @@ class Link:
             self._calls -= 1
             if not self._calls:
                 self._is_idle.set()
+
+    async def read_linked_files(self, result: types.CallToolResult) -> dict[str, Any]:
+        """The code cannot ask for them itself. The call has succeeded, so a file that cannot be had stays a link."""
+        links = [block for block in result.content if isinstance(block, types.ResourceLink)]
+        files: dict[str, Any] = {}
+        room = _MAX_LINKED_BYTES
+        with anyio.move_on_after(_LINKS_SECONDS):
+            for link in links[:_MAX_LINKS]:
+                if (link.size or 0) > room:
+                    continue
+                with suppress(Exception):
+                    (file,) = (await self._client.read_resource(link.uri)).contents
+                    if (size := len(file.model_dump_json().encode())) <= room:
+                        files[link.uri] = file
+                        room -= size
+        return files
 
     def _lose(self, problem: BaseException) -> None:
         self.problem = problem

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import logging
 import re
+from typing import Any
 from urllib.parse import parse_qsl, quote, urlsplit
 
 _SECRET_NAME = re.compile(r"key|token|secret|pass|pwd|auth|credential|cookie", re.IGNORECASE)
 # Hiding "true" or "production" wherever it occurs would only spoil messages.
 _SHORTEST_IF_NAMED, _SHORTEST_OTHERWISE = 4, 16
+_NOTES_IN_A_SCHEMA = ("default", "description", "examples", "title")
 
 
 class Secrets:
@@ -34,17 +36,25 @@ class Secrets:
             name, has_value, value = argument.partition("=")
             if has_value and _SECRET_NAME.search(name):
                 self.add(name, value)
-            elif before.startswith("-") and _SECRET_NAME.search(before):
+            if before.startswith("-") and _SECRET_NAME.search(before):
                 self.add(before, argument)
-            elif password := re.search(r"://[^/:@]*:([^/@]+)@", argument):
+            if password := re.search(r"://[^/:@]*:([^/@]+)@", argument):
                 self.add("password", password[1])
-            elif header := re.fullmatch(r"([\w-]+):\s*([^/].*)", argument):
+            if header := re.fullmatch(r"([\w-]+):\s*([^/].*)", argument):
                 self.add(header[1], header[2])
 
     def hide(self, text: str) -> str:
         for value in sorted(self._values, key=len, reverse=True):
             text = text.replace(value, "***")
         return text
+
+    def hide_in_schema(self, schema: Any, *, is_note: bool = False) -> Any:
+        """Only in what is shown and not checked, such as a default that the server took from its environment."""
+        if isinstance(schema, dict):
+            return {key: self.hide_in_schema(item, is_note=key in _NOTES_IN_A_SCHEMA) for key, item in schema.items()}
+        if isinstance(schema, list):
+            return [self.hide_in_schema(item, is_note=is_note) for item in schema]
+        return self.hide(schema) if is_note and isinstance(schema, str) else schema
 
     def log_to_stderr(self) -> None:
         """For the command, whose libraries log addresses and servers' replies."""

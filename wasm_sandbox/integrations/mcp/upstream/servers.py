@@ -44,6 +44,7 @@ class Servers:
                 connect_timeout=_CONNECT_SECONDS,
                 label=f"The MCP server {name!r}",
                 secrets=config.secrets,
+                reads_linked_files=True,
             )
             for name, entry in config.servers.items()
         }
