@@ -141,6 +141,20 @@ def test_a_schema_that_forbids_more_arguments(key):
         Toolbox(tools).call("shut", {"a": 1})
 
 
+def test_a_misspelt_optional_argument_is_not_left_for_the_server_to_ignore():
+    server = MCPServer("shop")
+
+    @server.tool()
+    def count(max_results: int = 10) -> int:
+        return max_results
+
+    with MCPTools(server) as tools:
+        assert Toolbox(tools).call("count", {"max_results": 2, "verbose": True}) == {"result": 2}
+        for name in ("max_result", "maxResults"):
+            with pytest.raises(ToolError, match="Did you mean 'max_results'"):
+                Toolbox(tools).call("count", {name: 2})
+
+
 @pytest.mark.parametrize("answer", ["text", "[1]", 1.0, True, [], ["a", "b"], [[1, 2], [3]], [{"a": 1}, {"b": None}]])
 def test_the_sdks_own_repeats_are_not_doubled(answer):
     def give():

@@ -70,6 +70,7 @@ RIGHT = [
     "callTool('get_weather', '{\"city\": \"a\"}'), callTool('get_weather', city='a'), tools.call('web-search', {'q': 'a'})",
     "callTool('get_weather', {'city': 1}, **options), callTool('get_' + 'weather', options)",
     "from tools import *\nfrom tools import call, ToolError\ncall('list_orders'), list_orders(), tools.__doc__",
+    "count_hits('a')['hits'] or count_hits('a')['_content'], count_hits('a').get('took')",
     "web_search('a', from_=1), web_search(**{'q': 'a', 'from': 1}), web_search({'q': 'a', 'from': 1.0})['took']",
     "echo({'a': 1}), echo({'value': 1}), echo(1, anything=2), echo({})",
     "order = {}\norder['sku'] = 'a'\nplace(order), place({'sku': 'a', 'gift': True}, tags=('a',)), place(order, {'a'})",

@@ -179,6 +179,8 @@ def _wrong_read(
     subject = f"{shown}, from {answers[0][0]}(),"
     if isinstance(node, ast.Attribute):
         yield Finding(line, f"{subject} is a dict. Write [{key!r}] for .{key}")
+    elif key.startswith("_"):
+        return  # such keys come beside those of a schema, as MCP's `_content` does
     elif all(keys is not None for _, keys in answers) and key not in keys:
         hint = f"{suggestion(key, keys)} Its keys are {listed(map(repr, keys))}. For any other, use .get()"
         yield Finding(line, f"{subject} has no key {key!r:.100}.{hint}")

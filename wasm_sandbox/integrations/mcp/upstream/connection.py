@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import asyncio
+import difflib
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from concurrent.futures import Future
 from typing import Any
 
@@ -25,6 +26,7 @@ _loop = BackgroundLoop()
 _STEADY_SECONDS = 30
 _REFUSALS = (types.INVALID_PARAMS, types.METHOD_NOT_FOUND)
 _SAYS_WHETHER_MORE = ("additionalProperties", "unevaluatedProperties")
+_MOST_COMPARED = 20
 
 
 class Connection:
@@ -64,10 +66,13 @@ class Connection:
 
     def tool(self, offered: types.Tool, **options: Any) -> Tool:
         async def call(**arguments: Any) -> Any:
+            if is_silent:
+                _refuse_misspelt(arguments, offered.input_schema.get("properties") or {})
             return await asyncio.wrap_future(_loop.submit(self._call(offered.name, as_plain(arguments))))
 
         schema, returns = self._secrets.hide_in_schema([offered.input_schema, offered.output_schema])
-        if not any(key in schema for key in _SAYS_WHETHER_MORE):
+        is_silent = not any(key in schema for key in _SAYS_WHETHER_MORE)
+        if is_silent:
             # That is JSON Schema's default, and not the gate's.
             schema = {**schema, "additionalProperties": True}
         description = self._secrets.hide(offered.description or "")
@@ -154,3 +159,13 @@ class Connection:
         if isinstance(error, MCPError) and error.code in _REFUSALS:
             return ToolError(text)
         return ToolError(f"{text}. The call may have happened, so it was not repeated")
+
+
+def _refuse_misspelt(given: Collection[str], declared: Collection[str]) -> None:
+    """Most servers ignore an argument that they do not know, and would answer another question than was asked."""
+    absent = {name[:64].lower(): name for name in declared if name not in given}
+    for name in [name for name in given if name not in declared][:_MOST_COMPARED]:
+        if near := difflib.get_close_matches(name[:64].lower(), absent, 1, cutoff=0.8):
+            raise ToolError(
+                f"The call was not made. There is no argument {name!r:.80}. Did you mean {absent[near[0]]!r}?"
+            )
