@@ -67,7 +67,7 @@ def report_so_far(paused: CodeExecutionResult, earlier: Report) -> Report:
 
 def answer_to(result: CodeExecutionResult, earlier: Report) -> Answer:
     """`earlier` is what there was to tell before this run, or this part of it, began."""
-    files = tuple(File(name, content, _media_type(name, content)) for name, content in result.files.items())
+    files = tuple(File(name, content, media_type_of(name, content)) for name, content in result.files.items())
     pictures = [file for file in files if _image_type(file.content)]
     images = tuple(islice((file for file in pictures if len(file.content) <= _MAX_IMAGE_BYTES), _MAX_IMAGES))
     report = _report(result, earlier)
@@ -106,7 +106,7 @@ def _image_type(content: bytes) -> str | None:
     return next((kind for kind, start in _IMAGES.items() if start.match(content)), None)
 
 
-def _media_type(name: str, content: bytes) -> str:
+def media_type_of(name: str, content: bytes) -> str:
     by_name = _types().get(posixpath.splitext(name)[1].lower(), "")
     # A file that is only named as an image must not reach a model as one.
     return _image_type(content) or (by_name not in _IMAGES and by_name) or "application/octet-stream"

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import hashlib
+import json
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 from wasm_sandbox import Limits, ToolCall
@@ -30,6 +32,8 @@ class Call:
     limits: Limits | None = None
     # What the application hands to the conversation.
     files: Files | None = None
+    # JSON data of the adapter's, which its tools may add to as they run. It is kept with a run that pauses.
+    memo: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def can_wait(self) -> bool:
@@ -43,3 +47,10 @@ class Waiting:
     pending: tuple[ToolCall, ...]
     # How often this run has paused before.
     earlier_pauses: int
+    # The call's, as it was when the run paused.
+    memo: Mapping[str, Any] = field(default_factory=dict)
+
+
+def fingerprint(*parts: object) -> str:
+    """Models use a call's id again, so an adapter names a call by its arguments too."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=repr).encode()).hexdigest()[:32]

@@ -28,6 +28,7 @@ class Pause(_Note):
     pending: list[str]
     earlier_pauses: int
     report: dict[str, Any]
+    memo: dict[str, Any] = {}
 
 
 class Given(_Note):

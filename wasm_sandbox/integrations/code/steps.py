@@ -7,7 +7,7 @@ the run on its own loop, which is where async tools belong.
 from __future__ import annotations
 
 import threading
-from collections.abc import Generator, Mapping
+from collections.abc import Awaitable, Callable, Generator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
@@ -44,7 +44,16 @@ class Resume:
         return await self.session.aresume(self.decisions, **self.fields)
 
 
-Steps = Generator[Execute | Resume, CodeExecutionResult, T]
+@dataclass
+class Either:
+    """Anything else that has a sync and an async form."""
+
+    run: Callable[[], Any]
+    arun: Callable[[], Awaitable[Any]]
+
+
+Step = Execute | Resume | Either
+Steps = Generator[Step, Any, T]
 
 
 @dataclass
@@ -58,7 +67,7 @@ class _Driver(Generic[T]):
         # A cancelled task closes the generator while a thread may still be in it.
         self._lock = threading.Lock()
 
-    def advance(self, outcome: Any) -> Execute | Resume | _Done[T]:
+    def advance(self, outcome: Any) -> Step | _Done[T]:
         with self._lock:
             try:
                 return self._steps.throw(outcome) if isinstance(outcome, Exception) else self._steps.send(outcome)

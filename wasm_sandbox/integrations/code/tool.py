@@ -14,6 +14,7 @@ from .answer import Answer, answer_to, failure
 from .arguments import Malformed, Program, read_program
 from .call import Call, Waiting
 from .keeper import Keeper
+from .options import conversation_id
 from .steps import Execute, Resume, Steps, carry_out, carry_out_async
 from .visit import ANOTHER_WAITS, Visit
 
@@ -89,6 +90,30 @@ class CodeTool:
             return None
         finally:
             self._keeper.release(hold, delete=visit.found_nothing and not (self._stateful or hold.has_company))
+
+    def give_up(self, call: Call) -> Answer | None:
+        """Ends that call's run where it waits, if it does, and tells what it had done. It may block."""
+        if not (call.can_wait and self.can_pause()):
+            return None
+        hold = self._keeper.hold(call, describe(self._executor))
+        visit, answer = Visit(hold.conversation, call, lasts=self._stateful), None
+        try:
+            return (answer := visit.give_up() if visit.find_pause() else None)
+        except NoSuchSession:
+            return None
+        finally:
+            is_over = answer is not None or (visit.found_nothing and not hold.has_company)
+            self._keeper.release(hold, delete=is_over and not self._stateful)
+
+    def can_pause(self) -> bool:
+        """Whether the executor has the sessions that it takes. It may block."""
+        return describe(self._executor).sessions != "none"
+
+    def delete_conversation(self, conversation: str, user: str | None) -> None:
+        """For the application. It may block."""
+        if not self._stateful:
+            raise UsageError("There is no conversation to delete without stateful=True")
+        self.forget(Call({}, conversation=conversation_id(conversation), user=user))
 
     def forget(self, call: Call) -> None:
         """Deletes that call's conversation, or without state its paused run. It may block."""

@@ -17,6 +17,7 @@ NO_LONGER_WAITS = (
     "The calls that it made before it waited have had their effect"
 )
 _GIVEN_UP = "An earlier run waited for approval, and was given up. Its variables and files are undone"
+_STOPPED = "The run was given up at the call that was not approved. What it did to variables and files is undone"
 _LOST = "The variables and files of earlier runs are gone, since the conversation was idle."
 
 
@@ -67,7 +68,13 @@ class Visit:
         self.session, self._language = self._conversation.open(pause.language)[0], pause.language
         self._report, self._earlier_pauses = pause.report, pause.earlier_pauses + 1
         pending = self.session.pending
-        return Waiting(pending, pause.earlier_pauses) if [call.id for call in pending] == pause.pending else None
+        is_the_same = [call.id for call in pending] == pause.pending
+        return Waiting(pending, pause.earlier_pauses, pause.memo) if is_the_same else None
+
+    def give_up(self) -> Answer:
+        """For a run that `find_pause` has found."""
+        self.session.drop()
+        return failure(_STOPPED, self._report)
 
     def gone(self) -> Answer:
         return failure(NO_LONGER_WAITS, self._report)
@@ -83,9 +90,10 @@ class Visit:
             pending=[call.id for call in result.pending],
             earlier_pauses=self._earlier_pauses,
             report=self.take_in(result),
+            memo=dict(self._call.memo),
         )
         write_note(self._conversation, _PAUSE, pause)
-        return Waiting(tuple(result.pending), self._earlier_pauses)
+        return Waiting(tuple(result.pending), self._earlier_pauses, pause.memo)
 
     def take_in(self, paused: CodeExecutionResult) -> Report:
         self._report = report_so_far(paused, self._report)

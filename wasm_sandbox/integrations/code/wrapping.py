@@ -2,12 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TypeVar
 
 from pydantic import ValidationError
 
 from wasm_sandbox import ToolError, UsageError
 from wasm_sandbox._support import InvalidArguments
+
+T = TypeVar("T")
+
+
+@contextmanager
+def holding(variable: ContextVar[T], value: T) -> Iterator[None]:
+    """Tools are made once, and learn from a context variable which call they are serving."""
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)
 
 
 def guarded(needs_approval: bool | Iterable[str], names: Iterable[str]) -> set[str]:

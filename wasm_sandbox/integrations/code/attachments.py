@@ -1,0 +1,62 @@
+"""Images and files in a tool's answer, in the one shape in which the code gets them from every framework."""
+
+from __future__ import annotations
+
+import base64
+import re
+from collections.abc import Callable
+from typing import Any
+
+from .answer import media_type_of
+
+Attachment = dict[str, Any]
+# Gives what the code is to get for one of a framework's objects, or None for any other value.
+Reader = Callable[[Any], Any]
+_DATA_URL = re.compile(r"data:([^;,]*)[^,]*;base64,")
+_MAX_DEPTH = 20
+
+
+def attachment(data: bytes, media_type: str | None = None, name: str | None = None) -> Attachment:
+    return {"name": name, "media_type": media_type or media_type_of(name or "", data), "data": data}
+
+
+def from_base64(text: object, media_type: str | None = None, name: str | None = None) -> Attachment | None:
+    """Also from a data URL. None for anything else, such as a link, which is never fetched."""
+    if not isinstance(text, str):
+        return None
+    if start := _DATA_URL.match(text):
+        text, media_type = text[start.end() :], start[1] or media_type
+    try:
+        return attachment(base64.b64decode("".join(text.split()), validate=True), media_type, name)
+    except ValueError:
+        return None
+
+
+def from_data_url(url: object) -> Attachment | None:
+    return from_base64(url) if isinstance(url, str) and _DATA_URL.match(url) else None
+
+
+def with_attachments(value: Any, read: Reader, depth: int = 0) -> Any:
+    """The value, with each file in it replaced where it stands."""
+    if (found := read(value)) is not None:
+        return found
+    if depth < _MAX_DEPTH and type(value) in (list, tuple):
+        return type(value)(with_attachments(item, read, depth + 1) for item in value)
+    if depth < _MAX_DEPTH and type(value) is dict:
+        return {key: with_attachments(item, read, depth + 1) for key, item in value.items()}
+    return value
+
+
+def beside(value: Any, extra: Any, read: Reader) -> Any:
+    """For a framework that sends files next to an answer. Without any, the answer stays as it is."""
+    files: list[Attachment] = []
+
+    def collect(item: Any) -> Attachment | None:
+        found = attachment(item) if isinstance(item, bytes) else read(item)
+        if found is not None:
+            files.append(found)
+        return found
+
+    with_attachments(extra, collect)
+    value = with_attachments(value, read)
+    return {"value": value, "files": files} if files else value
