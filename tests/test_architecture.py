@@ -63,7 +63,7 @@ def test_the_public_names():
         ("integrations.mcp", "MCPTools mcp_server"),
         ("integrations.smolagents", "SandboxPythonExecutor"),
         ("integrations.pydantic_ai", "SandboxToolset"),
-        ("integrations.langchain", "sandbox_tool"),
+        ("integrations.langchain", "sandbox_tool search_tool"),
     ],
 )
 def test_the_public_names_of_the_extras(module, names):

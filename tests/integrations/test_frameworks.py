@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 import pydantic_ai
 import pytest
 import smolagents
+from adapter_drivers import SmolModel
 from langchain.agents import create_agent
 from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage
@@ -49,15 +50,6 @@ def price(asked):
 
 def who(call: ToolCall) -> str | None:
     return call.user
-
-
-class SmolModel(smolagents.Model):
-    def __init__(self, codes):
-        super().__init__()
-        self.codes = iter(codes)
-
-    def generate(self, messages, **_):
-        return smolagents.ChatMessage(role="assistant", content=f"<code>\n{next(self.codes)}\n</code>")
 
 
 def smol_agent(codes, tools=(), executor=None, **options):
@@ -147,14 +139,15 @@ def tried(call, *arguments):
 """
     tools = pydantic_ai.FunctionToolset([tenant, pydantic_ai.Tool(price, requires_approval=True)])
     agent = pydantic_ai.Agent(
-        pydantic_model(code, ToolCallPart("price", {"item": "tea"})),
+        pydantic_model(code),
         deps_type=str,
-        output_type=[str, pydantic_ai.DeferredToolRequests],
         toolsets=[SandboxToolset(tools, executor=Sandbox(tools=[who]), user=lambda ctx: ctx.deps)],
     )
     result = asyncio.run(agent.run("Go", deps="ann"))
     user, good, bad, bold, unapproved = json.loads(json.loads(result.all_messages()[2].parts[0].content)["result"])
     assert (user, good, bad) == ("ann", "ann", "cheer up") and "needs approval" in bold and "price" in unapproved
+    model, output_type = pydantic_model(ToolCallPart("price", {"item": "tea"})), [str, pydantic_ai.DeferredToolRequests]
+    result = asyncio.run(agent.run("Go", deps="ann", model=model, output_type=output_type))
     assert ([call.tool_name for call in result.output.approvals], asked) == (["price"], [])
 
 
@@ -213,6 +206,7 @@ def test_langchain_refuses_what_it_cannot_honour(price):
 
 
 EXTRAS = [
+    "agents",
     "fastapi",
     "httptools",
     "langchain_core",
@@ -239,7 +233,7 @@ def test_the_library_loads_no_extra():
     [
         *(
             (f"import wasm_sandbox.integrations.{name.replace('-', '_')}", name)
-            for name in ("mcp", "smolagents", "pydantic-ai", "langchain")
+            for name in ("mcp", "smolagents", "pydantic-ai", "langchain", "openai-agents")
         ),
         ("import wasm_sandbox.testing", "testing"),
         ("from wasm_sandbox import RemoteExecutor; RemoteExecutor('http://127.0.0.1')", "remote"),

@@ -67,9 +67,7 @@ def report_so_far(paused: CodeExecutionResult, earlier: Report) -> Report:
 
 def answer_to(result: CodeExecutionResult, earlier: Report) -> Answer:
     """`earlier` is what there was to tell before this run, or this part of it, began."""
-    files = tuple(File(name, content, media_type_of(name, content)) for name, content in result.files.items())
-    pictures = [file for file in files if _image_type(file.content)]
-    images = tuple(islice((file for file in pictures if len(file.content) <= _MAX_IMAGE_BYTES), _MAX_IMAGES))
+    files, images = files_of(result)
     report = _report(result, earlier)
     if result.is_success:
         report = {key: value for key, value in report.items() if key not in _CALL_LISTS}
@@ -77,9 +75,16 @@ def answer_to(result: CodeExecutionResult, earlier: Report) -> Answer:
         report["files"] = sizes(result.files)
     if result.removed_files:
         report["removed_files"] = _listed(result.removed_files)
-    if len(images) < len(pictures):
+    if len(images) < sum(file.media_type in _IMAGES for file in files):
         report["note"] = f"You are shown at most {_MAX_IMAGES} images, of up to 1 MiB each."
     return Answer(compact(report or {"note": _NOTHING_TO_SEE}), not result.is_success, files, images)
+
+
+def files_of(result: CodeExecutionResult) -> tuple[tuple[File, ...], tuple[File, ...]]:
+    """All that the run wrote, and those of them that the model should be shown."""
+    files = tuple(File(name, content, media_type_of(name, content)) for name, content in result.files.items())
+    small = (file for file in files if file.media_type in _IMAGES and len(file.content) <= _MAX_IMAGE_BYTES)
+    return files, tuple(islice(small, _MAX_IMAGES))
 
 
 def sizes(files: Mapping[str, bytes]) -> list[str]:

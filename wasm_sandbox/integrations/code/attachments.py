@@ -17,7 +17,9 @@ _MAX_DEPTH = 20
 
 
 def attachment(data: bytes, media_type: str | None = None, name: str | None = None) -> Attachment:
-    return {"name": name, "media_type": media_type or media_type_of(name or "", data), "data": data}
+    """In base64, since the answer of a tool that has a JSON Schema is JSON."""
+    media_type = media_type or media_type_of(name or "", data)
+    return {"name": name, "media_type": media_type, "base64": base64.b64encode(data).decode()}
 
 
 def from_base64(text: object, media_type: str | None = None, name: str | None = None) -> Attachment | None:

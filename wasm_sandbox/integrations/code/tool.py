@@ -42,7 +42,7 @@ class CodeTool:
         self._executor = executor or Sandbox()
         if stateful and not hasattr(self._executor, "session"):
             raise UsageError("stateful=True needs an executor that has sessions, such as a Sandbox")
-        self._stateful, self._budget = stateful, description_budget
+        self.stateful, self._budget = stateful, description_budget
         self._keeper = Keeper(self._executor, stateful=stateful, prefix=session_prefix, max_idle=max_idle_conversations)
 
     def description(
@@ -50,12 +50,16 @@ class CodeTool:
     ) -> wording.Description:
         """With the tools that `user` may call, the names of the `files` that are given, and the adapter's `notice`."""
         is_one_session = isinstance(self._executor, Session)
-        state = wording.LASTS_UNTIL_RESET if self._stateful else wording.LASTS if is_one_session else wording.FRESH
+        state = wording.LASTS_UNTIL_RESET if self.stateful else wording.LASTS if is_one_session else wording.FRESH
         info, toolbox = describe(self._executor), toolbox_for(self._executor, user, tools=tools)
         return wording.describe_tool(info, toolbox, state=state, files=list(files), notice=notice, budget=self._budget)
 
+    def names(self, tools: Iterable[ToolLike], user: str | None) -> list[str]:
+        """Of the tools that `user` may call, the executor's own included."""
+        return [spec.name for spec in toolbox_for(self._executor, user, tools=tools).specs]
+
     def schema(self) -> dict[str, Any]:
-        return wording.schema_of(describe(self._executor), may_reset=self._stateful)
+        return wording.schema_of(describe(self._executor), may_reset=self.stateful)
 
     def search(self, arguments: Mapping[str, Any], tools: Iterable[ToolLike], user: str | None) -> Answer:
         """`search_tools`, with the model's arguments."""
@@ -83,27 +87,27 @@ class CodeTool:
         if not call.can_wait or (info := describe(self._executor)).sessions == "none":
             return None
         hold = self._keeper.hold(call, info)
-        visit = Visit(hold.conversation, call, lasts=self._stateful)
+        visit = Visit(hold.conversation, call, lasts=self.stateful)
         try:
             return visit.find_pause()
         except NoSuchSession:
             return None
         finally:
-            self._keeper.release(hold, delete=visit.found_nothing and not (self._stateful or hold.has_company))
+            self._keeper.release(hold, delete=visit.found_nothing and not (self.stateful or hold.has_company))
 
     def give_up(self, call: Call) -> Answer | None:
         """Ends that call's run where it waits, if it does, and tells what it had done. It may block."""
         if not (call.can_wait and self.can_pause()):
             return None
         hold = self._keeper.hold(call, describe(self._executor))
-        visit, answer = Visit(hold.conversation, call, lasts=self._stateful), None
+        visit, answer = Visit(hold.conversation, call, lasts=self.stateful), None
         try:
             return (answer := visit.give_up() if visit.find_pause() else None)
         except NoSuchSession:
             return None
         finally:
             is_over = answer is not None or (visit.found_nothing and not hold.has_company)
-            self._keeper.release(hold, delete=is_over and not self._stateful)
+            self._keeper.release(hold, delete=is_over and not self.stateful)
 
     def can_pause(self) -> bool:
         """Whether the executor has the sessions that it takes. It may block."""
@@ -111,50 +115,50 @@ class CodeTool:
 
     def delete_conversation(self, conversation: str, user: str | None) -> None:
         """For the application. It may block."""
-        if not self._stateful:
+        if not self.stateful:
             raise UsageError("There is no conversation to delete without stateful=True")
         self.forget(Call({}, conversation=conversation_id(conversation), user=user))
 
     def forget(self, call: Call) -> None:
         """Deletes that call's conversation, or without state its paused run. It may block."""
-        if (info := describe(self._executor)).sessions == "none" or not (self._stateful or call.can_wait):
+        if (info := describe(self._executor)).sessions == "none" or not (self.stateful or call.can_wait):
             return
         hold = self._keeper.hold(call, info)
         try:
-            Visit(hold.conversation, call, lasts=self._stateful).find_pause()  # opens what is to be deleted
+            Visit(hold.conversation, call, lasts=self.stateful).find_pause()  # opens what is to be deleted
         finally:
             self._keeper.release(hold, delete=True)
 
     def _run(self, call: Call) -> Steps[Answer | Waiting]:
         info = describe(self._executor)
         try:
-            program = read_program(call.arguments, info.languages, may_reset=self._stateful)
+            program = read_program(call.arguments, info.languages, may_reset=self.stateful)
         except Malformed as problem:
             return failure(str(problem))
-        needs_session = self._stateful or (info.sessions != "none" and self._may_pause(call))
+        needs_session = self.stateful or (info.sessions != "none" and self._may_pause(call))
         if not needs_session or program.language not in info.languages:
             return answer_to((yield Execute(self._executor, _request(program, call, with_files=True))), {})
         hold = self._keeper.hold(call, info)
-        visit, outcome = Visit(hold.conversation, call, lasts=self._stateful), None
+        visit, outcome = Visit(hold.conversation, call, lasts=self.stateful), None
         try:
             if refusal := visit.begin(program, has_company=hold.has_company, has_run_before=hold.has_run_before):
                 return refusal
-            result = yield Execute(visit.session, _request(program, call, with_files=not self._stateful))
+            result = yield Execute(visit.session, _request(program, call, with_files=not self.stateful))
             while result.status == "paused" and not call.can_wait:
                 visit.take_in(result)
                 refusals = {pending.id: _NOBODY_TO_ASK for pending in result.pending}
                 result = yield Resume(visit.session, refusals, _fields(call))
-            if self._stateful and result.status != "rejected" and not result.rolled_back:
+            if self.stateful and result.status != "rejected" and not result.rolled_back:
                 self._keeper.note_run(hold)
             return (outcome := visit.end(result))
         except SessionPaused:
             return failure(ANOTHER_WAITS)
         finally:
-            self._keeper.release(hold, delete=not self._stateful and not isinstance(outcome, Waiting))
+            self._keeper.release(hold, delete=not self.stateful and not isinstance(outcome, Waiting))
 
     def _resume(self, call: Call, decisions: Decisions) -> Steps[Answer | Waiting]:
         hold = self._keeper.hold(call, describe(self._executor))
-        visit, is_over = Visit(hold.conversation, call, lasts=self._stateful), False
+        visit, is_over = Visit(hold.conversation, call, lasts=self.stateful), False
         try:
             waiting = visit.find_pause()
             if waiting is None or decisions.keys() != {pending.id for pending in waiting.pending}:
@@ -172,7 +176,7 @@ class CodeTool:
         except NoSuchSession:
             return visit.gone()
         finally:
-            self._keeper.release(hold, delete=is_over and not self._stateful)
+            self._keeper.release(hold, delete=is_over and not self.stateful)
 
     def _may_pause(self, call: Call) -> bool:
         if not call.can_wait:

@@ -110,7 +110,8 @@ class Task:
                 self._pad.resume[position:] = [by_id[shown.id]] if shown.id in by_id else []
             elif (answer := self._pad.get_null_resume(True)) is not None:
                 self._pad.resume[position:] = [answer]
-            self.answers = {mark["question"]: answer for answer in self._pad.resume[position : position + 1]}
+            if position < len(self._pad.resume):
+                self.answers[mark["question"]] = self._pad.resume[position]
 
     def add_note(self, note: Any) -> Steps[None]:
         """It lasts as long as the checkpoint. LangGraph leaves alone the writes of a task that it does not know."""

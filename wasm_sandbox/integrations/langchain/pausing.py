@@ -76,7 +76,7 @@ class PausableCall:
     def _save(self) -> Steps[None]:
         self._progress.has_started = True
         self._progress.order = max(self._progress.order + 1, time.time_ns())
-        yield from self._task.add_note(asdict(self._progress))
+        yield from self._task.add_note(vars(self._progress))
 
     def _decide(self, waiting: Waiting) -> Steps[dict[str, bool | str]]:
         """One interrupt for all calls that need approval, and then one for each question that a call has raised."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import base64
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
@@ -28,7 +29,6 @@ from ..code import (
     Files,
     Options,
     Steps,
-    attachment,
     carry_out,
     carry_out_async,
     fingerprint,
@@ -131,7 +131,9 @@ class _Adapter:
         # The config is that of the children of this call, so that calls from the code are traced under it.
         call_id, listener = arguments.pop(_CALL_ID, None), Listener(ensure_config())
         with holding(current_listener, listener), listener.shielding():
-            return self._output(carry_out(self._steps(self._call(arguments, listener), call_id, listener)), call_id)
+            # An async checkpointer's sync methods would wait for the loop that this call blocks.
+            steps = self._steps(self._call(arguments, listener), None if _blocks_a_loop() else call_id, listener)
+            return self._output(carry_out(steps), call_id)
 
     async def arun(self, /, **arguments: Any) -> str | ToolMessage:
         call_id, listener = arguments.pop(_CALL_ID, None), Listener(ensure_config())
@@ -175,13 +177,22 @@ class _Adapter:
             for image in answer.images
             if self.show_images
         ]
+        files = [{"name": file.name, "media_type": file.media_type, "data": file.content} for file in answer.files]
         return ToolMessage(
             [{"type": "text", "text": answer.text}, *images] if images else answer.text,
-            artifact={"files": [attachment(file.content, file.media_type, file.name) for file in answer.files]},
+            artifact={"files": files},
             status="error" if answer.is_error else "success",
             tool_call_id=call_id,
             name=NAME,
         )
+
+
+def _blocks_a_loop() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True
 
 
 def _text(answer: Answer) -> str:

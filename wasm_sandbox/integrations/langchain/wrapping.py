@@ -19,7 +19,6 @@ from wasm_sandbox import Tool, ToolCall, ToolError, UsageError
 from wasm_sandbox._support import ToolLike, index_tools
 
 from ..code import (
-    AnswerWithBytes,
     Attachment,
     beside,
     from_base64,
@@ -86,11 +85,11 @@ def _wrap(tool: BaseTool, needs_approval: bool) -> Tool:
             return beside(content, artifact, _read_block)
         return with_attachments(answer, _read_block)
 
-    def call(wasm_sandbox_call: ToolCall, **arguments: Any) -> AnswerWithBytes:
+    def call(wasm_sandbox_call: ToolCall, **arguments: Any) -> Any:
         with current_listener.get().hearing(wasm_sandbox_call, "tool") as config, _telling_the_code(tool):
             return for_the_code(tool.invoke(given(wasm_sandbox_call, arguments), config))
 
-    async def acall(wasm_sandbox_call: ToolCall, **arguments: Any) -> AnswerWithBytes:
+    async def acall(wasm_sandbox_call: ToolCall, **arguments: Any) -> Any:
         with current_listener.get().hearing(wasm_sandbox_call, "tool") as config, _telling_the_code(tool):
             return for_the_code(await tool.ainvoke(given(wasm_sandbox_call, arguments), config))
 

@@ -21,7 +21,7 @@ from pydantic_core import to_json, to_jsonable_python
 from wasm_sandbox import Tool, ToolCall, ToolError
 from wasm_sandbox.executors import CallPaused
 
-from ..code import AnswerWithBytes, Attachment, attachment, beside, invalid_arguments, with_attachments
+from ..code import Attachment, attachment, beside, invalid_arguments, with_attachments
 
 _CONTENT: TypeAdapter[list[UserContent]] = TypeAdapter(list[UserContent])
 _MAX_CONTENT, _MAX_KEPT_TOOLS = 20, 20_000
@@ -110,7 +110,7 @@ class WrappedTools:
 
 
 def _wrap(definition: ToolDefinition) -> Tool:
-    async def call(wasm_sandbox_call: ToolCall, **arguments: Any) -> AnswerWithBytes:
+    async def call(wasm_sandbox_call: ToolCall, **arguments: Any) -> Any:
         return await serving.get().call(definition, wasm_sandbox_call, arguments)
 
     return Tool(
