@@ -207,3 +207,11 @@ def test_many_tools_are_searched_for_among_the_users_own(driver):
     found = agent.search("weather", "bob")
     assert "def forecast(number" in found and "storm_warning" not in found
     assert "def storm_warning(number" in agent.search("weather", "ann")
+
+
+def test_an_executor_without_sessions_refuses_instead_of_waiting(interrupting, tools, made):
+    class OneOff:
+        execute = staticmethod(Sandbox().execute)
+
+    reply = interrupting(tools, OneOff()).say(TWO_PAYMENTS)
+    assert (reply.asks, made) == ([], ["look a"]) and "needs approval" in reply.text

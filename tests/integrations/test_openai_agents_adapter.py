@@ -187,3 +187,14 @@ def test_what_cannot_work_is_refused():
     with pytest.raises(agents.UserError, match="group_id"):
         run(agent_with(sandbox_tool(stateful=True)), "1")
     assert "JSON object" in told(run(agent_with(sandbox_tool()), ("run_code", "[1]")))[0]
+
+
+def test_a_saved_state_tells_two_agents_code_tools_apart(tools, made):
+    other = agents.Agent("Other", tools=[sandbox_tool(tools)])
+    agent = agents.Agent("Coder", model=OpenAIModel(), tools=[sandbox_tool(tools)], handoffs=[other])
+    for first in (agent, other):
+        first.model, first.handoffs = OpenAIModel(), [agent if first is other else other]
+        state = asyncio.run(agents.RunState.from_string(first, run(first, "pay(1)").to_state().to_string()))
+        state.approve(state.get_interruptions()[0])
+        assert told(resume(first, state)) == ['{"result":"1"}']
+    assert made == ["pay 1"] * 2
