@@ -64,6 +64,7 @@ def test_the_public_names():
         ("integrations.smolagents", "SandboxPythonExecutor"),
         ("integrations.pydantic_ai", "SandboxToolset"),
         ("integrations.langchain", "sandbox_tool search_tool"),
+        ("integrations.openai_agents", "sandbox_tool search_tool"),
     ],
 )
 def test_the_public_names_of_the_extras(module, names):

@@ -1,7 +1,7 @@
 import hashlib
 
 import pytest
-from agents import code, codeact
+from agent_scripts import code, codeact
 
 from python_wasm import javascript
 from wasm_sandbox import Limits, Sandbox, Tool, UsageError

@@ -12,20 +12,21 @@ import json
 from dataclasses import dataclass, field
 from typing import Any
 
+import agents
 import PIL.Image
 import pydantic_ai
 import smolagents
+from agents import testing
 from langchain.agents import create_agent
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
-from openai_sdk import agents, openai_agents, testing
 from pydantic_ai import messages as parts
 from pydantic_ai.models.function import FunctionModel
 
-from wasm_sandbox.integrations import langchain
+from wasm_sandbox.integrations import langchain, openai_agents
 from wasm_sandbox.integrations.pydantic_ai import SandboxToolset
 from wasm_sandbox.integrations.smolagents import SandboxPythonExecutor
 

@@ -1,6 +1,10 @@
+import agents
 import pytest
 
 from wasm_sandbox import Tool
+
+# It would send each run to OpenAI.
+agents.set_tracing_disabled(True)
 
 
 @pytest.fixture

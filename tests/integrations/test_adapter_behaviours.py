@@ -5,7 +5,6 @@ import io
 import PIL.Image
 import pytest
 from adapter_drivers import DRIVERS, PICTURE, as_png
-from openai_sdk import agents_is_the_sdk  # noqa: F401
 
 from wasm_sandbox import ProcessExecutor, Sandbox, SessionStore, Tool, UsageError
 

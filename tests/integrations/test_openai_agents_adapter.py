@@ -3,11 +3,13 @@
 import asyncio
 import json
 
+import agents
 import pytest
 from adapter_drivers import OpenAIModel, script
-from openai_sdk import agents, agents_is_the_sdk, openai_agents, testing  # noqa: F401
+from agents import testing
 
 from wasm_sandbox import Sandbox, Tool, ToolError, UsageError
+from wasm_sandbox.integrations import openai_agents
 
 function_tool, sandbox_tool = agents.function_tool, openai_agents.sandbox_tool
 
@@ -31,10 +33,6 @@ def told(result):
 
 def asks(result):
     return [json.loads(item.arguments) for item in result.interruptions]
-
-
-def test_the_public_names():
-    assert openai_agents.__all__ == ["sandbox_tool", "search_tool"]
 
 
 def test_function_tools_keep_their_context_defaults_and_validation():

@@ -2,7 +2,7 @@ import json
 
 import httpx
 import pytest
-from agents import code, codeact, final, told
+from agent_scripts import code, codeact, final, told
 from replicas import AUTHORIZED, TOKEN, replica
 
 from runtimes import paused

@@ -3,7 +3,7 @@ import json
 import threading
 
 import pytest
-from agents import code, codeact, told, weather
+from agent_scripts import code, codeact, told, weather
 from support import eventually
 
 from runtimes import (

@@ -2,7 +2,7 @@ import sqlite3
 from contextlib import closing
 
 import pytest
-from agents import weather
+from agent_scripts import weather
 from hypothesis import given
 from hypothesis import strategies as st
 from support import python

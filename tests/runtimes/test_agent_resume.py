@@ -1,7 +1,7 @@
 import asyncio
 
 import pytest
-from agents import code, final, told
+from agent_scripts import code, final, told
 from support import python
 
 from runtimes import (

@@ -3,7 +3,7 @@ import json
 import threading
 
 import pytest
-from agents import code, codeact, final, told
+from agent_scripts import code, codeact, final, told
 
 from runtimes import EventType, ModelResponse
 from runtimes.codeact import replies as codeact_replies

@@ -1,5 +1,5 @@
 import pytest
-from agents import code, told
+from agent_scripts import code, told
 from toolsets import many, named
 
 from runtimes import Agent, CodeActRuntime, ScriptedModel

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
-from agents import code, final, told
+from agent_scripts import code, final, told
 from replicas import TOKEN, replica
 from support import python
 

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from agents import code, weather
+from agent_scripts import code, weather
 from servers import serving
 from support import environment
 

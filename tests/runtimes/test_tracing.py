@@ -3,7 +3,7 @@ import io
 import re
 
 import pytest
-from agents import code, codeact, final, weather
+from agent_scripts import code, codeact, final, weather
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
