@@ -19,13 +19,13 @@ from .run.plan import make_plan, make_settings
 from .run.run import Run
 from .run.scheduler import Scheduler
 from .run.source import FreshSource
-from .sessions.home import LocalHome
 from .sessions.opening import Sessions
 from .tools.gate import Approver
 from .tools.tool import ToolLike
 from .tools.toolbox import Toolbox
 
 if TYPE_CHECKING:
+    from .sessions.home import LocalHome
     from .sessions.store.state import StoredSessions
     from .sessions.store.store import SessionStore
 
@@ -88,6 +88,8 @@ class Sandbox(Batches, Sessions, Closing):
         Run(make_plan(request, self._settings), self._source, self._scheduler, mailbox).submit()
 
     def _home(self) -> LocalHome:
+        from .sessions.home import LocalHome
+
         return LocalHome(self._environment, self._scheduler, self._stored)
 
     def describe(self) -> ExecutorInfo:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from .._util.threads import off_loop
 from ..contract import CodeExecutionRequest
@@ -15,9 +15,10 @@ from ..mount import Mount, index_mounts
 from ..run.plan import Settings
 from ..tools.catalogue import Catalogue
 from ..tools.tool import ToolLike, index_tools
-from .history import check_history
-from .home import Home, Wanted
 from .session import Session
+
+if TYPE_CHECKING:
+    from .home import Home, Wanted
 
 
 class SessionFields(TypedDict, total=False):
@@ -69,6 +70,10 @@ class Sessions:
 
 
 def _checked(settings: Settings, id: str | None, fields: SessionFields) -> tuple[Settings, Wanted]:
+    # Late, so that a program with no session starts sooner.
+    from .history import check_history
+    from .home import Wanted
+
     if unknown := sorted(fields.keys() - SessionFields.__annotations__.keys()):
         advice = ". To store a loaded session, call fork(id=...) on it" if unknown[0] == "id" else ""
         raise UsageError(f"A session has no option {unknown[0]!r}{advice}")

@@ -4,7 +4,7 @@ import copy
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 from .._util.closing import Closing
 from .._util.threads import off_loop
@@ -21,8 +21,10 @@ from ..tools.tool import ToolLike
 from ..tools.toolbox import Toolbox
 from .files import SessionFiles
 from .history import Turn
-from .home import Home
 from .state import Resumption, State
+
+if TYPE_CHECKING:
+    from .home import Home
 
 _FIXED_BY_THE_PAUSED_RUN = ("language", "inputs", "stdin", "files", "seed")
 
