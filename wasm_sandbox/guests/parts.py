@@ -21,6 +21,8 @@ class Part(NamedTuple):
     id: str
     # Compressed with zlib. None for a third party's file, which is only named.
     packed: Callable[[], bytes] | None
+    # The ids of earlier parts whose sessions it serves too.
+    stands_in_for: tuple[str, ...] = ()
 
 
 def part_of(entry: Path | cache.InMemory) -> Part:

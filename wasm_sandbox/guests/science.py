@@ -87,8 +87,9 @@ def _make() -> Guest:
     library = cache.mapped(
         cache.fetch("library", pin, lambda: _from_wheel(lambda wheel: zipped(science.library(wheel))))
     )
-    program = DRIVER.program(lambda: _from_wheel(science.module), pin)
-    parts = {MODULE: Part(pin, None), _LIBRARY: Part(pin, None)}
+    program = DRIVER.program(lambda: _from_wheel(science.module), science.MODULE_SHA256)
+    # A session that names the wheel's own module runs on ours as it did there.
+    parts = {MODULE: Part(science.MODULE_SHA256, None, stands_in_for=(pin,)), _LIBRARY: Part(pin, None)}
     return with_runner(DRIVER, program, {_LIBRARY: Archive(library.toreadonly)}, parts, _start)
 
 

@@ -15,6 +15,7 @@ from types import ModuleType
 from typing import Any, NoReturn
 
 from ..concurrency import multiprocessing_pool, polling
+from ..integers import arithmetic, draws, names
 from ..tools import helpers
 from . import ctypes_numbers, scientific, seeding
 
@@ -75,7 +76,9 @@ _AFTER_IMPORT: dict[str, Callable[[Any], object]] = {
     "queue": polling.adapt_queues,
     "urllib.request": lambda module: setattr(module.UnknownHandler, "https_open", no_network),
     "http.client": lambda module: setattr(module, "__getattr__", _https_connection),
-    "numpy.random": seeding.watch_numpy,
+    "numpy._core._type_aliases": names.rename,
+    "numpy": arithmetic.install,
+    "numpy.random": lambda module: (seeding.watch_numpy(module), draws.install(module)),
     "matplotlib.figure": scientific.note_saving,
     "matplotlib.pyplot": scientific.show_as_files,
     "multiprocessing.context": _patch_multiprocessing,

@@ -1,0 +1,63 @@
+"""`np.random`'s older generator counts in C's `long`. Where that would change a draw, we redo it or refuse."""
+
+from __future__ import annotations
+
+import functools
+import gc
+import math
+import sys
+from collections.abc import Callable
+from typing import Any
+
+_MOST_32, _MOST_64 = 2**31 - 1, 2**63 - 1
+
+
+def install(random: Any) -> None:
+    generator = random.RandomState
+    # The class is written in C, so its methods can be replaced only in the dict behind its `__dict__`.
+    (methods,) = gc.get_referents(vars(generator))
+    methods["zipf"] = _wide_zipf(generator.zipf)
+    for name in ("geometric", "negative_binomial"):
+        methods[name] = _refusing_overflow(methods[name])
+    vars(sys)["_clear_internal_caches"]()
+    for name in ("zipf", "geometric", "negative_binomial"):
+        setattr(random, name, getattr(random.mtrand._rand, name))
+
+
+def _refusing_overflow(native: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(native)
+    def draw(generator: Any, *args: Any, **kwargs: Any) -> Any:
+        drawn = native(generator, *args, **kwargs)
+        # WebAssembly turns a float that is too large into the largest integer.
+        if sys.modules["numpy"].any(drawn == _MOST_32):
+            raise OverflowError(f"A draw is past 2**31 - 1. Use np.random.default_rng().{native.__name__}")
+        return drawn
+
+    return draw
+
+
+def _wide_zipf(native: Callable[..., Any]) -> Callable[..., Any]:
+    """numpy draws again when a value does not fit, which cuts off the tail and shifts every later draw."""
+
+    @functools.wraps(native)
+    def zipf(generator: Any, a: Any, size: Any = None) -> Any:
+        numpy = sys.modules["numpy"]
+        if not numpy.all(numpy.asarray(a, float) > 1):
+            return native(generator, a, size)
+        exponents = numpy.broadcast_to(numpy.asarray(a, float), numpy.shape(a) if size is None else size)
+        drawn = [_zipf(generator.random_sample, exponent - 1) for exponent in exponents.ravel().tolist()]
+        return drawn[0] if size is None and not exponents.ndim else numpy.array(drawn, int).reshape(exponents.shape)
+
+    return zipf
+
+
+def _zipf(uniform: Callable[[], float], excess: float) -> int:
+    """Devroye's rejection method, taking the same two numbers for each try as numpy does."""
+    bound = 2.0**excess
+    while True:
+        first, second = 1.0 - uniform(), uniform()
+        if -math.log2(first) / excess > 64 or (candidate := math.floor(first ** (-1.0 / excess))) > _MOST_64:
+            continue
+        ratio = (1.0 + 1.0 / candidate) ** excess
+        if second * candidate * (ratio - 1.0) / (bound - 1.0) <= ratio / bound:
+            return int(candidate)

@@ -1,0 +1,5 @@
+"""The addresses of the words that the patched C code reads. They lie past the end of the C stack, and start as 0."""
+
+STEP, OVERFLOW_ERROR, OVERFLOW_MESSAGE, ARRAY_CLASS, INDEX_CLASS, NONE, UFUNC_HOOK = range(1024, 1052, 4)
+# numpy's number for C's `long`, which is `intp` here.
+INDEX_TYPE = 7

@@ -1,0 +1,69 @@
+"""Edits single functions of a module, by name. The rest stays unread, since it uses instructions that we do not know."""
+
+from __future__ import annotations
+
+from ..build.wasm import assemble, code
+from ..build.wasm.binary import Reader, Unsupported, blob, vector
+from ..build.wasm.module import I32, Section, _function_names
+
+
+class Functions:
+    def __init__(self, sections: list[tuple[int, Reader]]) -> None:
+        by_kind = {kind: reader.data for kind, reader in sections}
+        customs = (Reader(reader.data) for kind, reader in sections if kind == Section.CUSTOM)
+        names = _function_names(next(reader for reader in customs if reader.name() == "name"))
+        self._indexes = {name: index for index, name in names.items()}
+        # The module imports only functions.
+        self._first = Reader(by_kind[Section.IMPORT]).unsigned()
+        self._bodies = Reader(by_kind[Section.CODE]).whole_vector(Reader.blob)
+
+    def call(self, name: str) -> str:
+        return f"call:{self._indexes[name]}"
+
+    def encoded(self) -> bytes:
+        return vector(map(blob, self._bodies))
+
+    def body(self, name: str) -> bytes:
+        return self._bodies[self._indexes[name] - self._first]
+
+    def set_body(self, name: str, body: bytes) -> None:
+        self._bodies[self._indexes[name] - self._first] = body
+
+    def prepend(self, name: str, text: str) -> None:
+        code.read_locals(reader := Reader(body := self.body(name)))
+        self.set_body(name, body[: reader.position] + assemble.instructions(text) + body[reader.position :])
+
+    def filter_result(self, name: str, text: str) -> None:
+        """The text finds the function's result in local 0, and leaves the new one."""
+        declarations, block = code.as_block(self.body(name), bytes([I32]))
+        self.set_body(name, declarations + block + assemble.instructions(f"set:0 {text} end"))
+
+    def replace(self, name: str, old: str, new: str, *, expected: int = 1) -> None:
+        """`old` is a run of instructions, in which `?` stands for any one. `new` has those at `{0}`, `{1}` and so on."""
+        body = self.body(name)
+        found = list(code.instructions(body))
+        meanings = [_meaning(body[start:end]) for _, start, end in found]
+        wanted = [None if word == "?" else _meaning(assemble.instructions(word)) for word in old.split()]
+        places = [
+            first
+            for first in range(len(found) - len(wanted) + 1)
+            if all(item in (None, meanings[first + offset]) for offset, item in enumerate(wanted))
+        ]
+        if len(places) != expected:
+            raise Unsupported(f"{name} holds `{old}` {len(places)} times, not {expected}")
+        for first in reversed(places):
+            matched = found[first : first + len(wanted)]
+            kept = [body[start:end] for (_, start, end), item in zip(matched, wanted, strict=True) if item is None]
+            words = (kept[int(word[1:-1])] if word[0] == "{" else assemble.instructions(word) for word in new.split())
+            body = body[: matched[0][1]] + b"".join(words) + body[matched[-1][2] :]
+        self.set_body(name, body)
+
+
+def _meaning(instruction: bytes) -> tuple[int, ...]:
+    """The linker pads numbers, so one instruction has several spellings."""
+    reader, opcode = Reader(instruction, 1), instruction[0]
+    if opcode in code.LOADS:
+        return opcode, reader.unsigned(), reader.unsigned()
+    if opcode in (code.I32_CONST, code.CALL):
+        return opcode, reader.signed() if opcode == code.I32_CONST else reader.unsigned()
+    return tuple(instruction)

@@ -1,0 +1,126 @@
+"""The changes to numpy's C code that make its default integer 64 bits wide. `runner/integers` has the other half.
+
+Every change does nothing until the runner fills in a few words of memory. So a session that was saved without them
+goes on as it began, and one compiled module serves both kinds.
+"""
+
+from __future__ import annotations
+
+from ..build.wasm import assemble
+from ..runner.integers import switches
+from ..runner.integers.switches import INDEX_TYPE
+from .functions import Functions
+
+# What is added to the number of C's `long` to give the default integer's: 0, or 2 for `long long`.
+_STEP = f"0 load:{switches.STEP}"
+_DEFAULT = f"{INDEX_TYPE} {_STEP} add"
+_UNSIGNED_INT, _UNSIGNED_LONG, _LONG_LONG, _UNSIGNED_LONG_LONG = 6, 8, 9, 10
+_FORCE_CAST = 0x10
+# Offsets in PyObject, PyArrayObject and PyArray_Descr.
+_TYPE, _DTYPE, _TYPE_NUMBER = "load:4", "load:28", "load:16"
+# Where numpy keeps the class of `intp`'s dtype.
+_INDEX_DTYPE_CLASS = 27642972
+
+# Each function, and how often it names `intp` where it means the default integer.
+_DEFAULT_CHOSEN_IN = {
+    "discover_descriptor_from_pylong": 2,
+    "int_default_descriptor": 1,
+    "_convert_from_any": 1,
+    "PyArray_ArangeObj": 1,
+    "convert_ufunc_arguments": 1,
+    "can_cast_pyscalar_scalar_to": 1,
+    "py_resolve_dtypes_generic": 2,
+}
+
+
+def patch(functions: Functions) -> None:
+    _widen_the_default(functions)
+    _accept_wide_indexes(functions)
+    _refuse_casts_that_wrap(functions)
+    # "i4" becomes C's `int`. Then `long` is only ever an integer that would have 64 bits on a 64-bit machine.
+    functions.filter_result("PyArray_TypestrConvert", f"get:0 {_STEP} 0 get:0 {INDEX_TYPE} eq select sub")
+    # `dot` and `convolve` compute in the type that this gives.
+    functions.filter_result("PyArray_ObjectType", f"get:0 {_STEP} 0 get:0 {INDEX_TYPE} eq select add")
+    _report_arithmetic_on_indexes(functions)
+
+
+def _widen_the_default(functions: Functions) -> None:
+    dtype_of = functions.call("PyArray_DescrFromType")
+    for name, count in _DEFAULT_CHOSEN_IN.items():
+        functions.replace(name, str(INDEX_TYPE), _DEFAULT, expected=count)
+    # `True + 1`. The second use is for dtypes that are not numpy's own.
+    functions.replace("int_common_dtype", f"0 load:{_INDEX_DTYPE_CLASS}", f"{_DEFAULT} {dtype_of} {_TYPE}", expected=2)
+    # Sums and products. Local 9 is the type that numpy chose, and the signed types have odd numbers.
+    widest = f"{_UNSIGNED_LONG_LONG} get:9 1 and sub"
+    functions.replace("reducelike_promote_and_resolve", f"get:9 {dtype_of}", f"{widest} get:9 {_STEP} select {dtype_of}")
+    # `np.square(100_000)` has a short way for what fits a `long`. Here nothing fits.
+    converting = functions.call("PyLong_AsLongAndOverflow")
+    until_the_overflow_flag = f"{converting} {{0}} {{1}} {{2}} {{3}} {{4}}"
+    functions.replace("ufunc_generic_fastcall", f"{converting} ? ? ? ? ?", f"{until_the_overflow_flag} {_STEP} add")
+
+
+def _accept_wide_indexes(functions: Functions) -> None:
+    """C code asks for its indexes with `PyArray_FromArray(array, dtype, flags)`, which refuses to narrow them."""
+    source = f"get:0 {_DTYPE} {_TYPE_NUMBER}"
+    fits_natively = f"{source} {_LONG_LONG} eq {source} {_UNSIGNED_LONG} eq add {source} {_UNSIGNED_INT} eq add"
+    functions.prepend(
+        "PyArray_FromArray",
+        f"""
+        get:1 0 {_STEP} select if
+            get:1 {_TYPE_NUMBER} {INDEX_TYPE} eq {fits_natively} and get:2 {_FORCE_CAST} and eqz and if
+                get:2 {_FORCE_CAST} add set:2
+            end
+        end
+        """,
+    )
+
+
+def _refuse_casts_that_wrap(functions: Functions) -> None:
+    """Each loop can check its values, for `casting="same_value"`. A cast to `intp` now always does."""
+    failing = functions.call("npy_gil_error")
+    error, message = f"0 load:{switches.OVERFLOW_ERROR}", f"0 load:{switches.OVERFLOW_MESSAGE}"
+    for source in ("longlong", "ulonglong", "ulong", "uint"):
+        for layout in ("_aligned_contig", "_aligned", "_contig", ""):
+            name = f"{layout}_cast_{source}_to_long"
+            functions.replace(name, "get:0 load8:16 1 and", f"get:0 load8:16 1 and {_STEP} add")
+            chosen = f"{error} {{0}} {{1}} {_STEP} select {message} {{2}} {_STEP} select"
+            functions.replace(name, f"? ? ? 0 {failing}", f"{chosen} 0 {failing}")
+
+
+def _report_arithmetic_on_indexes(functions: Functions) -> None:
+    """A ufunc that is given an `intp` goes to the runner, which answers or returns None to leave it to numpy."""
+    ufunc, arguments, count, keywords, index, item, answer = range(7)
+    hook, array_class = f"0 load:{switches.UFUNC_HOOK}", f"0 load:{switches.ARRAY_CLASS}"
+    is_index = f"""
+        get:{item} {_TYPE} {array_class} {functions.call("PyType_IsSubtype")} if
+            get:{item} {_DTYPE} {_TYPE_NUMBER} {INDEX_TYPE} eq set:{answer}
+        else
+            get:{item} {_TYPE} 0 load:{switches.INDEX_CLASS} eq set:{answer}
+        end
+        get:{answer}
+    """
+    release = f"""
+        get:{item} get:{item} load:0 1 sub store:0
+        get:{item} load:0 eqz if get:{item} {functions.call("_Py_Dealloc")} end
+    """
+    ask_the_runner = f"""
+        {hook} get:{ufunc} {functions.call("PyMethod_New")} tee:{item} eqz if 0 return end
+        get:{item} get:{arguments} get:{count} get:{keywords} {functions.call("PyObject_Vectorcall")} set:{answer}
+        {release}
+        get:{answer} 0 load:{switches.NONE} eq eqz if get:{answer} return end
+    """
+    text = f"""
+        get:{count} 2147483647 and set:{count}
+        {hook} if
+            loop
+                get:{index} get:{count} lt_u if
+                    get:{arguments} get:{index} 2 shl add load:0 set:{item}
+                    get:{index} 1 add set:{index}
+                    {is_index} eqz br_if:1
+                    {ask_the_runner}
+                end
+            end
+        end
+        get:{ufunc} get:{arguments} get:{count} get:{keywords} 0 {functions.call("ufunc_generic_fastcall")}
+    """
+    functions.set_body("ufunc_generic_vectorcall", assemble.body(3, text))
