@@ -20,10 +20,10 @@ def raw(name, arguments, number=[1000]):
 """
 
 
-def python(script, *arguments, env=None, **options):
+def python(script, *arguments, env=None, timeout=240, **options):
     """Runs a script in a new host process."""
     command = [sys.executable, "-c", textwrap.dedent(script), *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, env=environment(env), timeout=240, **options)
+    return subprocess.run(command, capture_output=True, text=True, env=environment(env), timeout=timeout, **options)
 
 
 def cli(*arguments, **extra):

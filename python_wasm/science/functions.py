@@ -3,25 +3,41 @@
 from __future__ import annotations
 
 from ..build.wasm import assemble, code
-from ..build.wasm.binary import Reader, Unsupported, blob, vector
-from ..build.wasm.module import I32, Section, _function_names
+from ..build.wasm.binary import Reader, Unsupported, blob, unsigned, vector
+from ..build.wasm.module import FUNCTION_TYPE, I32, Section, Signature, function_names
 
 
 class Functions:
     def __init__(self, sections: list[tuple[int, Reader]]) -> None:
         by_kind = {kind: reader.data for kind, reader in sections}
         customs = (Reader(reader.data) for kind, reader in sections if kind == Section.CUSTOM)
-        names = _function_names(next(reader for reader in customs if reader.name() == "name"))
+        names = function_names(next(reader for reader in customs if reader.name() == "name"))
+        self._names = names
+        # Of several with one name, the last.
         self._indexes = {name: index for index, name in names.items()}
         # The module imports only functions.
         self._first = Reader(by_kind[Section.IMPORT]).unsigned()
         self._bodies = Reader(by_kind[Section.CODE]).whole_vector(Reader.blob)
+        self._signatures = Reader(by_kind[Section.TYPE]).whole_vector(_signature)
+        self._declared = Reader(by_kind[Section.FUNCTION]).whole_vector(Reader.unsigned)
 
     def call(self, name: str) -> str:
         return f"call:{self._indexes[name]}"
 
-    def encoded(self) -> bytes:
-        return vector(map(blob, self._bodies))
+    def sections(self) -> dict[int, bytes]:
+        """Those that have changed."""
+        types = (bytes([FUNCTION_TYPE]) + blob(item.parameters) + blob(item.results) for item in self._signatures)
+        return {
+            Section.TYPE: vector(types),
+            Section.FUNCTION: vector(map(unsigned, self._declared)),
+            Section.CODE: vector(map(blob, self._bodies)),
+        }
+
+    def add(self, name: str, signature: Signature, body: bytes) -> None:
+        self._indexes[name] = self._first + len(self._bodies)
+        self._declared.append(len(self._signatures))
+        self._signatures.append(signature)
+        self._bodies.append(body)
 
     def body(self, name: str) -> bytes:
         return self._bodies[self._indexes[name] - self._first]
@@ -30,16 +46,24 @@ class Functions:
         self._bodies[self._indexes[name] - self._first] = body
 
     def prepend(self, name: str, text: str) -> None:
-        code.read_locals(reader := Reader(body := self.body(name)))
-        self.set_body(name, body[: reader.position] + assemble.instructions(text) + body[reader.position :])
+        """To every function of that name, in C or in C++."""
+        places = [index - self._first for index, found in self._names.items() if found.partition("(")[0] == name]
+        if not places:
+            raise Unsupported(f"no function is named {name}")
+        for place in places:
+            code.read_locals(reader := Reader(body := self._bodies[place]))
+            self._bodies[place] = body[: reader.position] + assemble.instructions(text) + body[reader.position :]
 
     def filter_result(self, name: str, text: str) -> None:
         """The text finds the function's result in local 0, and leaves the new one."""
         declarations, block = code.as_block(self.body(name), bytes([I32]))
         self.set_body(name, declarations + block + assemble.instructions(f"set:0 {text} end"))
 
-    def replace(self, name: str, old: str, new: str, *, expected: int = 1) -> None:
-        """`old` is a run of instructions, in which `?` stands for any one. `new` has those at `{0}`, `{1}` and so on."""
+    def replace(self, name: str, old: str, new: str, *, expected: int | None = 1) -> None:
+        """`old` is a run of instructions, in which `?` stands for any one. `new` has those at `{0}`, `{1}` and so on.
+
+        With `expected=None`, any number of places but 0 will do.
+        """
         body = self.body(name)
         found = list(code.instructions(body))
         meanings = [_meaning(body[start:end]) for _, start, end in found]
@@ -49,7 +73,7 @@ class Functions:
             for first in range(len(found) - len(wanted) + 1)
             if all(item in (None, meanings[first + offset]) for offset, item in enumerate(wanted))
         ]
-        if len(places) != expected:
+        if not places or expected not in (None, len(places)):
             raise Unsupported(f"{name} holds `{old}` {len(places)} times, not {expected}")
         for first in reversed(places):
             matched = found[first : first + len(wanted)]
@@ -57,6 +81,11 @@ class Functions:
             words = (kept[int(word[1:-1])] if word[0] == "{" else assemble.instructions(word) for word in new.split())
             body = body[: matched[0][1]] + b"".join(words) + body[matched[-1][2] :]
         self.set_body(name, body)
+
+
+def _signature(reader: Reader) -> Signature:
+    reader.expect(FUNCTION_TYPE, "a type")
+    return Signature(reader.blob(), reader.blob())
 
 
 def _meaning(instruction: bytes) -> tuple[int, ...]:

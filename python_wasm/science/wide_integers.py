@@ -7,6 +7,7 @@ goes on as it began, and one compiled module serves both kinds.
 from __future__ import annotations
 
 from ..build.wasm import assemble
+from ..build.wasm.module import I32, Signature
 from ..runner.integers import switches
 from ..runner.integers.switches import INDEX_TYPE
 from .functions import Functions
@@ -42,6 +43,7 @@ def patch(functions: Functions) -> None:
     # `dot` and `convolve` compute in the type that this gives.
     functions.filter_result("PyArray_ObjectType", f"get:0 {_STEP} 0 get:0 {INDEX_TYPE} eq select add")
     _report_arithmetic_on_indexes(functions)
+    _report_buffers_of_the_wrong_width(functions)
 
 
 def _widen_the_default(functions: Functions) -> None:
@@ -88,7 +90,7 @@ def _refuse_casts_that_wrap(functions: Functions) -> None:
 
 
 def _report_arithmetic_on_indexes(functions: Functions) -> None:
-    """A ufunc that is given an `intp` goes to the runner, which answers or returns None to leave it to numpy."""
+    """A ufunc that is given an `intp`, or that the runner marked, goes to the runner. Its None leaves the call to numpy."""
     ufunc, arguments, count, keywords, index, item, answer = range(7)
     hook, array_class = f"0 load:{switches.UFUNC_HOOK}", f"0 load:{switches.ARRAY_CLASS}"
     is_index = f"""
@@ -97,16 +99,12 @@ def _report_arithmetic_on_indexes(functions: Functions) -> None:
         else
             get:{item} {_TYPE} 0 load:{switches.INDEX_CLASS} eq set:{answer}
         end
-        get:{answer}
-    """
-    release = f"""
-        get:{item} get:{item} load:0 1 sub store:0
-        get:{item} load:0 eqz if get:{item} {functions.call("_Py_Dealloc")} end
+        get:{answer} get:{ufunc} load:{switches.UFUNC_MARK} {hook} eq add
     """
     ask_the_runner = f"""
         {hook} get:{ufunc} {functions.call("PyMethod_New")} tee:{item} eqz if 0 return end
         get:{item} get:{arguments} get:{count} get:{keywords} {functions.call("PyObject_Vectorcall")} set:{answer}
-        {release}
+        {_release(functions, item)}
         get:{answer} 0 load:{switches.NONE} eq eqz if get:{answer} return end
     """
     text = f"""
@@ -124,3 +122,45 @@ def _report_arithmetic_on_indexes(functions: Functions) -> None:
         get:{ufunc} get:{arguments} get:{count} get:{keywords} 0 {functions.call("ufunc_generic_fastcall")}
     """
     functions.set_body("ufunc_generic_vectorcall", assemble.body(3, text))
+
+
+def _report_buffers_of_the_wrong_width(functions: Functions) -> None:
+    """Cython refuses int64 where it wants `intp`, and the other way round. The runner may give it a copy that fits."""
+    hook = f"0 load:{switches.BUFFER_HOOK}"
+    noting = f"0 get:1 store:{switches.LAST_BUFFER} 0 get:2 store:{switches.LAST_BUFFER_FLAGS}"
+    functions.prepend("PyObject_GetBuffer", f"{hook} if {noting} end")
+
+    context, format_text, buffer, copy, flags = range(5)
+    # Offsets in Py_buffer, and in Cython's description of the type that it wants.
+    owner, item_size, format_of = f"get:{buffer} load:4", f"get:{buffer} load:12", f"get:{buffer} load:24"
+    wanted_size, wanted_kind = f"get:{context} load:0 load:8", f"get:{context} load:0 load8:48"
+    text = f"""
+        0 load:{switches.LAST_BUFFER_FLAGS} set:{flags}
+        0 load:{switches.LAST_BUFFER} tee:{buffer} if
+            {format_of} get:{format_text} eq {wanted_kind} {ord("I")} eq and {wanted_size} {item_size} add 12 eq and if
+                {hook} {owner} {functions.call("PyObject_CallOneArg")} tee:{copy} eqz if
+                    {functions.call("PyErr_Clear")}
+                else
+                    get:{copy} 0 load:{switches.NONE} eq eqz if
+                        get:{buffer} {functions.call("PyBuffer_Release")}
+                        get:{copy} get:{buffer} get:{flags} {functions.call("PyObject_GetBuffer")} if unreachable end
+                        {format_of} set:{format_text}
+                        {_release(functions, copy)}
+                    end
+                end
+            end
+            0 0 store:{switches.LAST_BUFFER}
+        end
+        get:{format_text}
+    """
+    functions.add("fit_buffer", Signature(bytes([I32, I32]), bytes([I32])), assemble.body(3, text))
+    # Every module has its own copy of this, which it calls as soon as it has the buffer.
+    functions.prepend("__Pyx_BufFmt_CheckString", f"get:0 get:1 {functions.call('fit_buffer')} set:1")
+
+
+def _release(functions: Functions, local: int) -> str:
+    """Py_DECREF, for an object that is not immortal."""
+    return f"""
+        get:{local} get:{local} load:0 1 sub store:0
+        get:{local} load:0 eqz if get:{local} {functions.call("_Py_Dealloc")} end
+    """

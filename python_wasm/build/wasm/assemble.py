@@ -27,7 +27,7 @@ _WORD_ALIGNED = 2
 
 
 def instructions(text: str) -> bytes:
-    """No block has a value. `get:0` is `local.get 0`, and a bare number is an i32."""
+    """No block has a value. `get:0` is `local.get 0`, a bare number is an i32, and `raw:fc02` is those bytes."""
     pieces = []
     for word in text.split():
         name, _, number = word.partition(":")
@@ -37,6 +37,8 @@ def instructions(text: str) -> bytes:
             pieces.append(bytes([_WITH_AN_OFFSET[name], _WORD_ALIGNED]) + unsigned(int(number)))
         elif name in _ON_THE_MEMORY:
             pieces.append(_ON_THE_MEMORY[name])
+        elif name == "raw":
+            pieces.append(bytes.fromhex(number))
         elif name == "load8":
             pieces.append(bytes([code.I32_LOAD8_U, 0]) + unsigned(int(number)))
         elif name in ("if", "loop"):

@@ -98,7 +98,7 @@ def parse_module(data: bytes) -> Module:
         match kind:
             case Section.CUSTOM:
                 if reader.name() == "name":
-                    names = _function_names(reader)
+                    names = function_names(reader)
             case Section.TYPE:
                 module.types = reader.whole_vector(_signature)
             case Section.IMPORT:
@@ -137,7 +137,7 @@ def read_export(reader: Reader) -> tuple[str, tuple[Kind, int]]:
     return reader.name(), (read_kind(reader), reader.unsigned())
 
 
-def _function_names(reader: Reader) -> dict[int, str]:
+def function_names(reader: Reader) -> dict[int, str]:
     while not reader.finished:
         kind, content = reader.byte(), Reader(reader.blob())
         if kind == FUNCTION_NAMES:

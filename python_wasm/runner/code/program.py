@@ -33,6 +33,7 @@ _hooks = SimpleNamespace(
     callee=shadowing.callee,
     magics=magics,
     widened=handover.widened,
+    widened_copy=handover.widened_copy,
     wide_attribute=handover.wide_attribute,
     returned=None,
     last=None,

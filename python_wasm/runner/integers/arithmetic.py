@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 import sys
 from typing import Any
 
@@ -13,6 +14,8 @@ _LEAST, _MOST = -(2**31), 2**31 - 1
 # In PyNumberMethods: add, subtract, multiply, remainder, divmod, power, lshift, rshift, and, xor, or, floor divide.
 _BINARY_OPERATORS = (0, 4, 8, 12, 16, 20, 44, 48, 52, 56, 60, 116)
 _numpy: Any = None
+# For each ufunc, the operands that it can take as `long`.
+_taking_long: dict[Any, set[int]] = {}
 
 
 def install(numpy: Any) -> None:
@@ -27,6 +30,18 @@ def install(numpy: Any) -> None:
         memory.write(address, id(value))
 
 
+def watch_ufuncs_of_long(module: Any) -> None:
+    """scipy has ufuncs that take C's `long`, and no 64-bit integer."""
+    for ufunc in vars(module).values():
+        if isinstance(ufunc, _numpy.ufunc) and (places := _places_of_long(ufunc)):
+            _taking_long[ufunc] = places
+            memory.write(id(ufunc) + switches.UFUNC_MARK, id(_compute))
+
+
+def _places_of_long(ufunc: Any) -> set[int]:
+    return {place for loop in ufunc.types for place, letter in enumerate(loop[: ufunc.nin]) if letter == "l"}
+
+
 def is_index(value: Any) -> bool:
     return isinstance(value, _numpy.ndarray | _numpy.intp) and value.dtype.num == switches.INDEX_TYPE
 
@@ -38,6 +53,9 @@ def _gives_integers(ufunc: Any) -> bool:
 
 def _compute(ufunc: Any, *arguments: Any, **options: Any) -> Any:
     """None leaves the call to numpy."""
+    if places := _taking_long.get(ufunc):
+        given = [_as_long(item) if place in places else item for place, item in enumerate(arguments)]
+        return None if all(map(operator.is_, given, arguments)) else ufunc(*given, **options)
     if not _gives_integers(ufunc) or options.get("dtype") is not None or "signature" in options:
         return None
     operands = arguments[: ufunc.nin]
@@ -46,15 +64,19 @@ def _compute(ufunc: Any, *arguments: Any, **options: Any) -> Any:
     result = ufunc(*[item.astype(_numpy.int64) if is_index(item) else item for item in operands], **options)
     # A library's C code needs the type that it would get natively, which is `intp`.
     is_for_a_library = sys._getframe(1).f_code.co_filename.startswith(LIBRARY)
-    if is_for_a_library and options.get("out") is None:
-        return tuple(map(_narrowed, result)) if type(result) is tuple else _narrowed(result, operands)
-    return result
-
-
-def _narrowed(result: Any, operands: tuple[Any, ...] = ()) -> Any:
-    if not isinstance(result, _numpy.ndarray | _numpy.int64) or result.dtype.type is not _numpy.int64:
+    was_wide = any(getattr(item, "dtype", None) is _numpy.dtype(_numpy.int64) for item in operands)
+    if not is_for_a_library or was_wide or options.get("out") is not None:
         return result
-    if any(not is_index(item) and getattr(item, "dtype", None) == _numpy.int64 for item in operands):
+    return tuple(map(_narrowed, result)) if type(result) is tuple else _narrowed(result)
+
+
+def _as_long(operand: Any) -> Any:
+    return _narrowed(_numpy.asarray(operand) if type(operand) in (list, tuple, range) else operand)
+
+
+def _narrowed(result: Any) -> Any:
+    """As `intp`, if it is int64 and its values fit."""
+    if not isinstance(result, _numpy.ndarray | _numpy.int64) or result.dtype.type is not _numpy.int64:
         return result
     plain = _numpy.asarray(result)
     fits = not plain.size or (plain.min() >= _LEAST and plain.max() <= _MOST)

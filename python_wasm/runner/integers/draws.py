@@ -16,12 +16,32 @@ def install(random: Any) -> None:
     generator = random.RandomState
     # The class is written in C, so its methods can be replaced only in the dict behind its `__dict__`.
     (methods,) = gc.get_referents(vars(generator))
-    methods["zipf"] = _wide_zipf(generator.zipf)
-    for name in ("geometric", "negative_binomial"):
-        methods[name] = _refusing_overflow(methods[name])
+    wrappers = {"randint": _wide_randint, "zipf": _wide_zipf, "tomaxint": _wide_tomaxint}
+    wrappers |= dict.fromkeys(("geometric", "negative_binomial"), _refusing_overflow)
+    methods.update({name: wrap(methods[name]) for name, wrap in wrappers.items()})
     vars(sys)["_clear_internal_caches"]()
-    for name in ("zipf", "geometric", "negative_binomial"):
-        setattr(random, name, getattr(random.mtrand._rand, name))
+    for module in (random, random.mtrand):
+        vars(module).update({name: getattr(random.mtrand._rand, name) for name in wrappers if hasattr(module, name)})
+
+
+def _wide_randint(native: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(native)
+    def randint(generator: Any, low: Any, high: Any = None, size: Any = None, dtype: Any = int) -> Any:
+        if dtype is not int and not (isinstance(dtype, str) and dtype in ("l", "long")):
+            return native(generator, low, high, size, dtype)
+        drawn = native(generator, low, high, size, "int64")
+        return int(drawn) if dtype is int and size is None and not drawn.ndim else drawn
+
+    return randint
+
+
+def _wide_tomaxint(native: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(native)
+    def tomaxint(generator: Any, size: Any = None) -> Any:
+        drawn = (generator.randint(0, 2**64, size, "uint64") >> 1).astype(int)
+        return int(drawn) if size is None else drawn
+
+    return tomaxint
 
 
 def _refusing_overflow(native: Callable[..., Any]) -> Callable[..., Any]:

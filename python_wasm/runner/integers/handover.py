@@ -20,8 +20,10 @@ _PLAIN_METHODS = {*dir(list), *dir(dict), *dir(set), *dir(str)} - {"count", "fin
 _PLAIN_FUNCTIONS = set(vars(builtins)) - {"list", "next", "tuple"}
 _PLAIN_TYPES = {bool, bytes, float, int, str, type(None)}
 _TYPE_NAMES = {"intp": "int64", "long": "int64", "uintp": "uint64", "ulong": "uint64"}
-# scikit-learn's results, which its C code does not read again.
-_FITTED = {"labels_", "children_", "core_sample_indices_", "cluster_centers_indices_"}
+# As scikit-learn names what it has learnt.
+_FITTED = re.compile(r"[a-z]\w*[a-z]_")
+# A pattern cannot hold a call, and an annotation may be read as text.
+_LEFT_AS_WRITTEN = {"pattern", "annotation", "returns", "ctx", "op"}
 # A longer container is looked through only if its first item needs widening.
 _FEW_ITEMS = 16
 _DEEPEST = 3
@@ -32,7 +34,7 @@ def is_needed(source: str) -> bool:
 
 
 def rewrite(tree: ast.Module, namespace: dict[str, Any]) -> None:
-    nodes = list(ast.walk(tree))
+    nodes = _nodes(tree)
     functions = _PLAIN_FUNCTIONS | {node.name for node in nodes if isinstance(node, ast.FunctionDef | ast.ClassDef)}
     imported = {name.asname or name.name: name.name for node in nodes if type(node) is ast.Import for name in node.names}
 
@@ -48,23 +50,41 @@ def rewrite(tree: ast.Module, namespace: dict[str, Any]) -> None:
                 return node
             case ast.Call(ast.Attribute(ast.Name(name))) if is_standard_module(name):
                 return node
+            case ast.Call(ast.Attribute(_, "fit_predict")):
+                # The estimator keeps what this returns.
+                return through("widened_copy", node)
             case ast.Call():
                 return through("widened", node)
-            case ast.Attribute(owner, name, ast.Load()) if name in _TYPE_NAMES or name in _FITTED:
+            case ast.Attribute(owner, name, ast.Load()) if name in _TYPE_NAMES or _FITTED.fullmatch(name):
                 located(call := ast.Call(hook("wide_attribute"), [owner, ast.Constant(name)], []), node)
                 return call
         return node
 
     # Children first, so that a node that is replaced has its own replaced already.
     for parent in reversed(nodes):
-        # A pattern cannot hold a call, and a statement's value is dropped.
-        if isinstance(parent, ast.pattern | ast.Expr):
+        # A statement's value is dropped.
+        if type(parent) is ast.Expr:
             continue
-        for field, child in ast.iter_fields(parent):
-            if type(child) is list:
+        for field in parent._fields:
+            if field in _LEFT_AS_WRITTEN:
+                continue
+            if type(child := getattr(parent, field, None)) is list:
                 child[:] = map(rewritten, child)
-            elif type(child) in (ast.Call, ast.Attribute) and field not in ("annotation", "returns"):
+            elif type(child) in (ast.Call, ast.Attribute):
                 setattr(parent, field, rewritten(child))
+
+
+def _nodes(tree: ast.AST) -> list[ast.AST]:
+    """Parents first. It is much quicker than `ast.walk`, and leaves out what has nothing to rewrite."""
+    nodes = [tree]
+    for node in nodes:
+        for field in node._fields:
+            if field not in _LEFT_AS_WRITTEN:
+                child = getattr(node, field, None)
+                for item in child if type(child) is list else (child,):
+                    if isinstance(item, ast.AST) and type(item) not in (ast.Name, ast.Constant):
+                        nodes.append(item)
+    return nodes
 
 
 def wide_attribute(owner: Any, name: str) -> Any:
@@ -73,7 +93,7 @@ def wide_attribute(owner: Any, name: str) -> Any:
         return value
     if owner is numpy:
         return getattr(numpy, _TYPE_NAMES.get(name, name))
-    if name in _FITTED and is_index(value) and name in getattr(owner, "__dict__", ()):
+    if is_index(value) and name in getattr(owner, "__dict__", ()):
         setattr(owner, name, value := value.astype(numpy.int64))
     return value
 
@@ -82,6 +102,10 @@ def widened(value: Any) -> Any:
     if type(value) in _PLAIN_TYPES or "numpy" not in sys.modules:
         return value
     return _widened(value, sys.getrefcount(value) > 1, 1, _DEEPEST)
+
+
+def widened_copy(value: Any) -> Any:
+    return _widened(value, False, 1, 0) if "numpy" in sys.modules else value
 
 
 def _widened(value: Any, is_shared: bool, siblings: int, depth: int) -> Any:

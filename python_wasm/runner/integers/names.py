@@ -15,8 +15,8 @@ def rename(aliases: Any) -> None:
     types = aliases.allTypes
     index, int32, int64, uint64 = types["intp"], types["intc"], types["int64"], types["uint64"]
     types.update(int32=int32, int_=int64, uint=uint64)
-    # `np.long` stays, since C code writes into arrays of it. The name "long" is only `randint`'s default.
-    aliases.sctypeDict.update(int32=int32, int_=int64, uint=uint64, int=int64, long=int64, ulong=uint64)
+    # "long" stays as it is, since C code writes into arrays of it.
+    aliases.sctypeDict.update(int32=int32, int_=int64, uint=uint64, int=int64)
     words = {
         id(index) + memory.NAME: memory.address_of_text(_INDEX_NAME),
         id(int32) + memory.NAME: memory.address_of_text(_INT32_NAME),

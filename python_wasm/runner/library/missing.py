@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import copy
 import errno
 import importlib
 import os
@@ -15,9 +16,9 @@ from types import ModuleType
 from typing import Any, NoReturn
 
 from ..concurrency import multiprocessing_pool, polling
-from ..integers import arithmetic, draws, names
+from ..integers import draws, libraries
 from ..tools import helpers
-from . import ctypes_numbers, scientific, seeding
+from . import ctypes_numbers, float_errors, scientific, seeding
 
 NO_NETWORK = "The sandbox has no network. Use a tool to reach the outside, if you were given one"
 NO_PROCESSES = "The sandbox cannot start processes. Do the work in Python itself, with os, shutil or pathlib for files"
@@ -76,8 +77,8 @@ _AFTER_IMPORT: dict[str, Callable[[Any], object]] = {
     "queue": polling.adapt_queues,
     "urllib.request": lambda module: setattr(module.UnknownHandler, "https_open", no_network),
     "http.client": lambda module: setattr(module, "__getattr__", _https_connection),
-    "numpy._core._type_aliases": names.rename,
-    "numpy": arithmetic.install,
+    **libraries.AFTER_IMPORT,
+    "numpy._core._ufunc_config": float_errors.install,
     "numpy.random": lambda module: (seeding.watch_numpy(module), draws.install(module)),
     "matplotlib.figure": scientific.note_saving,
     "matplotlib.pyplot": scientific.show_as_files,
@@ -134,6 +135,8 @@ def _explaining(find_spec: Callable[..., Any]) -> Callable[..., Any]:
             if reason := _why_missing(name, path):
                 raise ModuleNotFoundError(f"No module named {name!r}. {reason}", name=name)
         elif name in _AFTER_IMPORT:
+            # A built-in module's loader serves all of them.
+            spec.loader = spec.loader() if isinstance(spec.loader, type) else copy.copy(spec.loader)
             execute = spec.loader.exec_module
             spec.loader.exec_module = lambda module: (execute(module), _AFTER_IMPORT[name](module))
         return spec

@@ -1,0 +1,54 @@
+"""Sessions that the released commit saved with its scientific guest, whose module they only name."""
+
+import subprocess
+from pathlib import Path
+
+import pytest
+from support import ROOT, python
+
+from wasm_sandbox import Sandbox, Tool
+
+pytestmark = pytest.mark.science
+RELEASE = "8a97dab"
+SAVE = """
+import pathlib, wasmtime._ffi
+from wasm_sandbox import Sandbox, Tool
+from wasm_sandbox.engine.engine import Engine
+from wasm_sandbox.guests import science
+
+def compiling_quickly(self, usual=Engine._config, **extra):
+    config = usual(self, **extra)
+    config.cranelift_opt_level = "none"
+    wasmtime._ffi.wasmtime_config_cranelift_regalloc_algorithm_set(config.ptr(), 1)
+    return config
+
+Engine._config = compiling_quickly
+science.download()
+pay = Tool(lambda cents: cents, name="pay", needs_approval=True)
+session = Sandbox(guest="science", tools=[pay]).session(timeout=300)
+assert session.run("import numpy as np; a = np.arange(100_001); order = a.argsort()").is_success
+pathlib.Path("idle").write_bytes(session.save(key="k"))
+assert session.run("pay(int(a[:10].sum()) + int(np.array([np.nan]).astype(int)[0]))").status == "paused"
+pathlib.Path("paused").write_bytes(session.save(key="k"))
+"""
+
+
+@pytest.fixture(scope="module")
+def blobs(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("release")
+    archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, capture_output=True, check=True).stdout
+    subprocess.run(["tar", "-x"], cwd=folder, input=archive, check=True)
+    environment = {"PYTHONPATH": str(folder), "WASM_SANDBOX_CACHE": str(folder / "cache")}
+    finished = python(SAVE, cwd=folder, env=environment, timeout=550)
+    assert finished.returncode == 0, finished.stderr
+    return {name: Path(folder, name).read_bytes() for name in ("idle", "paused")}
+
+
+def test_they_open_and_go_on_as_they_began(blobs):
+    sandbox = Sandbox(guest="science", tools=[Tool(lambda cents: cents, name="pay", needs_approval=True)])
+    session = sandbox.load(blobs["idle"], key="k")
+    code = "a[order][-1], a.astype('int64').sum(), np.arange(1).itemsize"
+    assert session.run(code).value == [100_000, 5_000_050_000, 4]
+    again = sandbox.load(session.save(key="k"), key="k")
+    assert again.run("import pandas as pd; pd.crosstab(a % 2, a % 2).to_numpy().sum()").value == 100_001
+    assert sandbox.load(blobs["paused"], key="k").resume(True).value == 45
