@@ -55,7 +55,9 @@ def _add_conversions(functions: Functions) -> None:
     to_64 = functions.call("to_64")
     _add(functions, "to_unsigned_32", I32, f"get:0 {to_64} wrap")
     upper_half = f"get:0 {_double(2**63)} {_SUBTRACT} {to_64} {_LEAST_64} {_XOR_64}"
-    _add(functions, "to_unsigned_64", I64, f"get:0 {_double(2**63)} {_AT_LEAST} if {upper_half} return end get:0 {to_64}")
+    _add(
+        functions, "to_unsigned_64", I64, f"get:0 {_double(2**63)} {_AT_LEAST} if {upper_half} return end get:0 {to_64}"
+    )
 
 
 def _add(functions: Functions, name: str, result: int, text: str) -> None:

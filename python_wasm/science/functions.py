@@ -1,10 +1,10 @@
-"""Edits single functions of a module, by name. The rest stays unread, since it uses instructions that we do not know."""
+"""Edits single functions of a module, by name. The rest stays unread: it has instructions that we do not know."""
 
 from __future__ import annotations
 
 from ..build.wasm import assemble, code
 from ..build.wasm.binary import Reader, Unsupported, blob, unsigned, vector
-from ..build.wasm.module import FUNCTION_TYPE, I32, Section, Signature, function_names
+from ..build.wasm.module import FUNCTION_TYPE, Section, Signature, function_names
 
 
 class Functions:
@@ -54,10 +54,12 @@ class Functions:
             code.read_locals(reader := Reader(body := self._bodies[place]))
             self._bodies[place] = body[: reader.position] + assemble.instructions(text) + body[reader.position :]
 
-    def filter_result(self, name: str, text: str) -> None:
-        """The text finds the function's result in local 0, and leaves the new one."""
-        declarations, block = code.as_block(self.body(name), bytes([I32]))
-        self.set_body(name, declarations + block + assemble.instructions(f"set:0 {text} end"))
+    def wrap(self, name: str, local_count: int, text: str) -> None:
+        """In the text, `native` calls the function as it was, with the arguments as they are then."""
+        signature = self._signatures[self._declared[self._indexes[name] - self._first]]
+        self.add(native := f"native {name}", signature, self.body(name))
+        calling = [*(f"get:{index}" for index in range(len(signature.parameters))), self.call(native)]
+        self.set_body(name, assemble.body(local_count, text.replace("native", " ".join(calling))))
 
     def replace(self, name: str, old: str, new: str, *, expected: int | None = 1) -> None:
         """`old` is a run of instructions, in which `?` stands for any one. `new` has those at `{0}`, `{1}` and so on.

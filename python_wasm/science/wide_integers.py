@@ -16,7 +16,9 @@ from .functions import Functions
 _STEP = f"0 load:{switches.STEP}"
 _DEFAULT = f"{INDEX_TYPE} {_STEP} add"
 _UNSIGNED_INT, _UNSIGNED_LONG, _LONG_LONG, _UNSIGNED_LONG_LONG = 6, 8, 9, 10
-_FORCE_CAST = 0x10
+_WIDE_DTYPE = f"0 load:{switches.WIDE_DTYPE}"
+_FORCE_CAST, _ARRAY_INDEX, _IMMORTAL = 0x10, 0x10, 1 << 30
+_LOAD_32_AS_64 = "raw:340000"
 # Offsets in PyObject, PyArrayObject and PyArray_Descr.
 _TYPE, _DTYPE, _TYPE_NUMBER = "load:4", "load:28", "load:16"
 # Where numpy keeps the class of `intp`'s dtype.
@@ -38,10 +40,10 @@ def patch(functions: Functions) -> None:
     _widen_the_default(functions)
     _accept_wide_indexes(functions)
     _refuse_casts_that_wrap(functions)
+    _narrow_before_indexing(functions)
+    _widen_scalars_and_products(functions)
     # "i4" becomes C's `int`. Then `long` is only ever an integer that would have 64 bits on a 64-bit machine.
-    functions.filter_result("PyArray_TypestrConvert", f"get:0 {_STEP} 0 get:0 {INDEX_TYPE} eq select sub")
-    # `dot` and `convolve` compute in the type that this gives.
-    functions.filter_result("PyArray_ObjectType", f"get:0 {_STEP} 0 get:0 {INDEX_TYPE} eq select add")
+    functions.wrap("PyArray_TypestrConvert", 0, f"native tee:0 {_STEP} 0 get:0 {INDEX_TYPE} eq select sub")
     _report_arithmetic_on_indexes(functions)
     _report_buffers_of_the_wrong_width(functions)
 
@@ -54,7 +56,9 @@ def _widen_the_default(functions: Functions) -> None:
     functions.replace("int_common_dtype", f"0 load:{_INDEX_DTYPE_CLASS}", f"{_DEFAULT} {dtype_of} {_TYPE}", expected=2)
     # Sums and products. Local 9 is the type that numpy chose, and the signed types have odd numbers.
     widest = f"{_UNSIGNED_LONG_LONG} get:9 1 and sub"
-    functions.replace("reducelike_promote_and_resolve", f"get:9 {dtype_of}", f"{widest} get:9 {_STEP} select {dtype_of}")
+    functions.replace(
+        "reducelike_promote_and_resolve", f"get:9 {dtype_of}", f"{widest} get:9 {_STEP} select {dtype_of}"
+    )
     # `np.square(100_000)` has a short way for what fits a `long`. Here nothing fits.
     converting = functions.call("PyLong_AsLongAndOverflow")
     until_the_overflow_flag = f"{converting} {{0}} {{1}} {{2}} {{3}} {{4}}"
@@ -89,12 +93,71 @@ def _refuse_casts_that_wrap(functions: Functions) -> None:
             functions.replace(name, f"? ? ? 0 {failing}", f"{chosen} 0 {failing}")
 
 
+def _narrow_before_indexing(functions: Functions) -> None:
+    """Indexing casts as it goes, and does not notice when a cast fails. So the casts that can fail are made first."""
+    is_fortran = "get:0 load:32 3 and 2 eq"
+    casting = (
+        f"{INDEX_TYPE} {functions.call('PyArray_DescrFromType')} {is_fortran} {functions.call('PyArray_CastToType')}"
+    )
+    functions.add("as_index", Signature(bytes([I32]), bytes([I32])), assemble.body(0, f"get:0 {casting}"))
+    as_index = functions.call("as_index")
+
+    # The function fills a list of entries of 12 bytes, each of which starts with its object and ends with its kind.
+    entries, count, result, position, entry, array, narrow = 3, 4, *range(9, 14)
+
+    def for_each_entry(text: str) -> str:
+        return f"""
+            0 set:{position} get:{entries} set:{entry}
+            loop get:{position} get:{count} load:0 lt_u if
+                get:{entry} load:0 tee:{array} if {text} end
+                get:{position} 1 add set:{position} get:{entry} 12 add set:{entry} br:1
+            end end
+        """
+
+    narrowing = f"""
+        get:{entry} load:8 {_ARRAY_INDEX} eq if {_can_overflow(array)} if
+            get:{array} {as_index} tee:{narrow} eqz if {for_each_entry(_release(functions, array))} -1 return end
+            get:{entry} get:{narrow} store:0 {_release(functions, array)}
+        end end
+    """
+    text = f"native tee:{result} -1 eq eqz 0 {_STEP} select if {for_each_entry(narrowing)} end get:{result}"
+    functions.wrap("prepare_index_noarray", 5, text)
+
+    target, value, result = 0, 2, 3
+    text = f"""
+        get:{target} {_DTYPE} {_TYPE_NUMBER} {INDEX_TYPE} eq 0 get:{value} select 0 {_STEP} select if
+            {_is_an_array(functions, value)} if {_can_overflow(value)} if
+                get:{value} {as_index} tee:{value} eqz if -1 return end
+                native set:{result} {_release(functions, value)} get:{result} return
+            end end
+        end
+        native
+    """
+    functions.wrap("array_assign_subscript", 1, text)
+
+
+def _widen_scalars_and_products(functions: Functions) -> None:
+    # An item of an `intp` array becomes an int64. The function's arguments are the item's address and its dtype.
+    is_native_index = f"get:1 {_TYPE_NUMBER} {INDEX_TYPE} eq get:1 load8:14 {ord('>')} eq eqz and"
+    widening = f"0 get:0 {_LOAD_32_AS_64} store64:{switches.WIDE_ITEM} {switches.WIDE_ITEM} set:0 {_WIDE_DTYPE} set:1"
+    functions.prepend("PyArray_Scalar", f"{_STEP} if {is_native_index} if {widening} end end")
+    # `dot`, `inner` and `convolve` compute in the dtype that this leaves at its third argument.
+    dtype_of = functions.call("PyArray_DescrFromType")
+    text = f"""
+        native tee:3 eqz 0 {_STEP} select if get:2 load:0 tee:4 if get:4 {_TYPE_NUMBER} {INDEX_TYPE} eq if
+            get:2 {_LONG_LONG} {dtype_of} store:0 {_release(functions, 4)}
+        end end end
+        get:3
+    """
+    functions.wrap("PyArray_DTypeFromObject", 2, text)
+
+
 def _report_arithmetic_on_indexes(functions: Functions) -> None:
-    """A ufunc that is given an `intp`, or that the runner marked, goes to the runner. Its None leaves the call to numpy."""
+    """A ufunc that gets an `intp`, or that is marked, goes to the runner. Its None leaves the call to numpy."""
     ufunc, arguments, count, keywords, index, item, answer = range(7)
-    hook, array_class = f"0 load:{switches.UFUNC_HOOK}", f"0 load:{switches.ARRAY_CLASS}"
+    hook = f"0 load:{switches.UFUNC_HOOK}"
     is_index = f"""
-        get:{item} {_TYPE} {array_class} {functions.call("PyType_IsSubtype")} if
+        {_is_an_array(functions, item)} if
             get:{item} {_DTYPE} {_TYPE_NUMBER} {INDEX_TYPE} eq set:{answer}
         else
             get:{item} {_TYPE} 0 load:{switches.INDEX_CLASS} eq set:{answer}
@@ -158,9 +221,21 @@ def _report_buffers_of_the_wrong_width(functions: Functions) -> None:
     functions.prepend("__Pyx_BufFmt_CheckString", f"get:0 get:1 {functions.call('fit_buffer')} set:1")
 
 
+def _is_an_array(functions: Functions, local: int) -> str:
+    return f"get:{local} {_TYPE} 0 load:{switches.ARRAY_CLASS} {functions.call('PyType_IsSubtype')}"
+
+
+def _can_overflow(array: int) -> str:
+    """Whether its type has values that `intp` lacks."""
+    kind = f"get:{array} {_DTYPE} {_TYPE_NUMBER}"
+    return f"{kind} {_UNSIGNED_INT} eq {kind} {_UNSIGNED_LONG} sub 3 lt_u add"
+
+
 def _release(functions: Functions, local: int) -> str:
-    """Py_DECREF, for an object that is not immortal."""
+    """Py_DECREF."""
     return f"""
-        get:{local} get:{local} load:0 1 sub store:0
-        get:{local} load:0 eqz if get:{local} {functions.call("_Py_Dealloc")} end
+        get:{local} load:0 {_IMMORTAL} lt_u if
+            get:{local} get:{local} load:0 1 sub store:0
+            get:{local} load:0 eqz if get:{local} {functions.call("_Py_Dealloc")} end
+        end
     """

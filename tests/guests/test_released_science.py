@@ -25,7 +25,7 @@ def compiling_quickly(self, usual=Engine._config, **extra):
 Engine._config = compiling_quickly
 science.download()
 pay = Tool(lambda cents: cents, name="pay", needs_approval=True)
-session = Sandbox(guest="science", tools=[pay]).session(timeout=300)
+session = Sandbox(guest="science", tools=[pay]).session()
 assert session.run("import numpy as np; a = np.arange(100_001); order = a.argsort()").is_success
 pathlib.Path("idle").write_bytes(session.save(key="k"))
 assert session.run("pay(int(a[:10].sum()) + int(np.array([np.nan]).astype(int)[0]))").status == "paused"

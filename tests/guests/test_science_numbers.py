@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from support import python
 
-from wasm_sandbox import Sandbox
+from wasm_sandbox import Limits, Sandbox
 
 pytestmark = pytest.mark.science
 CASES = Path(__file__).with_name("numbers")
@@ -24,7 +24,11 @@ IMPORTS = {
 
 @cache
 def sandbox():
-    return Sandbox(guest="science", preload=["pandas"])
+    return Sandbox(
+        guest="science",
+        preload=["pandas"],
+        limits=Limits(timeout=300, fuel=10**13, memory_bytes=1 << 30, output_bytes=1 << 24),
+    )
 
 
 def run(code):
@@ -34,11 +38,17 @@ def run(code):
 def expressions(library):
     """A line that is a tuple holds several, which run in order."""
     for statement in ast.parse((CASES / f"{library}.txt").read_text()).body:
-        yield from map(ast.unparse, statement.value.elts if isinstance(statement.value, ast.Tuple) else [statement.value])
+        yield from map(
+            ast.unparse, statement.value.elts if isinstance(statement.value, ast.Tuple) else [statement.value]
+        )
 
 
 def program(library):
-    pieces = ["import json, math", IMPORTS[library], *((CASES / name).read_text() for name in ("setup.txt", "describe.txt"))]
+    pieces = [
+        "import json, math",
+        IMPORTS[library],
+        *((CASES / name).read_text() for name in ("setup.txt", "describe.txt")),
+    ]
     for expression in expressions(library):
         pieces.append(f"try: print(json.dumps(describe({expression})))")
         pieces.append("except Exception as error: print(json.dumps({'error': repr(error)}))")
@@ -57,10 +67,12 @@ def is_same(ours, native):
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="the guest follows Linux on x86-64")
 @pytest.mark.parametrize("library", IMPORTS)
 def test_values_and_dtypes_are_those_of_a_64_bit_machine(library):
-    native, ours = python(program(library)), sandbox().run(program(library), timeout=300)
+    native, ours = python(program(library)), sandbox().run(program(library))
     assert (native.returncode, ours.error) == (0, None), native.stderr
     rows = zip(expressions(library), ours.stdout.splitlines(), native.stdout.splitlines(), strict=True)
-    differences = [f"{code}\n  {a[:300]}\n  {b[:300]}" for code, a, b in rows if not is_same(json.loads(a), json.loads(b))]
+    differences = [
+        f"{code}\n  {a[:300]}\n  {b[:300]}" for code, a, b in rows if not is_same(json.loads(a), json.loads(b))
+    ]
     assert not differences, "\n".join(differences)
 
 
@@ -78,6 +90,12 @@ def test_the_comparison_sees_a_wrong_value_and_a_wrong_type():
         ("np.arange(3)[np.array([2**32 + 1])]", "past 2**31 - 1"),
         ("np.arange(3)[np.full(100_000, 2**32 + 1)]", "past 2**31 - 1"),
         ("np.arange(3)[np.array([2**32 - 1], np.uint32)]", "past 2**31 - 1"),
+        ("np.eye(3)[np.r_[np.zeros(100_000, int), 2**32], 0]", "past 2**31 - 1"),
+        ("np.zeros(3)[np.array([2**32])] = 1", "past 2**31 - 1"),
+        ("np.add.at(np.zeros(3), np.array([2**32]), 1)", "past 2**31 - 1"),
+        ("np.arange(3).flat[np.array([2**32])]", "past 2**31 - 1"),
+        ("np.unravel_index(np.array([2**32]), (2, 2))", "past 2**31 - 1"),
+        ("(a,) = map(np.argsort, [[[2, 1]]])\na[[0], [0]] = np.array([2**32])", "past 2**31 - 1"),
         ("np.arange(3).take(np.array([2**32], np.uint64))", "past 2**31 - 1"),
         ("np.repeat([1], np.array([2**32 + 2]))", "past 2**31 - 1"),
         ("np.bincount(np.array([2**32]))", "past 2**31 - 1"),
@@ -149,6 +167,8 @@ Child().grow(), Point().x, seen(), matched, groups, f"{np.argmax([1, 2])=}", (la
 
 
 def test_it_holds_without_preloading_and_in_a_module_of_the_user():
-    files = {"report.py": "import numpy\ntotal = numpy.arange(100_001).sum()\nsquare = numpy.bincount([0] * 100_000) ** 2"}
+    files = {
+        "report.py": "import numpy\ntotal = numpy.arange(100_001).sum()\nsquare = numpy.bincount([0] * 100_000) ** 2"
+    }
     result = Sandbox(guest="science").run("import report\nreport.total, report.square", files=files)
     assert result.value == [5_000_050_000, [10**10]]

@@ -21,7 +21,9 @@ _in_use: WeakValueDictionary[str, Guest] = WeakValueDictionary()
 def foreign_guest(own: Guest, ids: Mapping[str, str], carried: Mapping[str, memoryview]) -> Guest:
     """Call it on a guest thread. A part that is not carried must be one of `own`."""
     served = {name: (part.id, *part.stands_in_for) for name, part in own.parts.items()}
-    if missing := [name for name in {MODULE, IMAGE, *ids} - carried.keys() if ids.get(name) not in served.get(name, ())]:
+    if missing := [
+        name for name in {MODULE, IMAGE, *ids} - carried.keys() if ids.get(name) not in served.get(name, ())
+    ]:
         raise LoadError(f"The session needs files that it only names, and this guest has others: {sorted(missing)}")
     # Cached by what they hold, not by what the blob calls them.
     hashes = {name: hashlib.sha256(packed).hexdigest() for name, packed in carried.items()}

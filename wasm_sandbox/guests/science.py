@@ -64,6 +64,13 @@ def _from_wheel(take: Callable[[zipfile.ZipFile], bytes]) -> bytes:
         return take(wheel)
 
 
+def _module(wheel: zipfile.ZipFile) -> bytes:
+    module = science.module(wheel)
+    if hashlib.sha256(module).hexdigest() != science.MODULE_SHA256:
+        raise SetupError("The scientific guest's module is not the one that saved sessions name, so it is not used")
+    return module
+
+
 def _channel_call(host: Host, address: int, size: int, address_out: int, size_out: int) -> int:
     reply = host.exchange(address, size)
     # The guest frees even an empty reply.
@@ -87,7 +94,7 @@ def _make() -> Guest:
     library = cache.mapped(
         cache.fetch("library", pin, lambda: _from_wheel(lambda wheel: zipped(science.library(wheel))))
     )
-    program = DRIVER.program(lambda: _from_wheel(science.module), science.MODULE_SHA256)
+    program = DRIVER.program(lambda: _from_wheel(_module), science.MODULE_SHA256)
     # A session that names the wheel's own module runs on ours as it did there.
     parts = {MODULE: Part(science.MODULE_SHA256, None, stands_in_for=(pin,)), _LIBRARY: Part(pin, None)}
     return with_runner(DRIVER, program, {_LIBRARY: Archive(library.toreadonly)}, parts, _start)

@@ -21,11 +21,12 @@ _taking_long: dict[Any, set[int]] = {}
 def install(numpy: Any) -> None:
     global _numpy
     _numpy = numpy
-    # A scalar has operators of its own, which wrap around. Its base class's go through the ufuncs.
+    # Only `np.intp(1)` makes such a scalar. It has operators of its own, which wrap around.
+    # Its base class's go through the ufuncs.
     own, general = (memory.read(id(kind) + memory.NUMBER_METHODS) for kind in (numpy.intp, numpy.generic))
     for offset in _BINARY_OPERATORS:
         memory.write(own + offset, memory.read(general + offset))
-    watched = {switches.ARRAY_CLASS: numpy.ndarray, switches.INDEX_CLASS: numpy.intp, switches.NONE: None}
+    watched = {switches.INDEX_CLASS: numpy.intp, switches.NONE: None}
     for address, value in (watched | {switches.UFUNC_HOOK: _compute}).items():
         memory.write(address, id(value))
 
@@ -48,7 +49,7 @@ def is_index(value: Any) -> bool:
 
 @functools.cache
 def _gives_integers(ufunc: Any) -> bool:
-    return "qq->q" in ufunc.types or "qq->qq" in ufunc.types or ufunc is _numpy.square
+    return not {"q->q", "qq->q", "qq->qq", "qqq->q"}.isdisjoint(ufunc.types)
 
 
 def _compute(ufunc: Any, *arguments: Any, **options: Any) -> Any:
@@ -64,19 +65,19 @@ def _compute(ufunc: Any, *arguments: Any, **options: Any) -> Any:
     result = ufunc(*[item.astype(_numpy.int64) if is_index(item) else item for item in operands], **options)
     # A library's C code needs the type that it would get natively, which is `intp`.
     is_for_a_library = sys._getframe(1).f_code.co_filename.startswith(LIBRARY)
-    was_wide = any(getattr(item, "dtype", None) is _numpy.dtype(_numpy.int64) for item in operands)
+    was_wide = any(isinstance(item, _numpy.ndarray) and item.dtype.type is _numpy.int64 for item in operands)
     if not is_for_a_library or was_wide or options.get("out") is not None:
         return result
     return tuple(map(_narrowed, result)) if type(result) is tuple else _narrowed(result)
 
 
 def _as_long(operand: Any) -> Any:
-    return _narrowed(_numpy.asarray(operand) if type(operand) in (list, tuple, range) else operand)
+    return _narrowed(_numpy.asarray(operand) if type(operand) in (list, tuple, range, _numpy.int64) else operand)
 
 
 def _narrowed(result: Any) -> Any:
     """As `intp`, if it is int64 and its values fit."""
-    if not isinstance(result, _numpy.ndarray | _numpy.int64) or result.dtype.type is not _numpy.int64:
+    if not isinstance(result, _numpy.ndarray) or result.dtype.type is not _numpy.int64:
         return result
     plain = _numpy.asarray(result)
     fits = not plain.size or (plain.min() >= _LEAST and plain.max() <= _MOST)

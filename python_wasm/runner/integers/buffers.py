@@ -23,7 +23,7 @@ def _fitted(array: Any) -> Any:
     # Writes would go to the copy.
     if not isinstance(array, numpy.ndarray) or flags & _WRITABLE:
         return None
-    # A buffer on the stack belongs to Cython's older syntax, which can also reach the array's own data. pandas never does.
+    # A buffer on the stack is of Cython's older syntax, which can also reach the array's own data. pandas doesn't.
     if place < _END_OF_C_STACK and not sys._getframe(1).f_code.co_filename.startswith(f"{LIBRARY}/pandas/"):
         return None
     other = {numpy.int64: numpy.intp, numpy.intp: numpy.int64}.get(array.dtype.type)

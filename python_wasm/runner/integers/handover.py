@@ -36,7 +36,9 @@ def is_needed(source: str) -> bool:
 def rewrite(tree: ast.Module, namespace: dict[str, Any]) -> None:
     nodes = _nodes(tree)
     functions = _PLAIN_FUNCTIONS | {node.name for node in nodes if isinstance(node, ast.FunctionDef | ast.ClassDef)}
-    imported = {name.asname or name.name: name.name for node in nodes if type(node) is ast.Import for name in node.names}
+    imported = {
+        name.asname or name.name: name.name for node in nodes if type(node) is ast.Import for name in node.names
+    }
 
     def is_standard_module(name: str) -> bool:
         held = namespace.get(name)
@@ -93,8 +95,11 @@ def wide_attribute(owner: Any, name: str) -> Any:
         return value
     if owner is numpy:
         return getattr(numpy, _TYPE_NAMES.get(name, name))
-    if is_index(value) and name in getattr(owner, "__dict__", ()):
-        setattr(owner, name, value := value.astype(numpy.int64))
+    if not is_index(value):
+        return value
+    if name not in getattr(owner, "__dict__", ()):
+        return _widened(value, sys.getrefcount(value) > 1, 1, 0)
+    vars(owner)[name] = value = value.astype(numpy.int64)
     return value
 
 

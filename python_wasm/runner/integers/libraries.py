@@ -1,4 +1,4 @@
-"""What is done to each module as it is imported. Most of it mends C code that takes `long`, `intp` and int32 for one type."""
+"""What is done to modules as they are imported. Most of it serves C code that mixes up `long`, `intp` and int32."""
 
 from __future__ import annotations
 

@@ -22,6 +22,9 @@ def rename(aliases: Any) -> None:
         id(int32) + memory.NAME: memory.address_of_text(_INT32_NAME),
         switches.OVERFLOW_ERROR: id(OverflowError),
         switches.OVERFLOW_MESSAGE: memory.address_of_text(_OVERFLOW),
+        switches.ARRAY_CLASS: id(aliases.ma.ndarray),
+        switches.WIDE_DTYPE: id(aliases.dtype(int64)),
+        # Last, since it is the switch.
         switches.STEP: aliases.dtype(int64).num - switches.INDEX_TYPE,
     }
     for address, value in words.items():

@@ -73,13 +73,18 @@ def _patch_multiprocessing(module: Any) -> None:
     module.process.BaseProcess.start = no_processes
 
 
+def _patch_numpy_random(module: Any) -> None:
+    seeding.watch_numpy(module)
+    draws.install(module)
+
+
 _AFTER_IMPORT: dict[str, Callable[[Any], object]] = {
     "queue": polling.adapt_queues,
     "urllib.request": lambda module: setattr(module.UnknownHandler, "https_open", no_network),
     "http.client": lambda module: setattr(module, "__getattr__", _https_connection),
     **libraries.AFTER_IMPORT,
     "numpy._core._ufunc_config": float_errors.install,
-    "numpy.random": lambda module: (seeding.watch_numpy(module), draws.install(module)),
+    "numpy.random": _patch_numpy_random,
     "matplotlib.figure": scientific.note_saving,
     "matplotlib.pyplot": scientific.show_as_files,
     "multiprocessing.context": _patch_multiprocessing,
