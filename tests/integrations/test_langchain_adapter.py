@@ -127,6 +127,23 @@ def test_a_change_of_state_during_the_pause_shows_the_call_again(tools, made):
     assert told(resume(graph, True)) == ['{"result":"1"}'] and made == ["look a", "pay 1"]
 
 
+@pytest.mark.parametrize("updates", [1, 2])
+@pytest.mark.parametrize("build", [agent_with, one_node])
+def test_a_run_that_is_lost_is_not_started_again_after_a_change_of_state(tools, made, build, updates):
+    graph = build(sandbox_tool(tools, max_idle_conversations=0))
+    start(graph, "look('a'); pay(1)")
+    for _ in range(updates):
+        graph.update_state(THREAD, {"messages": []}, as_node="model")
+    assert "is gone" in told(graph.invoke(None, THREAD))[0] and made == ["look a"]
+
+
+def test_a_fork_from_before_a_call_that_has_ended_runs_it_again(tools, made):
+    graph = one_node(sandbox_tool(tools))
+    start(graph, "look('a')")
+    (before,) = (state for state in graph.get_state_history(THREAD) if state.next == ("tools",))
+    assert told(graph.invoke(None, before.config)) == ['{"result":"saw a"}'] and made == ["look a"] * 2
+
+
 def ask(topic: str, /, mark: str = "?") -> str:
     """Asks twice."""
     return interrupt(f"{topic}{mark}") + interrupt(f"{topic} again{mark}")
@@ -162,6 +179,16 @@ def test_an_interrupt_in_a_tool_gets_its_own_answers(tools, made, asker):
         state = resume(graph, answer)
     assert asked == ["x?", "x again?", [{"amount": 1}], "y?", "y again?"]
     assert json.loads(json.loads(told(state)[0])["result"]) == ["12", 1, "34"] and made == ["look a", "pay 1"]
+
+
+def test_a_tools_questions_and_answers_outlast_a_change_of_state():
+    graph = agent_with(sandbox_tool([ask]))
+    start(graph, "ask('x') + ask('y')")
+    assert shown(resume(graph, "1")) == "x again?"
+    graph.update_state(THREAD, {"messages": []}, as_node="model")
+    assert shown(graph.invoke(None, THREAD)) == "x again?"
+    assert [shown(resume(graph, answer)) for answer in "23"] == ["y?", "y again?"]
+    assert told(resume(graph, "4")) == ['{"result":"1234"}']
 
 
 def test_calls_that_ask_at_once_are_answered_one_by_one():
@@ -222,14 +249,15 @@ def test_a_subgraph_has_its_threads_state_and_state_needs_a_thread():
 )
 def test_every_form_of_a_block_reaches_the_code_in_one_shape(block):
     link = {"type": "image", "url": "https://example.invalid/a.png"}
+    record = {"type": "file", "path": "a.png", "owner": "ann", "base64": ENCODED}
 
     @langchain_tool
     def picture() -> list:
         """A picture."""
-        return [block, link]
+        return [block, link, record]
 
     result = json.loads(json.loads(sandbox_tool([picture]).invoke({"code": "picture()"}))["result"])
-    assert result == [{"name": None, "media_type": "image/png", "base64": ENCODED}, link]
+    assert result == [{"name": None, "media_type": "image/png", "base64": ENCODED}, link, record]
 
 
 def test_an_artifacts_files_reach_the_code_and_nothing_else_of_it():
@@ -242,11 +270,14 @@ def test_an_artifacts_files_reach_the_code_and_nothing_else_of_it():
         name: str = "download"
         description: str = "Downloads."
         response_format: str = "content_and_artifact"
+        count: int = 0
 
         def _run(self):
-            return "done", RAW
+            self.count += 1
+            return {"done": self.count}, RAW
 
-    answer = sandbox_tool([export, Download()]).invoke({"code": "[export(False), export(True), download()]"})
+    download = Download()
+    answer = sandbox_tool([export, download]).invoke({"code": "[export(False), export(True), download()]"})
     files = [{"name": None, "media_type": "application/octet-stream", "base64": ENCODED}]
-    expected = [{"rows": 2}, {"value": {"rows": 2}, "files": files}, {"value": "done", "files": files}]
-    assert json.loads(json.loads(answer)["result"]) == expected
+    expected = [{"rows": 2}, {"value": {"rows": 2}, "files": files}, {"value": {"done": 1}, "files": files}]
+    assert json.loads(json.loads(answer)["result"]) == expected and download.count == 1

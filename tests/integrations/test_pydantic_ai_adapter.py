@@ -2,14 +2,17 @@
 
 import asyncio
 import json
+from dataclasses import dataclass
 
 import pytest
 from adapter_drivers import PICTURE, as_png, pydantic_model, script
+from pydantic import BaseModel, Field
 from pydantic_ai import Agent, ApprovalRequired, DeferredToolRequests, DeferredToolResults, FunctionToolset, RunContext
+from pydantic_ai.capabilities import Hooks, Thinking, ToolSearch
 from pydantic_ai.messages import BinaryContent, ModelMessagesTypeAdapter, ToolReturn
 from pydantic_ai.toolsets import WrapperToolset
 
-from wasm_sandbox import Sandbox, UsageError
+from wasm_sandbox import Sandbox, Tool, UsageError
 from wasm_sandbox.integrations.pydantic_ai import SandboxToolset
 
 DEFERS = [str, DeferredToolRequests]
@@ -92,6 +95,61 @@ def test_a_history_without_metadata_needs_that_of_the_requests(careful, made):
     assert made == ["pay 20"]
 
 
+@pytest.mark.parametrize("options", [{}, {"capabilities": [Thinking()]}, {"output_type": [int, *DEFERS]}])
+def test_a_lost_run_is_not_started_again_by_a_history_without_metadata(careful, made, options):
+    toolset = SandboxToolset(careful, max_idle_conversations=0)
+    history = run(toolset, "look('a'); transfer(20)", **options).all_messages()
+    history[1].metadata = None
+    results = DeferredToolResults(approvals={"call0": True})
+    with pytest.raises(UsageError, match="requests' metadata"):
+        run(toolset, message_history=history, deferred_tool_results=results, **options)
+    assert made == ["look a"]
+
+
+def test_a_hook_can_hold_run_code_itself(careful, made):
+    def hold(ctx, *, call, tool_def, args):
+        if call.tool_name == "run_code" and not ctx.tool_call_approved:
+            raise ApprovalRequired
+        return args
+
+    toolset, capabilities = SandboxToolset(careful), [Hooks(before_tool_execute=hold)]
+    history = run(toolset, "look('a')", capabilities=capabilities).all_messages()
+    assert made == []
+    results = DeferredToolResults(approvals={"call0": True})
+    run(toolset, message_history=history, deferred_tool_results=results, capabilities=capabilities)
+    assert made == ["look a"]
+
+
+def with_many_tools(wrapped=None):
+    many = [Tool(lambda: 1, name=f"weather_{n}", description="Tells the weather. " * 10) for n in range(60)]
+    return SandboxToolset(wrapped or FunctionToolset([]), executor=Sandbox(tools=many))
+
+
+def late(look):
+    return FunctionToolset([look]).defer_loading()
+
+
+@pytest.mark.parametrize(
+    "arrange",
+    [
+        lambda look: (with_many_tools(), {"toolsets": [late(look)]}),
+        lambda look: (with_many_tools(late(look)), {}),
+        lambda look: (with_many_tools(), {"toolsets": [FunctionToolset([look]).renamed({"search_tools": "look"})]}),
+        lambda look: (with_many_tools(), {"capabilities": [ToolSearch(tools=["run_code"])]}),
+    ],
+)
+def test_our_search_takes_another_name_where_its_own_may_be_taken(look, arrange):
+    toolset, options = arrange(look)
+    (found,) = answered(run(toolset, ("run_code_search", {"query": "weather_7"}), **options))
+    assert "def weather_7(" in found.content
+
+
+def test_two_toolsets_with_many_tools_do_not_collide():
+    second = with_many_tools().renamed({"run_more": "run_code"})
+    (found,) = answered(run(with_many_tools(), ("run_more", {"code": "search_tools('weather_7')"}), toolsets=[second]))
+    assert "def weather_7(" in found.content
+
+
 def test_state_follows_the_history_also_where_the_toolset_is_copied_for_each_run():
     class Copied(WrapperToolset):
         async def for_run(self, ctx):
@@ -124,6 +182,31 @@ transfer(20)
     returned, prompt = answered(decide(toolset, run(toolset, code)))
     assert json.loads(json.loads(returned.content)["result"]) == ["taken", "screen", "application/zip", "ff00"]
     assert (prompt.content[0], prompt.content[1].data) == ("Here it is:", image.data)
+
+
+class Mail(BaseModel):
+    files: list[BinaryContent] = Field(serialization_alias="attached")
+
+
+@dataclass
+class Inbox:
+    first: Mail
+    logo: BinaryContent
+
+
+def test_a_file_has_the_same_keys_wherever_it_stands_and_its_stub_gives_them():
+    file = BinaryContent(b"\xff\xfe", media_type="application/zip", identifier="a.zip")
+
+    def one() -> BinaryContent:
+        return file
+
+    def inbox() -> Inbox:
+        return Inbox(Mail(files=[file]), file)
+
+    toolset = SandboxToolset(FunctionToolset([one, inbox]), executor=Sandbox(type_check=True))
+    files = "[one(), inbox()['logo'], inbox()['first']['attached'][0]]"
+    (returned,) = answered(run(toolset, f"[[f['name'], f['media_type'], f['base64']] for f in {files}]"))
+    assert json.loads(json.loads(returned.content)["result"]) == [["a.zip", "application/zip", "//4="]] * 3
 
 
 def test_content_is_bounded_and_leaves_the_value_as_it_is():

@@ -6,7 +6,16 @@ An adapter turns its framework's tool call into a `Call`, gives that to a `CodeT
 
 from .answer import Answer, File, failure, files_of, sizes
 from .arguments import read_program
-from .attachments import Attachment, attachment, beside, from_base64, from_data_url, with_attachments
+from .attachments import (
+    ATTACHMENT_SCHEMA,
+    Attachment,
+    attachment,
+    beside,
+    found_in,
+    from_base64,
+    from_data_url,
+    with_attachments,
+)
 from .call import Call, Files, Waiting, fingerprint
 from .description import MCP_BUDGET, NAME, SEARCH_DESCRIPTION, SEARCH_NAME, SEARCH_SCHEMA, USUAL_BUDGET
 from .notes import give_files
@@ -17,6 +26,7 @@ from .visit import NO_LONGER_WAITS
 from .wrapping import guarded, holding, invalid_arguments
 
 __all__ = [
+    "ATTACHMENT_SCHEMA",
     "MCP_BUDGET",
     "NAME",
     "NO_LONGER_WAITS",
@@ -42,6 +52,7 @@ __all__ = [
     "failure",
     "files_of",
     "fingerprint",
+    "found_in",
     "from_base64",
     "from_data_url",
     "give_files",

@@ -12,6 +12,15 @@ from .answer import media_type_of
 Attachment = dict[str, Any]
 # Gives what the code is to get for one of a framework's objects, or None for any other value.
 Reader = Callable[[Any], Any]
+ATTACHMENT_SCHEMA: dict[str, Any] = {
+    "type": "object",
+    "properties": {
+        "name": {"type": ["string", "null"]},
+        "media_type": {"type": "string"},
+        "base64": {"type": "string"},
+    },
+    "required": ["name", "media_type", "base64"],
+}
 _DATA_URL = re.compile(r"data:([^;,]*)[^,]*;base64,")
 _MAX_DEPTH = 20
 
@@ -49,16 +58,21 @@ def with_attachments(value: Any, read: Reader, depth: int = 0) -> Any:
     return value
 
 
+def found_in(value: Any, read: Reader) -> list[Any]:
+    """What `with_attachments` would put into the value."""
+    found = []
+
+    def collect(item: Any) -> Any:
+        if (one := read(item)) is not None:
+            found.append(one)
+        return one
+
+    with_attachments(value, collect)
+    return found
+
+
 def beside(value: Any, extra: Any, read: Reader) -> Any:
     """For a framework that sends files next to an answer. Without any, the answer stays as it is."""
-    files: list[Attachment] = []
-
-    def collect(item: Any) -> Attachment | None:
-        found = attachment(item) if isinstance(item, bytes) else read(item)
-        if found is not None:
-            files.append(found)
-        return found
-
-    with_attachments(extra, collect)
+    files = found_in(extra, lambda item: attachment(item) if isinstance(item, bytes) else read(item))
     value = with_attachments(value, read)
     return {"value": value, "files": files} if files else value

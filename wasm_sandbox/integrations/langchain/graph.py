@@ -77,6 +77,7 @@ class Task:
         self.is_replayed = bool(self._settings.get(_RESUMING))
         # The question that the application was last shown, if that was one of ours and has been answered.
         self.answers: dict[str, Any] = {}
+        self._saved: Any = None
 
     @classmethod
     def of(cls, config: RunnableConfig) -> Task | None:
@@ -90,14 +91,23 @@ class Task:
 
     def load(self) -> Steps[list[Any]]:
         """Gives this task's notes, and finds out what has been answered."""
-        where = self._checkpoint(self.graph)
-        saved = yield Either(lambda: self._saver.get_tuple(where), lambda: self._saver.aget_tuple(where))
+        saved = self._saved = yield self._read(self._checkpoint(self.graph))
         notes = []
         for task, channel, value in (saved and saved.pending_writes) or ():
             if channel == _NOTES and value["task"] == self._settings[_TASK]:
                 notes.append(value["note"])
             elif channel == _INTERRUPT and task == self._settings[_TASK] and value:
                 self._take_answer(value[0])
+        return notes
+
+    def load_earlier(self) -> Steps[list[Any]]:
+        """After `load`: all tasks' notes in the checkpoints that this one is a copy of, as `update_state` makes one."""
+        saved, notes = self._saved, []
+        while saved and saved.parent_config and saved.metadata.get("source") in ("update", "fork"):
+            saved = yield self._read(saved.parent_config)
+            notes += [
+                value["note"] for _, channel, value in (saved and saved.pending_writes) or () if channel == _NOTES
+            ]
         return notes
 
     def _take_answer(self, shown: Any) -> None:
@@ -138,6 +148,10 @@ class Task:
         with holding(var_child_runnable_config, unanswered):
             interrupt(value, response_schema={**(schema or {}), _MARK: mark})
         raise AssertionError("interrupt() returned without an answer")
+
+    def _read(self, where: RunnableConfig) -> Either:
+        where = {"configurable": self._settings | where["configurable"]}
+        return Either(lambda: self._saver.get_tuple(where), lambda: self._saver.aget_tuple(where))
 
     def _write(self, graph: str, task: str, channel: str, value: Any) -> Either:
         arguments = self._checkpoint(graph), [(channel, value)], task

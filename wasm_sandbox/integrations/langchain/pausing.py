@@ -11,11 +11,11 @@ import copy
 import inspect
 import time
 from collections.abc import Awaitable
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from wasm_sandbox import ToolCall, ToolError
+from wasm_sandbox import LoadError, ToolCall, ToolError
 from wasm_sandbox._support import off_loop, shared_loop
 from wasm_sandbox.executors import CallPaused
 
@@ -24,12 +24,15 @@ from .graph import Task
 from .listening import Listener, Question, Reply
 from .review import read_decisions, review_request
 
+_VERSION = 1
+
 
 @dataclass
 class _Progress:
     """A checkpointer holds it as plain data."""
 
     call: str | None
+    version: int = _VERSION
     # Of a call's notes, the highest counts.
     order: int = 0
     has_started: bool = False
@@ -37,6 +40,8 @@ class _Progress:
     replies: dict[str, list[Reply]] = field(default_factory=dict)
     # By the name of the question.
     answers: dict[str, Any] = field(default_factory=dict)
+    # How many of them an earlier task got. They take up none of this one's positions.
+    inherited: int = 0
     # The text, whether it is an error, the files, and the names of the images.
     outcome: list[Any] | None = None
 
@@ -66,12 +71,21 @@ class PausableCall:
         return outcome
 
     def _catch_up(self) -> Steps[Answer | Waiting | None]:
-        if notes := [note for note in (yield from self._task.load()) if note["call"] == self._call.id]:
-            self._progress = _Progress(**max(notes, key=lambda note: note["order"]))
-        self._task.use_positions(len(self._progress.answers))
+        if progress := self._latest((yield from self._task.load())):
+            self._progress = progress
+        elif (progress := self._latest((yield from self._task.load_earlier()))) and progress.outcome is None:
+            # The state was changed during a pause. A call that had ended is run again: that is what a fork is for.
+            self._progress = replace(progress, inherited=len(progress.answers))
+        self._task.use_positions(len(self._progress.answers) - self._progress.inherited)
         if self._progress.outcome is not None:
             return _as_answer(*self._progress.outcome)
         return self._code_tool.waiting(self._call) or (failure(NO_LONGER_WAITS) if self._progress.has_started else None)
+
+    def _latest(self, notes: list[Any]) -> _Progress | None:
+        if any(note.get("version") != _VERSION for note in notes):
+            raise LoadError("A note in the checkpoint is damaged, or is from a later release")
+        own = [_Progress(**note) for note in notes if note["call"] == self._call.id]
+        return max(own, key=lambda progress: progress.order, default=None)
 
     def _save(self) -> Steps[None]:
         self._progress.has_started = True

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from langchain_core.messages import ToolMessage
-from langchain_core.tools import BaseTool, StructuredTool, ToolException
+from langchain_core.tools import BaseTool, ToolException
 from langchain_core.tools import Tool as SimpleTool
 from langchain_core.utils.function_calling import convert_to_openai_function
 from langchain_core.utils.pydantic import get_fields
@@ -31,6 +31,11 @@ from .listening import current_listener, heard
 
 _CALL = "wasm_sandbox_call"
 _FILE_BLOCKS = ("image", "file", "audio", "video", "document")
+# A dict with any other key is a tool's own data, which must arrive whole.
+_BLOCK_KEYS = {
+    *("type", "id", "index", "extras", "metadata", "cache_control", "title", "filename", "mime_type"),
+    *("base64", "source_type", "data", "source", "file", "file_data", "image_url"),
+}
 
 
 class WrappedTools:
@@ -69,13 +74,10 @@ def _pausable(tool: Tool) -> Tool:
 
 def _wrap(tool: BaseTool, needs_approval: bool) -> Tool:
     schema, has_artifact = _schema(tool), tool.response_format == "content_and_artifact"
-    if has_artifact and isinstance(tool, StructuredTool):
-        # Then it gives the pair as it is. A message would hold the content as text.
-        tool = tool.model_copy(update={"response_format": "content"})
-
-    def given(call: ToolCall, arguments: dict[str, Any]) -> Any:
-        as_call = {"type": "tool_call", "name": tool.name, "args": arguments, "id": call.id}
-        return as_call if tool.response_format == "content_and_artifact" else arguments
+    if has_artifact:
+        # The copy gives the pair as it is, where a message would hold the content as text. The original does the work.
+        own = {"_run": tool._run, "_arun": tool._arun}  # noqa: SLF001 (LangChain's hooks)
+        tool = tool.model_copy(update={"response_format": "content", **own})
 
     def for_the_code(answer: Any) -> Any:
         if has_artifact and isinstance(answer, ToolMessage):
@@ -87,11 +89,11 @@ def _wrap(tool: BaseTool, needs_approval: bool) -> Tool:
 
     def call(wasm_sandbox_call: ToolCall, **arguments: Any) -> Any:
         with current_listener.get().hearing(wasm_sandbox_call, "tool") as config, _telling_the_code(tool):
-            return for_the_code(tool.invoke(given(wasm_sandbox_call, arguments), config))
+            return for_the_code(tool.invoke(arguments, config))
 
     async def acall(wasm_sandbox_call: ToolCall, **arguments: Any) -> Any:
         with current_listener.get().hearing(wasm_sandbox_call, "tool") as config, _telling_the_code(tool):
-            return for_the_code(await tool.ainvoke(given(wasm_sandbox_call, arguments), config))
+            return for_the_code(await tool.ainvoke(arguments, config))
 
     is_async = getattr(tool, "coroutine", type(tool)._arun is not BaseTool._arun)  # noqa: SLF001 (LangChain's hook)
     return Tool(
@@ -130,7 +132,7 @@ def _telling_the_code(tool: BaseTool) -> Iterator[None]:
 
 def _read_block(block: Any) -> Attachment | None:
     """LangChain's content blocks, its older ones, and those of OpenAI and Anthropic, which it passes on."""
-    if not isinstance(block, dict):
+    if not isinstance(block, dict) or not block.keys() <= _BLOCK_KEYS:
         return None
     if block.get("type") == "image_url":
         link = block.get("image_url")

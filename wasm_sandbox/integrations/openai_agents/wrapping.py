@@ -41,6 +41,7 @@ from wasm_sandbox.executors import CallPaused
 from ..code import from_base64, from_data_url, guarded, with_attachments
 
 _TRIPPED = "A guardrail has stopped this run"
+_FILE_KEYS = {*ToolOutputImage.model_fields, *ToolOutputFileContent.model_fields}
 
 
 class Serving:
@@ -183,9 +184,12 @@ def _read_output(output: Any) -> Any:
         return output.text
     if isinstance(output, ToolOutputImage | ToolOutputFileContent):
         output = output.model_dump()
-    if isinstance(output, dict) and output.get("type") == "image":
+    # A dict with other keys than the SDK's is a tool's own data, which must arrive whole.
+    if not isinstance(output, dict) or not output.keys() <= _FILE_KEYS:
+        return None
+    if output.get("type") == "image":
         return from_data_url(output.get("image_url"))
-    if isinstance(output, dict) and output.get("type") == "file":
+    if output.get("type") == "file":
         return from_base64(output.get("file_data"), name=output.get("filename"))
     return None
 

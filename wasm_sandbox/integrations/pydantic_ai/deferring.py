@@ -18,6 +18,7 @@ from wasm_sandbox import UsageError
 from wasm_sandbox._support import as_plain, check_decisions, off_loop
 
 from ..code import NO_LONGER_WAITS, Answer, Call, CodeTool, Waiting, failure, fingerprint
+from .surroundings import Surroundings
 from .wrapping import Serving
 
 _KEY = "wasm_sandbox"
@@ -27,7 +28,9 @@ _UNKNOWN_PAUSE = (
 )
 
 
-async def run_or_defer(code_tool: CodeTool, call: Call, ctx: RunContext[Any], served: Serving) -> Answer:
+async def run_or_defer(
+    code_tool: CodeTool, call: Call, ctx: RunContext[Any], served: Serving, around: Surroundings
+) -> Answer:
     shown = _shown(ctx) if ctx.tool_call_approved else None
     served.can_pause = _takes_deferral(ctx) and await off_loop(code_tool.can_pause)
     call = replace(call, reply=fingerprint(ctx.run_id, ctx.run_step), memo=served.memo)
@@ -42,6 +45,9 @@ async def run_or_defer(code_tool: CodeTool, call: Call, ctx: RunContext[Any], se
         outcome = await _resume(code_tool, call, ctx, served, waiting) if shown == _name(call, waiting) else waiting
     elif shown:
         outcome = failure(NO_LONGER_WAITS)
+    elif ctx.tool_call_approved and not (around.is_wrapped or around.has_tool_hooks):
+        # Only we can have asked, so the code has run before.
+        raise UsageError(_UNKNOWN_PAUSE)
     else:
         # If it was approved, then that was `run_code` itself, by a toolset or a hook around ours.
         outcome = await code_tool.arun(call)

@@ -32,10 +32,13 @@ from ..code import (
     holding,
 )
 from . import deferring
+from .surroundings import Surroundings, surroundings
 from .wrapping import Serving, WrappedTools, serving
 
 Deps = TypeVar("Deps")
 _ANY_ARGUMENTS: Any = TypeAdapter(dict[str, Any]).validator
+# pydantic-ai reserves the usual name as soon as any of an agent's tools loads late, and fails a run that uses it.
+_OTHER_SEARCH_NAME = f"{NAME}_search"
 
 
 @dataclass(kw_only=True)
@@ -104,11 +107,9 @@ class SandboxToolset(WrapperToolset[Deps]):
                 or any(tool.tool_def.sequential for tool in inner.values()),
             )
         ]
-        # pydantic-ai's own search for tools that load late has the same name.
-        is_taken = SEARCH_NAME in tools or any(tool.tool_def.defer_loading for tool in outer.values())
-        if description.needs_search and not is_taken:
+        if description.needs_search and (name := self._search_name(ctx, tools)):
             definitions.append(
-                ToolDefinition(name=SEARCH_NAME, description=SEARCH_DESCRIPTION, parameters_json_schema=SEARCH_SCHEMA)
+                ToolDefinition(name=name, description=SEARCH_DESCRIPTION, parameters_json_schema=SEARCH_SCHEMA)
             )
         return {
             definition.name: _CodeToolsetTool(
@@ -128,13 +129,13 @@ class SandboxToolset(WrapperToolset[Deps]):
         if not isinstance(tool, _CodeToolsetTool):
             return await self.wrapped.call_tool(name, tool_args, ctx, tool)
         code_tool, options = self._kept().code_tool, self._options()
-        if name == SEARCH_NAME:
+        if name != NAME:
             return _text(await off_loop(code_tool.search, tool_args, tool.functions, options.user_in(ctx)))
         left, served = _calls_left(ctx), Serving(self.wrapped, tool.inner, ctx)
         limits = None if left is None else Limits(tool_calls=min(left, describe(self.executor).limits.tool_calls))
         call = replace(self._call(tool_args, ctx), tools=tool.functions, limits=limits, files=options.files_in(ctx))
         with holding(serving, served):
-            answer = await deferring.run_or_defer(code_tool, call, ctx, served)
+            answer = await deferring.run_or_defer(code_tool, call, ctx, served, self._surroundings(ctx))
         content = served.content_for_the_model()
         if not (answer.files or content):
             return _text(answer)
@@ -149,6 +150,18 @@ class SandboxToolset(WrapperToolset[Deps]):
         if self.stateful:
             conversation = options.conversation_in(ctx, conversation, source="conversation_id")
         return Call(arguments, user=options.user_in(ctx), conversation=conversation)
+
+    def _search_name(self, ctx: RunContext[Deps], wrapped: dict[str, ToolsetTool[Deps]]) -> str | None:
+        """One that no other tool of the agent has. The code can search without it."""
+        around = self._surroundings(ctx)
+        if around.is_wrapped or _OTHER_SEARCH_NAME in wrapped:
+            return None
+        is_taken = SEARCH_NAME in wrapped or any(tool.tool_def.defer_loading for tool in wrapped.values())
+        return _OTHER_SEARCH_NAME if is_taken or around.has_other_tools or around.has_tool_hooks else SEARCH_NAME
+
+    def _surroundings(self, ctx: RunContext[Deps]) -> Surroundings:
+        # The run may have a copy of this toolset.
+        return surroundings(ctx, lambda other: getattr(other, "_shared", None) is self._shared)
 
     def _is_for_the_code(self, definition: ToolDefinition) -> bool:
         is_held = definition.defer and not (self.approval_in_code and definition.kind == "unapproved")

@@ -12,7 +12,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 from pydantic_ai import RunContext
 from pydantic_ai.exceptions import ApprovalRequired, CallDeferred, ModelRetry, ToolFailed
-from pydantic_ai.messages import BinaryContent, ToolCallPart, ToolReturn, UserContent
+from pydantic_ai.messages import ToolCallPart, ToolReturn, UserContent
 from pydantic_ai.tool_manager import ToolManager
 from pydantic_ai.tools import ToolDefinition, ToolDenied
 from pydantic_ai.toolsets import AbstractToolset, ToolsetTool
@@ -21,7 +21,8 @@ from pydantic_core import to_json, to_jsonable_python
 from wasm_sandbox import Tool, ToolCall, ToolError
 from wasm_sandbox.executors import CallPaused
 
-from ..code import Attachment, attachment, beside, invalid_arguments, with_attachments
+from ..code import beside, invalid_arguments, with_attachments
+from .binary import read_binary, with_attachment_types
 
 _CONTENT: TypeAdapter[list[UserContent]] = TypeAdapter(list[UserContent])
 _MAX_CONTENT, _MAX_KEPT_TOOLS = 20, 20_000
@@ -70,11 +71,11 @@ class Serving:
         if isinstance(answer, ToolDenied):
             raise ToolError(answer.message)
         if not isinstance(answer, ToolReturn):
-            return with_attachments(answer, _read_binary)
+            return with_attachments(answer, read_binary)
         content = [answer.content] if isinstance(answer.content, str) else list(answer.content or ())
         self._keep(content)
         # A declared type is what the code was told to expect.
-        return beside(answer.return_value, None if definition.return_schema else content, _read_binary)
+        return beside(answer.return_value, None if definition.return_schema else content, read_binary)
 
     def _keep(self, content: Sequence[UserContent]) -> None:
         room = _MAX_CONTENT + 1 - len(self.memo["content"])
@@ -118,10 +119,6 @@ def _wrap(definition: ToolDefinition) -> Tool:
         name=definition.name,
         description=definition.description or "",
         schema=definition.parameters_json_schema,
-        returns=definition.return_schema,
+        returns=with_attachment_types(definition.return_schema),
         may_pause=True,
     )
-
-
-def _read_binary(value: Any) -> Attachment | None:
-    return attachment(value.data, value.media_type, value.identifier) if isinstance(value, BinaryContent) else None
