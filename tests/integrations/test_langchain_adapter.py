@@ -79,6 +79,32 @@ def test_a_replayed_node_repeats_no_run_and_mixes_no_decisions_up(tools, made):
     assert ["not approved" in text for text in told(state)] == [False, True, False]
 
 
+def test_an_async_node_is_not_interrupted_while_another_run_is_under_way(tools, made):
+    graph = one_node(sandbox_tool(tools))
+    calls = script("pay(1)", "import time; look('a'); time.sleep(0.2); look('b')")
+    assert shown(asyncio.run(graph.ainvoke({"messages": [calls]}, THREAD))) == [{"amount": 1}]
+    assert told(resume(graph, True)) == ['{"result":"1"}', '{"result":"saw b"}']
+    assert made == ["look a", "look b", "pay 1"]
+
+
+def test_a_run_that_was_cut_short_is_not_started_again(tools, made):
+    half_way = asyncio.Event()
+
+    async def hang():
+        half_way.set()
+        await asyncio.Event().wait()
+
+    async def cancel_half_way():
+        task = asyncio.create_task(graph.ainvoke({"messages": [script("look('a'); hang()")]}, THREAD))
+        await half_way.wait()
+        task.cancel()
+        await asyncio.wait([task])
+
+    graph = agent_with(sandbox_tool([*tools, hang]))
+    asyncio.run(cancel_half_way())
+    assert "answer was lost" in told(graph.invoke(None, THREAD))[0] and made == ["look a"]
+
+
 def test_parallel_calls_are_decided_by_their_interrupts_ids(tools, made):
     graph = agent_with(sandbox_tool(tools))
     interrupts = start(graph, "pay(1)", "pay(2)", "look('a')")["__interrupt__"]

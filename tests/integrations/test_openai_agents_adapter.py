@@ -170,12 +170,14 @@ def test_images_and_files_reach_the_code():
             agents.ToolOutputText(text="Here"),
             agents.ToolOutputImage(image_url="data:image/png;base64,/wA="),
             {"type": "file", "file_data": "/wA=", "filename": "a.csv"},
+            {"type": "file", "file_data": "/wA=", "owner": "ann"},
         ]
 
     assert json.loads(json.loads(told(run(agent_with(sandbox_tool([export])), "export()"))[0])["result"]) == [
         "Here",
         {"name": None, "media_type": "image/png", "base64": "/wA="},
         {"name": "a.csv", "media_type": "text/csv", "base64": "/wA="},
+        {"type": "file", "file_data": "/wA=", "owner": "ann"},
     ]
 
 

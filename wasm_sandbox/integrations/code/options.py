@@ -13,6 +13,7 @@ from .call import Files
 
 Context = TypeVar("Context")
 _FILES_VARY = "The working directory may hold files that were given to you. List it to see them."
+_ANY_ORDER = "Calls that you send at once run in any order, so put steps that depend on each other into one."
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,9 @@ class Options(Generic[Context]):
 
     @property
     def notice(self) -> str:
-        return _FILES_VARY if callable(self.files) else ""
+        return " ".join(
+            filter(None, [_FILES_VARY if callable(self.files) else "", _ANY_ORDER if self.stateful else ""])
+        )
 
 
 def conversation_id(given: object) -> str:

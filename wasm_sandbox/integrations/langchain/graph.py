@@ -5,9 +5,11 @@ LangGraph is imported only once a graph is found to be running, since LangChain'
 
 from __future__ import annotations
 
+import asyncio
 import itertools
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import replace
 from typing import Any, NoReturn
 
@@ -26,6 +28,32 @@ _NOTES = "wasm_sandbox"
 _MARK = "x-wasm-sandbox"
 # The calls of one ToolNode run on threads, and share its list of answers.
 _lock = Lock()
+# The ends of our async calls that are under way, by their loop and the identity of their task's scratchpad.
+_under_way: dict[tuple[asyncio.AbstractEventLoop, int], set[asyncio.Future[None]]] = {}
+
+
+@asynccontextmanager
+async def ending_together(config: RunnableConfig) -> AsyncIterator[None]:
+    """An async ToolNode ends at its first interrupt, and abandons its other calls. So ours waits for our others."""
+    if (pad := config["configurable"].get(_SCRATCHPAD)) is None:
+        yield
+        return
+    loop = asyncio.get_running_loop()
+    key, end = (loop, id(pad)), loop.create_future()
+    ends = _under_way.setdefault(key, set())
+    ends.add(end)
+    try:
+        try:
+            yield
+        finally:
+            end.set_result(None)
+            ends.remove(end)
+            if not ends:
+                del _under_way[key]
+    except Exception:
+        while ends:
+            await asyncio.wait(ends)
+        raise
 
 
 class OwnAnswers:

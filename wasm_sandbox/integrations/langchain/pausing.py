@@ -25,6 +25,10 @@ from .listening import Listener, Question, Reply
 from .review import read_decisions, review_request
 
 _VERSION = 1
+_CUT_SHORT = (
+    "This code was started, but its answer was lost when the agent stopped. It was not run again, "
+    "since some or all of its calls may have had their effect"
+)
 
 
 @dataclass
@@ -35,7 +39,7 @@ class _Progress:
     version: int = _VERSION
     # Of a call's notes, the highest counts.
     order: int = 0
-    has_started: bool = False
+    has_paused: bool = False
     questions: dict[str, Question] = field(default_factory=dict)
     replies: dict[str, list[Reply]] = field(default_factory=dict)
     # By the name of the question.
@@ -61,8 +65,10 @@ class PausableCall:
             return outcome
         self._listener.questions, self._listener.replies = self._progress.questions, self._progress.replies
         if outcome is None:
+            yield from self._save()
             outcome = yield Either(partial(tool.run, call), partial(tool.arun, call))
         while isinstance(outcome, Waiting):
+            self._progress.has_paused = True
             decisions = yield from self._decide(outcome)
             outcome = yield Either(partial(tool.resume, call, decisions), partial(tool.aresume, call, decisions))
         assert isinstance(outcome, Answer)
@@ -73,13 +79,15 @@ class PausableCall:
     def _catch_up(self) -> Steps[Answer | Waiting | None]:
         if progress := self._latest((yield from self._task.load())):
             self._progress = progress
-        elif (progress := self._latest((yield from self._task.load_earlier()))) and progress.outcome is None:
+        elif (earlier := self._latest((yield from self._task.load_earlier()))) and earlier.outcome is None:
             # The state was changed during a pause. A call that had ended is run again: that is what a fork is for.
-            self._progress = replace(progress, inherited=len(progress.answers))
+            progress = self._progress = replace(earlier, inherited=len(earlier.answers))
         self._task.use_positions(len(self._progress.answers) - self._progress.inherited)
         if self._progress.outcome is not None:
             return _as_answer(*self._progress.outcome)
-        return self._code_tool.waiting(self._call) or (failure(NO_LONGER_WAITS) if self._progress.has_started else None)
+        if (waiting := self._code_tool.waiting(self._call)) or progress is None:
+            return waiting
+        return failure(NO_LONGER_WAITS if progress.has_paused else _CUT_SHORT)
 
     def _latest(self, notes: list[Any]) -> _Progress | None:
         if any(note.get("version") != _VERSION for note in notes):
@@ -88,7 +96,6 @@ class PausableCall:
         return max(own, key=lambda progress: progress.order, default=None)
 
     def _save(self) -> Steps[None]:
-        self._progress.has_started = True
         self._progress.order = max(self._progress.order + 1, time.time_ns())
         yield from self._task.add_note(vars(self._progress))
 

@@ -34,7 +34,7 @@ from ..code import (
     fingerprint,
     holding,
 )
-from .graph import Task
+from .graph import Task, ending_together
 from .listening import Listener, current_listener, heard_approver
 from .pausing import PausableCall
 from .wrapping import WrappedTools
@@ -137,8 +137,9 @@ class _Adapter:
 
     async def arun(self, /, **arguments: Any) -> str | ToolMessage:
         call_id, listener = arguments.pop(_CALL_ID, None), Listener(ensure_config())
-        with holding(current_listener, listener), listener.shielding():
-            answer = await carry_out_async(self._steps(self._call(arguments, listener), call_id, listener))
+        async with ending_together(listener.config):
+            with holding(current_listener, listener), listener.shielding():
+                answer = await carry_out_async(self._steps(self._call(arguments, listener), call_id, listener))
         return self._output(answer, call_id)
 
     def _call(self, arguments: dict[str, Any], listener: Listener) -> Call:
