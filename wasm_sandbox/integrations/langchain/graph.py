@@ -5,9 +5,11 @@ LangGraph is imported only once a graph is found to be running, since LangChain'
 
 from __future__ import annotations
 
+import asyncio
 import itertools
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import replace
 from typing import Any, NoReturn
 
@@ -26,6 +28,32 @@ _NOTES = "wasm_sandbox"
 _MARK = "x-wasm-sandbox"
 # The calls of one ToolNode run on threads, and share its list of answers.
 _lock = Lock()
+# The ends of our async calls that are under way, by their loop and the identity of their task's scratchpad.
+_under_way: dict[tuple[asyncio.AbstractEventLoop, int], set[asyncio.Future[None]]] = {}
+
+
+@asynccontextmanager
+async def ending_together(config: RunnableConfig) -> AsyncIterator[None]:
+    """An async ToolNode ends at its first interrupt, and abandons its other calls. So ours waits for our others."""
+    if (pad := config["configurable"].get(_SCRATCHPAD)) is None:
+        yield
+        return
+    loop = asyncio.get_running_loop()
+    key, end = (loop, id(pad)), loop.create_future()
+    ends = _under_way.setdefault(key, set())
+    ends.add(end)
+    try:
+        try:
+            yield
+        finally:
+            end.set_result(None)
+            ends.remove(end)
+            if not ends:
+                del _under_way[key]
+    except Exception:
+        while ends:
+            await asyncio.wait(ends)
+        raise
 
 
 class OwnAnswers:
@@ -77,6 +105,7 @@ class Task:
         self.is_replayed = bool(self._settings.get(_RESUMING))
         # The question that the application was last shown, if that was one of ours and has been answered.
         self.answers: dict[str, Any] = {}
+        self._saved: Any = None
 
     @classmethod
     def of(cls, config: RunnableConfig) -> Task | None:
@@ -90,14 +119,23 @@ class Task:
 
     def load(self) -> Steps[list[Any]]:
         """Gives this task's notes, and finds out what has been answered."""
-        where = self._checkpoint(self.graph)
-        saved = yield Either(lambda: self._saver.get_tuple(where), lambda: self._saver.aget_tuple(where))
+        saved = self._saved = yield self._read(self._checkpoint(self.graph))
         notes = []
         for task, channel, value in (saved and saved.pending_writes) or ():
             if channel == _NOTES and value["task"] == self._settings[_TASK]:
                 notes.append(value["note"])
             elif channel == _INTERRUPT and task == self._settings[_TASK] and value:
                 self._take_answer(value[0])
+        return notes
+
+    def load_earlier(self) -> Steps[list[Any]]:
+        """After `load`: all tasks' notes in the checkpoints that this one is a copy of, as `update_state` makes one."""
+        saved, notes = self._saved, []
+        while saved and saved.parent_config and saved.metadata.get("source") in ("update", "fork"):
+            saved = yield self._read(saved.parent_config)
+            notes += [
+                value["note"] for _, channel, value in (saved and saved.pending_writes) or () if channel == _NOTES
+            ]
         return notes
 
     def _take_answer(self, shown: Any) -> None:
@@ -138,6 +176,10 @@ class Task:
         with holding(var_child_runnable_config, unanswered):
             interrupt(value, response_schema={**(schema or {}), _MARK: mark})
         raise AssertionError("interrupt() returned without an answer")
+
+    def _read(self, where: RunnableConfig) -> Either:
+        where = {"configurable": self._settings | where["configurable"]}
+        return Either(lambda: self._saver.get_tuple(where), lambda: self._saver.aget_tuple(where))
 
     def _write(self, graph: str, task: str, channel: str, value: Any) -> Either:
         arguments = self._checkpoint(graph), [(channel, value)], task
