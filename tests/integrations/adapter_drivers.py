@@ -9,10 +9,12 @@ import base64
 import inspect
 import io
 import json
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
 import agents
+import mcp
 import PIL.Image
 import pydantic_ai
 import smolagents
@@ -27,6 +29,7 @@ from pydantic_ai import messages as parts
 from pydantic_ai.models.function import FunctionModel
 
 from wasm_sandbox.integrations import langchain, openai_agents
+from wasm_sandbox.integrations.mcp import mcp_server
 from wasm_sandbox.integrations.pydantic_ai import SandboxToolset
 from wasm_sandbox.integrations.smolagents import SandboxPythonExecutor
 
@@ -267,10 +270,53 @@ def as_smol_tool(tool):
     return Made()
 
 
+class MCP(Driver):
+    """Under the stateless protocol, where a question comes back to the application as the others' interrupts do. Under
+    the older one it is asked inside the request, which cannot be put aside, so test_mcp_server.py covers that."""
+
+    def __init__(self, tools, executor, **options):
+        self.adapter = mcp_server(executor, tools=tools, user=lambda context: context.meta.get("user"), **options)
+
+    def call(self, name, arguments, conversation, user):
+        return asyncio.run(self._send((name, arguments), {"wasm-sandbox/conversation": conversation, "user": user}))
+
+    def decide(self, reply, approved):
+        call, meta, asked = reply.saved
+        answer = mcp.types.ElicitResult(action="accept", content={"approve": approved})
+        answers = dict.fromkeys(asked.input_requests, answer)
+        return asyncio.run(self._send(call, meta, request_state=asked.request_state, input_responses=answers))
+
+    async def _send(self, call, meta, **answers):
+        async def makes_the_client_offer_elicitation(context, params):
+            raise AssertionError("`decide` answers")
+
+        async with mcp.Client(self.adapter, elicitation_callback=makes_the_client_offer_elicitation) as client:
+            self.described = "\n".join(tool.description for tool in (await client.list_tools(meta=meta)).tools)
+            result = await client.session.call_tool(*call, meta=meta, allow_input_required=True, **answers)
+            if isinstance(result, mcp.types.InputRequiredResult):
+                asks = [call_in(question.params.message) for question in result.input_requests.values()]
+                return Reply(asks=asks, saved=(call, meta, result))
+            reply = Reply(result.content[0].text)
+            for block in result.content[1:]:
+                if block.type == "image":
+                    reply.images.append(base64.b64decode(block.data))
+                else:
+                    (file,) = (await client.read_resource(block.uri, meta=meta)).contents
+                    reply.files[block.name] = (
+                        file.text.encode() if hasattr(file, "text") else base64.b64decode(file.blob)
+                    )
+            return reply
+
+
+def call_in(question):
+    name, arguments = re.search(r"call (\S+) with these arguments:(.*)", question, re.DOTALL).groups()
+    return name, json.loads(arguments)
+
+
 def as_png(image):
     encoded = io.BytesIO()
     image.save(encoded, "PNG")
     return encoded.getvalue()
 
 
-DRIVERS = [LangChain, AsyncLangChain, PydanticAI, OpenAIAgents, Smolagents]
+DRIVERS = [LangChain, AsyncLangChain, PydanticAI, OpenAIAgents, Smolagents, MCP]

@@ -74,9 +74,9 @@ def test_files_are_resources_of_their_own_conversation(sandbox, mode):
 
 def test_resources_are_bounded():
     resources, file = Resources(max_bytes=1 << 20), File("a", bytes(400_000), "application/octet-stream")
-    first, second, note = resources.blocks(Answer("", False, (file,) * 3), None, "2025-11-25")
+    first, second, note = resources.blocks(Answer("", False, (file,) * 3), None, "chat", "2025-11-25")
     assert "1 of the files cannot reach the user" in note.text
-    (third,) = resources.blocks(Answer("", False, (file,)), None, "2025-03-26")
+    (third,) = resources.blocks(Answer("", False, (file,)), None, "chat", "2025-03-26")
     assert resources.read(second.uri, None) and resources.read(third.text.split()[-1], None)
     with pytest.raises(MCPError, match="no longer kept"):
         resources.read(first.uri, None)

@@ -44,6 +44,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def main(options: argparse.Namespace) -> int:
     import asyncio
 
+    from ..integrations.code import Options
     from ..integrations.mcp.serving.code_server import CodeServer
     from ..integrations.mcp.serving.http import listen, serve_http
     from ..integrations.mcp.serving.stdio import serve_stdio
@@ -59,7 +60,9 @@ def main(options: argparse.Namespace) -> int:
         files = _read_files(options.file, sandbox.describe().limits.file_bytes)
         upstream = _upstream(options, sandbox, listener.getsockname()[1] if listener else None)
         stateful = options.stateful or options.store is not None
-        server = CodeServer(sandbox, user=options.user, stateful=stateful, files=files, upstream=upstream).sdk_server()
+        server = CodeServer(
+            sandbox, Options(stateful=stateful, user=options.user, conversation=None, files=files), upstream=upstream
+        ).sdk_server()
         if upstream:
             stack.enter_context(upstream)
         threading.Thread(target=_compile, args=[sandbox], daemon=True).start()

@@ -1,4 +1,4 @@
-"""Which conversation a request belongs to."""
+"""Which user and conversation a request belongs to."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ from typing import Any
 
 from mcp.server.context import ServerRequestContext
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
+
+from ...code import Options
 
 Context = ServerRequestContext["Lifespan", Any]
 META_KEY = "wasm-sandbox/conversation"
@@ -44,13 +46,36 @@ def connection_of(context: Context) -> str | None:
     return session_id
 
 
-def named_by_client(context: Context) -> str | None:
+@dataclass(frozen=True)
+class Caller:
+    """Whom a request comes from."""
+
+    user: str | None
+    # The application's own id of the conversation, if it gave one.
+    named: str | None
+    connection: str | None
+
+
+def caller_of(context: Context, options: Options[Context]) -> Caller:
+    if options.conversation is None:
+        named = _named_in_meta(context)
+    else:
+        named = options.conversation_in(context, None, source=META_KEY)
+    return Caller(options.user_in(context) or None, named, connection_of(context))
+
+
+def _named_in_meta(context: Context) -> str | None:
     meta: Mapping[str, Any] = context.meta or {}
     if (name := meta.get(META_KEY)) is None:
         return None
-    if not isinstance(name, str) or not 0 < len(name) <= 200:
-        raise UnknownConversation(f"{META_KEY} in _meta must be text of 1 to 200 characters")
-    return f"client:{name}"
+    if type(name) not in (str, int) or not 0 < len(str(name)) <= 200:
+        raise UnknownConversation(f"{META_KEY} in _meta must be text of 1 to 200 characters, or a whole number")
+    return str(name)
+
+
+def apart_from_handles(named: str) -> str:
+    """The name under which a conversation with the application's own id is kept."""
+    return f"client:{named}"
 
 
 class Handles:
@@ -59,19 +84,21 @@ class Handles:
     def __init__(self, *, outlast_the_process: bool) -> None:
         self._salt = "" if outlast_the_process else secrets.token_hex()
 
-    def conversation_of(self, context: Context, arguments: Mapping[str, Any]) -> str:
-        if named := named_by_client(context):
-            return named
+    def conversation_of(self, caller: Caller, arguments: Mapping[str, Any]) -> str:
+        if caller.named is not None:
+            return apart_from_handles(caller.named)
         if (given := arguments.get(ARGUMENT)) not in (None, ""):
             handle = str(given).strip().lower()
-            if handle != self._with_check(handle[:_RANDOM_DIGITS]):
+            if not self.is_one(handle):
                 raise UnknownConversation(
                     "That conversation is not known, or has ended. The code was not run. "
                     "Pass it exactly as an earlier answer gave it, or leave it out to start anew"
                 )
             return handle
-        source = connection_of(context) or secrets.token_hex()
-        return self._with_check(_digest(source)[:_RANDOM_DIGITS])
+        return self._with_check(_digest(caller.connection or secrets.token_hex())[:_RANDOM_DIGITS])
+
+    def is_one(self, text: str) -> bool:
+        return text == self._with_check(text[:_RANDOM_DIGITS])
 
     def _with_check(self, start: str) -> str:
         return start + _digest(self._salt + start)[:_CHECK_DIGITS]

@@ -6,6 +6,7 @@ import base64
 import secrets
 from collections import OrderedDict
 from contextlib import suppress
+from typing import NamedTuple
 from urllib.parse import quote
 
 from mcp import MCPError, types
@@ -13,6 +14,7 @@ from mcp import MCPError, types
 from wasm_sandbox._support import Lock
 
 from ...code import Answer, File
+from .identity import Caller
 
 MAX_BYTES, MAX_LINKS = 256 << 20, 50
 # So that empty files are bounded too.
@@ -21,15 +23,23 @@ _FIRST_VERSION_WITH_LINKS = "2025-06-18"
 _lock = Lock()
 
 
+class _Kept(NamedTuple):
+    file: File
+    owner: Caller
+    conversation: str
+
+
 class Resources:
     """Keeps the latest files. An address cannot be guessed, and serves only the `owner` that it was made for."""
 
     def __init__(self, max_bytes: int = MAX_BYTES) -> None:
         self._max_bytes = max_bytes
         self._bytes = 0
-        self._files: OrderedDict[str, tuple[object, File]] = OrderedDict()
+        self._files: OrderedDict[str, _Kept] = OrderedDict()
 
-    def blocks(self, answer: Answer, owner: object, protocol_version: str) -> list[types.ContentBlock]:
+    def blocks(
+        self, answer: Answer, owner: Caller, conversation: str, protocol_version: str
+    ) -> list[types.ContentBlock]:
         """What follows an answer's text: the images, and a link to each file."""
         blocks: list[types.ContentBlock] = [
             types.ImageContent(data=_base64(image.content), mime_type=image.media_type) for image in answer.images
@@ -39,7 +49,7 @@ class Resources:
             if linked == MAX_LINKS or _cost(file) > room:
                 continue
             room, linked = room - _cost(file), linked + 1
-            uri = self._keep(file, owner)
+            uri = self._keep(_Kept(file, owner, conversation))
             if protocol_version < _FIRST_VERSION_WITH_LINKS:
                 blocks.append(types.TextContent(text=f"Resource: {uri}"))
             else:
@@ -51,11 +61,11 @@ class Resources:
             blocks.append(types.TextContent(text=note))
         return blocks
 
-    def read(self, uri: str, owner: object) -> types.ReadResourceResult:
+    def read(self, uri: str, owner: Caller) -> types.ReadResourceResult:
         kept = self._files.get(uri)
-        if kept is None or kept[0] != owner:
+        if kept is None or kept.owner != owner:
             raise MCPError(types.INVALID_PARAMS, "There is no such file, or it is no longer kept", {"uri": uri})
-        file = kept[1]
+        file = kept.file
         if file.media_type.startswith("text/") or file.media_type == "application/json":
             with suppress(UnicodeDecodeError):
                 text = types.TextResourceContents(uri=uri, mime_type=file.media_type, text=file.content.decode())
@@ -63,15 +73,21 @@ class Resources:
         blob = types.BlobResourceContents(uri=uri, mime_type=file.media_type, blob=_base64(file.content))
         return types.ReadResourceResult(contents=[blob])
 
-    def _keep(self, file: File, owner: object) -> str:
-        # A client may resolve dots in an address, so the whole name is one step of the path.
-        uri = f"sandbox://{secrets.token_hex(16)}/{quote(file.name, safe='', errors='replace')}"
+    def forget(self, user: str | None, conversation: str) -> None:
         with _lock:
-            self._files[uri] = owner, file
-            self._bytes += _cost(file)
+            for uri, kept in list(self._files.items()):
+                if (kept.owner.user, kept.conversation) == (user, conversation):
+                    self._bytes -= _cost(self._files.pop(uri).file)
+
+    def _keep(self, kept: _Kept) -> str:
+        # A client may resolve dots in an address, so the whole name is one step of the path.
+        uri = f"sandbox://{secrets.token_hex(16)}/{quote(kept.file.name, safe='', errors='replace')}"
+        with _lock:
+            self._files[uri] = kept
+            self._bytes += _cost(kept.file)
             while self._bytes > self._max_bytes:
-                _, (_, oldest) = self._files.popitem(last=False)
-                self._bytes -= _cost(oldest)
+                _, oldest = self._files.popitem(last=False)
+                self._bytes -= _cost(oldest.file)
         return uri
 
 

@@ -19,12 +19,12 @@ class _Queue:
 
 class Turns:
     def __init__(self) -> None:
-        self._queues: WeakValueDictionary[str, _Queue] = WeakValueDictionary()
+        self._queues: WeakValueDictionary[tuple[str | None, str], _Queue] = WeakValueDictionary()
 
     @asynccontextmanager
-    async def take(self, conversation: str) -> AsyncIterator[str]:
+    async def take(self, user: str | None, conversation: str) -> AsyncIterator[str]:
         """Gives an id that calls share if they overlap. MCP does not say which calls came from one reply of the
         model, and one of those must not give up another that waits for approval."""
-        queue = self._queues.setdefault(conversation, _Queue())
+        queue = self._queues.setdefault((user, conversation), _Queue())
         async with queue.lock:
             yield queue.id

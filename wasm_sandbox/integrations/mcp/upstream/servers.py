@@ -21,9 +21,12 @@ from .connection import Connection
 # The first start of a server through npx or uvx downloads it.
 _CONNECT_SECONDS = 120
 _PATIENCE_SECONDS = 5
-_MAX_LISTED_CHARACTERS = 220
+_MAX_LISTED_CHARACTERS, _LEAST_FOR_A_REASON = 200, 50
 _STARTING = "still starting"
-_ABOUT_ANSWERS = f"A tool gives an image or file as a dict with base64, alone or under the key {CONTENT_KEY}."
+_ABOUT_ANSWERS = (
+    "A tool with no return type gives text, and does not parse JSON for you. "
+    f"An image or file is a dict with base64, alone or under the key {CONTENT_KEY}."
+)
 _log = logging.getLogger("wasm_sandbox")
 
 
@@ -80,14 +83,20 @@ class Servers:
 
     def notice(self) -> str:
         """What the model should know of the servers."""
-        unavailable = self.unavailable
-        listed = ", ".join(f"{name} ({shorten(reason, 80)})" for name, reason in unavailable.items())
-        if len(listed) > _MAX_LISTED_CHARACTERS:
-            listed = ", ".join(unavailable)
-        lines = [f"MCP servers that are not connected now: {listed}."] if listed else []
-        if self.tools and len(listed) <= _MAX_LISTED_CHARACTERS:
-            lines.append(_ABOUT_ANSWERS)
-        return "\n".join(lines)
+        return "\n".join(filter(None, [self.missing(), _ABOUT_ANSWERS if self.tools else ""]))
+
+    def missing(self) -> str:
+        """A sentence on the servers that are not connected, with as much of the reasons as fits."""
+        if not (unavailable := self.unavailable):
+            return ""
+        room = _MAX_LISTED_CHARACTERS // len(unavailable) - len(" (), ")
+        listed = ", ".join(
+            f"{name} ({shorten(reason, room - len(name))})"
+            if room - len(name) >= min(len(reason), _LEAST_FOR_A_REASON)
+            else name
+            for name, reason in unavailable.items()
+        )
+        return f"MCP servers that are not connected now: {shorten(listed, _MAX_LISTED_CHARACTERS)}."
 
     def _take_state(self, server: str, problem: BaseException | None) -> None:
         before = self.unavailable.get(server)
