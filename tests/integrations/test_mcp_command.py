@@ -250,3 +250,17 @@ def test_a_mistake_in_the_command(flags, words, monkeypatch):
     monkeypatch.delenv("WASM_SANDBOX_TOKEN", raising=False)
     finished = cli("mcp", *flags, input="")
     assert (finished.returncode, finished.stdout) == (2, "") and words in finished.stderr
+
+
+def test_a_failure_and_a_search_name_the_servers_that_are_missing(tmp_path, log):
+    (tmp_path / "mcp.json").write_text(json.dumps({"mcpServers": {"shop": {"command": "${NOT_SET_ANYWHERE}"}}}))
+    missing = "MCP servers that are not connected now: shop (the environment variable NOT_SET_ANYWHERE is not set)."
+
+    async def main():
+        async with Client(over_stdio(log, "--config", tmp_path / "mcp.json")) as client:
+            assert await run(client, "1") == {"result": "1"}
+            for code in ("shop_pay()", "search_tools('pay')"):
+                assert (await run(client, code))["servers"] == missing
+            assert (await client.call_tool("search_tools", {"query": "pay"})).content[0].text.endswith(missing)
+
+    asyncio.run(main())

@@ -1,6 +1,7 @@
 import asyncio
 import base64
 import json
+from functools import partial
 
 import pytest
 from mcp import Client, MCPError, types
@@ -93,6 +94,9 @@ def test_many_tools_are_searched(sandbox):
             assert len(code.description) < 2000
             assert "def tool_150(" in (await client.call_tool(search.name, {"query": "job150"})).content[0].text
             assert (await client.call_tool(search.name, {})).is_error
+        async with Client(mcp_server(sandbox, tools=tools, description_budget=None)) as client:
+            (code,) = (await client.list_tools()).tools
+            assert "def tool_150(" in code.description
 
     asyncio.run(main())
 
@@ -176,3 +180,62 @@ def test_an_approver_decides_in_place_of_the_person(tools, made):
     asyncio.run(main(mcp_server(tools=tools, approve=lambda call: True)))
     asyncio.run(main(mcp_server(Sandbox(tools=tools, approve=lambda call: True))))
     assert made == ["a", "a"]
+
+
+def user_in(context):
+    return (context.meta or {}).get("user")
+
+
+@ERAS
+def test_files_are_chosen_for_a_conversation_and_go_when_it_is_deleted(sandbox, mode):
+    def files(context):
+        return {"mine": f"{user_in(context)} {context.meta['wasm-sandbox/conversation']}"}
+
+    async def main():
+        server = mcp_server(sandbox, stateful=True, user=user_in, files=files)
+        ann, bob = ({"wasm-sandbox/conversation": 7, "user": user} for user in ("ann", "bob"))
+        copy = {"code": "open('copy.txt', 'w').write(open('mine').read())"}
+        async with Client(server, mode=mode) as client:
+            anns, bobs = [(await client.call_tool("run_code", copy, meta=meta)).content[1].uri for meta in (ann, bob)]
+            assert (await client.read_resource(anns, meta=ann)).contents[0].text == "ann 7"
+            with pytest.raises(MCPError, match="no such file"):
+                await client.read_resource(anns, meta=bob)
+            server.delete_conversation("7", user="ann")
+            with pytest.raises(MCPError, match="no such file"):
+                await client.read_resource(anns, meta=ann)
+            assert (await client.read_resource(bobs, meta=bob)).contents[0].text == "bob 7"
+
+    asyncio.run(main())
+
+
+def test_a_handle_serves_one_user_and_can_be_deleted(tmp_path):
+    async def main(server):
+        # An application with no id for this chat sends null.
+        ann, bob = ({"wasm-sandbox/conversation": None, "user": user} for user in ("ann", "bob"))
+        async with Client(server) as client:
+            handle = (await run(client, "x = 1", ann))["conversation"]
+        async with Client(server) as client:
+            assert "NameError" in (await run(client, "x", bob, conversation=handle))["error"]
+            assert (await run(client, "x", ann, conversation=handle))["result"] == "1"
+            server.delete_conversation(handle, user="ann")
+            assert "NameError" in (await run(client, "x", ann, conversation=handle))["error"]
+
+    with Sandbox(store=tmp_path / "chats.db") as sandbox:
+        asyncio.run(main(mcp_server(sandbox, stateful=True, user=user_in)))
+
+
+@pytest.mark.parametrize("stateful", [False, True])
+def test_one_user_cannot_answer_anothers_question(sandbox, tools, made, stateful):
+    async def ask(context, params):
+        raise AssertionError("the test answers by hand")
+
+    async def main():
+        server = mcp_server(sandbox, tools=tools, stateful=stateful, user=user_in)
+        async with Client(server, elicitation_callback=ask) as client:
+            call = partial(client.session.call_tool, "run_code", {"code": "pay('a')"}, allow_input_required=True)
+            asked = await call(meta={"user": "ann"})
+            answer = {"request_state": asked.request_state, "input_responses": dict.fromkeys(asked.input_requests, YES)}
+            assert (await call(meta={"user": "bob"}, **answer)).is_error and made == []
+            assert not (await call(meta={"user": "ann"}, **answer)).is_error and made == ["a"]
+
+    asyncio.run(main())

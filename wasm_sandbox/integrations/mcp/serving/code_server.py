@@ -45,11 +45,13 @@ _log = logging.getLogger("wasm_sandbox")
 class SandboxServer(Server[Lifespan]):
     """The SDK's server, and the one thing that an application does beside it."""
 
-    _delete: Callable[[str, str | None], None]
+    def __init__(self, name: str, *, on_delete: Callable[[str, str | None], None], **options: Any) -> None:
+        super().__init__(name, **options)
+        self._on_delete = on_delete
 
     def delete_conversation(self, conversation: str, *, user: str | None = None) -> None:
         """Deletes its state, in the store too, and its files. It takes your own id or a handle, and it blocks."""
-        self._delete(conversation, user)
+        self._on_delete(conversation, user)
 
 
 class _ServerWithChangingTools(SandboxServer):
@@ -98,9 +100,10 @@ class CodeServer:
         self._offered(options.fixed_user, takes_handle=False)  # raises now for a bad tool
 
     def sdk_server(self) -> SandboxServer:
-        server = (_ServerWithChangingTools if self._changes else SandboxServer)(
+        return (_ServerWithChangingTools if self._changes else SandboxServer)(
             "wasm-sandbox",
             version=version("wasm-sandbox"),
+            on_delete=self._delete_conversation,
             lifespan=self._lifespan,
             get_tool_input_schema=lambda _: None,
             on_list_tools=self._list_tools,
@@ -110,8 +113,6 @@ class CodeServer:
             on_read_resource=self._read_resource,
             on_subscriptions_listen=self._changes.listen if self._changes else None,
         )
-        server._delete = self._delete_conversation
-        return server
 
     def _delete_conversation(self, given: str, user: str | None) -> None:
         given, user = conversation_id(given), user or self._options.fixed_user or None

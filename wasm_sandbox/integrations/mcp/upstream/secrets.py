@@ -10,6 +10,8 @@ from urllib.parse import parse_qsl, quote, urlsplit
 _SECRET_NAME = re.compile(r"key|token|secret|pass|pwd|auth|credential|cookie", re.IGNORECASE)
 # Hiding "true" or "production" wherever it occurs would only spoil messages.
 _SHORTEST_IF_NAMED, _SHORTEST_OTHERWISE = 4, 16
+# As in AUTH_ENABLED=true, whose name alone would make it one.
+_NEVER_SECRET = ("true", "false", "none", "null", "enabled", "disabled", "basic", "bearer", "oauth")
 _NOTES_IN_A_SCHEMA = ("default", "description", "examples", "title")
 
 
@@ -22,7 +24,7 @@ class Secrets:
         shortest = _SHORTEST_IF_NAMED if _SECRET_NAME.search(name) else _SHORTEST_OTHERWISE
         # A server may echo the token of "Bearer <token>" alone.
         for part in (value, value.rpartition(" ")[2]):
-            if len(part) >= shortest:
+            if len(part) >= shortest and part.lower() not in _NEVER_SECRET:
                 self._values |= {part, quote(part, safe="", errors="replace"), repr(part)[1:-1]}
 
     def add_url(self, url: str) -> None:

@@ -17,11 +17,12 @@ from wasm_sandbox._support import shorten
 from .answers import CONTENT_KEY
 from .config import Config
 from .connection import Connection
+from .rules import Names
 
 # The first start of a server through npx or uvx downloads it.
 _CONNECT_SECONDS = 120
 _PATIENCE_SECONDS = 5
-_MAX_LISTED_CHARACTERS, _LEAST_FOR_A_REASON = 200, 50
+_MAX_LISTED_CHARACTERS, _LEAST_FOR_A_REASON = 200, 25
 _STARTING = "still starting"
 _ABOUT_ANSWERS = (
     "A tool with no return type gives text, and does not parse JSON for you. "
@@ -89,13 +90,8 @@ class Servers:
         """A sentence on the servers that are not connected, with as much of the reasons as fits."""
         if not (unavailable := self.unavailable):
             return ""
-        room = _MAX_LISTED_CHARACTERS // len(unavailable) - len(" (), ")
-        listed = ", ".join(
-            f"{name} ({shorten(reason, room - len(name))})"
-            if room - len(name) >= min(len(reason), _LEAST_FOR_A_REASON)
-            else name
-            for name, reason in unavailable.items()
-        )
+        share = _MAX_LISTED_CHARACTERS // len(unavailable) - len(", ")
+        listed = ", ".join(_with_reason(name, reason, share) for name, reason in unavailable.items())
         return f"MCP servers that are not connected now: {shorten(listed, _MAX_LISTED_CHARACTERS)}."
 
     def _take_state(self, server: str, problem: BaseException | None) -> None:
@@ -114,12 +110,15 @@ class Servers:
             self.on_change()
 
     def _take_listing(self, server: str, listing: list[types.Tool]) -> None:
-        rules, tools, all_names = self._config.servers[server].rules, [], []
+        rules, tools = self._config.servers[server].rules, []
+        own_names: list[str] = []
+        functions: list[str] = []
         # Of get-item and get_item, the second has the better claim to the name in the code.
         for item in sorted(listing, key=lambda item: not item.name.isidentifier()):
             name = self._name(server, item.name)
-            names = [item.name, _identifier(item.name), _identifier(f"{server}_{item.name}"), name]
-            all_names += names
+            names = Names([item.name, _identifier(item.name)], [_identifier(f"{server}_{item.name}"), name])
+            own_names += names.own
+            functions += names.functions
             if not rules.offers(names):
                 continue
             options = {"name": name, "group": _identifier(server), "needs_approval": rules.needs_approval(names)}
@@ -128,7 +127,7 @@ class Servers:
             except UsageError as error:
                 reason = self._connections[server].explain(error)
                 _log.warning("The tool %r of the MCP server %r is left out: %s", item.name, server, reason)
-        for key, entry in rules.unmatched(all_names):
+        for key, entry in rules.unmatched(Names(own_names, functions)):
             _log.warning("The %s list of the MCP server %r has %r, which matches none of its tools", key, server, entry)
         self._tools_of[server] = tools
         self.tools = tuple(tool for tools in self._tools_of.values() for tool in tools)
@@ -146,6 +145,13 @@ class Servers:
             self._taken.add(name)
             self._names[server, tool] = name
         return self._names[server, tool]
+
+
+def _with_reason(server: str, reason: str, room: int) -> str:
+    room -= len(f"{server} ()")
+    if len(reason) <= room:
+        return f"{server} ({reason})"
+    return f"{server} ({reason[: room - 3]}...)" if room >= _LEAST_FOR_A_REASON else server
 
 
 def _identifier(name: str) -> str:
