@@ -14,7 +14,8 @@ from support import eventually
 from wasm_sandbox import SetupError, Toolbox, ToolError
 from wasm_sandbox.integrations.mcp import MCPTools
 from wasm_sandbox.integrations.mcp.upstream.answers import answer_of
-from wasm_sandbox.integrations.mcp.upstream.config import read_config
+from wasm_sandbox.integrations.mcp.upstream.config import Config, ServerEntry, read_config
+from wasm_sandbox.integrations.mcp.upstream.rules import Rules
 from wasm_sandbox.integrations.mcp.upstream.servers import Servers
 
 ERAS = pytest.mark.parametrize("era", ["legacy", "both"])
@@ -139,6 +140,30 @@ def test_a_schema_that_forbids_more_arguments(key):
 
     with MCPTools(Server("shut", on_list_tools=list_tools)) as tools, pytest.raises(ToolError, match="Extra inputs"):
         Toolbox(tools).call("shut", {"a": 1})
+
+
+@pytest.mark.parametrize(
+    "sloppy", [{"type": "any"}, {"required": True}, {"pattern": "[\\w-.]("}, {"$ref": "#/components/schemas/Id"}]
+)
+def test_the_command_offers_a_tool_whose_schema_is_not_valid(sloppy, caplog):
+    schema = {"type": "object", "properties": {"id": sloppy | {"description": "The order"}}, "required": ["id"]}
+
+    async def list_tools(context, params):
+        return types.ListToolsResult(tools=[types.Tool(name=name, input_schema=schema) for name in ("get", "pay")])
+
+    async def call_tool(context, params):
+        return types.CallToolResult(content=[types.TextContent(text=params.arguments["id"])])
+
+    server = Server("shop", on_list_tools=list_tools, on_call_tool=call_tool, get_tool_input_schema=lambda _: None)
+    with Servers(Config({"shop": ServerEntry(server, Rules(approval=["pay"]))})) as servers:
+        eventually(lambda: not servers.unavailable)
+        toolbox = Toolbox(servers.tools)
+        assert toolbox.call("shop_get", {"id": "a7"}) == "a7"
+        assert "The order" in toolbox.stubs() and "left to check the arguments of 'get'" in caplog.text
+        with pytest.raises(ToolError, match="Invalid arguments"):
+            toolbox.call("shop_get")
+        with pytest.raises(ToolError, match="approval"):
+            toolbox.call("shop_pay", {"id": "a7"})
 
 
 def test_a_misspelt_optional_argument_is_not_left_for_the_server_to_ignore():

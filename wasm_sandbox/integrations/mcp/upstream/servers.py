@@ -8,6 +8,7 @@ import time
 import unicodedata
 from collections.abc import Callable, Iterable
 from functools import partial
+from typing import Any
 
 from mcp import types
 
@@ -17,6 +18,7 @@ from wasm_sandbox._support import shorten
 from .answers import CONTENT_KEY
 from .config import Config
 from .connection import Connection
+from .loosening import loosened
 from .rules import Names
 
 # The first start of a server through npx or uvx downloads it.
@@ -25,7 +27,7 @@ _PATIENCE_SECONDS = 5
 _MAX_LISTED_CHARACTERS, _LEAST_FOR_A_REASON = 200, 25
 _STARTING = "still starting"
 _ABOUT_ANSWERS = (
-    "A tool with no return type gives text, and does not parse JSON for you. "
+    "A tool that returns Any mostly gives text: parse any JSON in it yourself. "
     f"An image or file is a dict with base64, alone or under the key {CONTENT_KEY}."
 )
 _log = logging.getLogger("wasm_sandbox")
@@ -123,7 +125,7 @@ class Servers:
                 continue
             options = {"name": name, "group": _identifier(server), "needs_approval": rules.needs_approval(names)}
             try:
-                tools.append(self._connections[server].tool(item, **options))
+                tools.append(self._tool(server, item, options))
             except UsageError as error:
                 reason = self._connections[server].explain(error)
                 _log.warning("The tool %r of the MCP server %r is left out: %s", item.name, server, reason)
@@ -132,6 +134,17 @@ class Servers:
         self._tools_of[server] = tools
         self.tools = tuple(tool for tools in self._tools_of.values() for tool in tools)
         self.on_change()
+
+    def _tool(self, server: str, offered: types.Tool, options: dict[str, Any]) -> Tool:
+        connection = self._connections[server]
+        try:
+            return connection.tool(offered, **options)
+        except UsageError as error:
+            # If its name is at fault and not its schema, this fails too.
+            tool = connection.tool(loosened(offered), **options)
+            reason = connection.explain(error)
+            _log.warning("The MCP server %r is left to check the arguments of %r: %s", server, offered.name, reason)
+            return tool
 
     def _name(self, server: str, tool: str) -> str:
         if (server, tool) not in self._names:
