@@ -161,7 +161,10 @@ class SandboxToolset(WrapperToolset[Deps]):
 
     def _surroundings(self, ctx: RunContext[Deps]) -> Surroundings:
         # The run may have a copy of this toolset.
-        return surroundings(ctx, lambda other: getattr(other, "_shared", None) is self._shared)
+        def is_ours(other: object) -> bool:
+            return isinstance(other, SandboxToolset) and other._shared is self._shared  # noqa: SLF001 (our own class)
+
+        return surroundings(ctx, is_ours)
 
     def _is_for_the_code(self, definition: ToolDefinition) -> bool:
         is_held = definition.defer and not (self.approval_in_code and definition.kind == "unapproved")
