@@ -11,11 +11,11 @@ import copy
 import inspect
 import time
 from collections.abc import Awaitable
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from wasm_sandbox import ToolCall, ToolError
+from wasm_sandbox import LoadError, ToolCall, ToolError
 from wasm_sandbox._support import off_loop, shared_loop
 from wasm_sandbox.executors import CallPaused
 
@@ -24,19 +24,28 @@ from .graph import Task
 from .listening import Listener, Question, Reply
 from .review import read_decisions, review_request
 
+_VERSION = 1
+_CUT_SHORT = (
+    "This code was started, but its answer was lost when the agent stopped. It was not run again, "
+    "since some or all of its calls may have had their effect"
+)
+
 
 @dataclass
 class _Progress:
     """A checkpointer holds it as plain data."""
 
     call: str | None
+    version: int = _VERSION
     # Of a call's notes, the highest counts.
     order: int = 0
-    has_started: bool = False
+    has_paused: bool = False
     questions: dict[str, Question] = field(default_factory=dict)
     replies: dict[str, list[Reply]] = field(default_factory=dict)
     # By the name of the question.
     answers: dict[str, Any] = field(default_factory=dict)
+    # How many of them an earlier task got. They take up none of this one's positions.
+    inherited: int = 0
     # The text, whether it is an error, the files, and the names of the images.
     outcome: list[Any] | None = None
 
@@ -56,8 +65,10 @@ class PausableCall:
             return outcome
         self._listener.questions, self._listener.replies = self._progress.questions, self._progress.replies
         if outcome is None:
+            yield from self._save()
             outcome = yield Either(partial(tool.run, call), partial(tool.arun, call))
         while isinstance(outcome, Waiting):
+            self._progress.has_paused = True
             decisions = yield from self._decide(outcome)
             outcome = yield Either(partial(tool.resume, call, decisions), partial(tool.aresume, call, decisions))
         assert isinstance(outcome, Answer)
@@ -66,15 +77,25 @@ class PausableCall:
         return outcome
 
     def _catch_up(self) -> Steps[Answer | Waiting | None]:
-        if notes := [note for note in (yield from self._task.load()) if note["call"] == self._call.id]:
-            self._progress = _Progress(**max(notes, key=lambda note: note["order"]))
-        self._task.use_positions(len(self._progress.answers))
+        if progress := self._latest((yield from self._task.load())):
+            self._progress = progress
+        elif (earlier := self._latest((yield from self._task.load_earlier()))) and earlier.outcome is None:
+            # The state was changed during a pause. A call that had ended is run again: that is what a fork is for.
+            progress = self._progress = replace(earlier, inherited=len(earlier.answers))
+        self._task.use_positions(len(self._progress.answers) - self._progress.inherited)
         if self._progress.outcome is not None:
             return _as_answer(*self._progress.outcome)
-        return self._code_tool.waiting(self._call) or (failure(NO_LONGER_WAITS) if self._progress.has_started else None)
+        if (waiting := self._code_tool.waiting(self._call)) or progress is None:
+            return waiting
+        return failure(NO_LONGER_WAITS if progress.has_paused else _CUT_SHORT)
+
+    def _latest(self, notes: list[Any]) -> _Progress | None:
+        if any(note.get("version") != _VERSION for note in notes):
+            raise LoadError("A note in the checkpoint is damaged, or is from a later release")
+        own = [_Progress(**note) for note in notes if note["call"] == self._call.id]
+        return max(own, key=lambda progress: progress.order, default=None)
 
     def _save(self) -> Steps[None]:
-        self._progress.has_started = True
         self._progress.order = max(self._progress.order + 1, time.time_ns())
         yield from self._task.add_note(vars(self._progress))
 

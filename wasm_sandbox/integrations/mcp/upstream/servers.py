@@ -8,6 +8,7 @@ import time
 import unicodedata
 from collections.abc import Callable, Iterable
 from functools import partial
+from typing import Any
 
 from mcp import types
 
@@ -17,13 +18,18 @@ from wasm_sandbox._support import shorten
 from .answers import CONTENT_KEY
 from .config import Config
 from .connection import Connection
+from .loosening import loosened
+from .rules import Names
 
 # The first start of a server through npx or uvx downloads it.
 _CONNECT_SECONDS = 120
 _PATIENCE_SECONDS = 5
-_MAX_LISTED_CHARACTERS = 220
+_MAX_LISTED_CHARACTERS, _LEAST_FOR_A_REASON = 200, 25
 _STARTING = "still starting"
-_ABOUT_ANSWERS = f"A tool gives an image or file as a dict with base64, alone or under the key {CONTENT_KEY}."
+_ABOUT_ANSWERS = (
+    "A tool that returns Any mostly gives text: parse any JSON in it yourself. "
+    f"An image or file is a dict with base64, alone or under the key {CONTENT_KEY}."
+)
 _log = logging.getLogger("wasm_sandbox")
 
 
@@ -80,14 +86,15 @@ class Servers:
 
     def notice(self) -> str:
         """What the model should know of the servers."""
-        unavailable = self.unavailable
-        listed = ", ".join(f"{name} ({shorten(reason, 80)})" for name, reason in unavailable.items())
-        if len(listed) > _MAX_LISTED_CHARACTERS:
-            listed = ", ".join(unavailable)
-        lines = [f"MCP servers that are not connected now: {listed}."] if listed else []
-        if self.tools and len(listed) <= _MAX_LISTED_CHARACTERS:
-            lines.append(_ABOUT_ANSWERS)
-        return "\n".join(lines)
+        return "\n".join(filter(None, [self.missing(), _ABOUT_ANSWERS if self.tools else ""]))
+
+    def missing(self) -> str:
+        """A sentence on the servers that are not connected, with as much of the reasons as fits."""
+        if not (unavailable := self.unavailable):
+            return ""
+        share = _MAX_LISTED_CHARACTERS // len(unavailable) - len(", ")
+        listed = ", ".join(_with_reason(name, reason, share) for name, reason in unavailable.items())
+        return f"MCP servers that are not connected now: {shorten(listed, _MAX_LISTED_CHARACTERS)}."
 
     def _take_state(self, server: str, problem: BaseException | None) -> None:
         before = self.unavailable.get(server)
@@ -105,25 +112,39 @@ class Servers:
             self.on_change()
 
     def _take_listing(self, server: str, listing: list[types.Tool]) -> None:
-        rules, tools, all_names = self._config.servers[server].rules, [], []
+        rules, tools = self._config.servers[server].rules, []
+        own_names: list[str] = []
+        functions: list[str] = []
         # Of get-item and get_item, the second has the better claim to the name in the code.
         for item in sorted(listing, key=lambda item: not item.name.isidentifier()):
             name = self._name(server, item.name)
-            names = [item.name, _identifier(item.name), _identifier(f"{server}_{item.name}"), name]
-            all_names += names
+            names = Names([item.name, _identifier(item.name)], [_identifier(f"{server}_{item.name}"), name])
+            own_names += names.own
+            functions += names.functions
             if not rules.offers(names):
                 continue
             options = {"name": name, "group": _identifier(server), "needs_approval": rules.needs_approval(names)}
             try:
-                tools.append(self._connections[server].tool(item, **options))
+                tools.append(self._tool(server, item, options))
             except UsageError as error:
                 reason = self._connections[server].explain(error)
                 _log.warning("The tool %r of the MCP server %r is left out: %s", item.name, server, reason)
-        for key, entry in rules.unmatched(all_names):
+        for key, entry in rules.unmatched(Names(own_names, functions)):
             _log.warning("The %s list of the MCP server %r has %r, which matches none of its tools", key, server, entry)
         self._tools_of[server] = tools
         self.tools = tuple(tool for tools in self._tools_of.values() for tool in tools)
         self.on_change()
+
+    def _tool(self, server: str, offered: types.Tool, options: dict[str, Any]) -> Tool:
+        connection = self._connections[server]
+        try:
+            return connection.tool(offered, **options)
+        except UsageError as error:
+            # If its name is at fault and not its schema, this fails too.
+            tool = connection.tool(loosened(offered), **options)
+            reason = connection.explain(error)
+            _log.warning("The MCP server %r is left to check the arguments of %r: %s", server, offered.name, reason)
+            return tool
 
     def _name(self, server: str, tool: str) -> str:
         if (server, tool) not in self._names:
@@ -137,6 +158,13 @@ class Servers:
             self._taken.add(name)
             self._names[server, tool] = name
         return self._names[server, tool]
+
+
+def _with_reason(server: str, reason: str, room: int) -> str:
+    room -= len(f"{server} ()")
+    if len(reason) <= room:
+        return f"{server} ({reason})"
+    return f"{server} ({reason[: room - 3]}...)" if room >= _LEAST_FOR_A_REASON else server
 
 
 def _identifier(name: str) -> str:
