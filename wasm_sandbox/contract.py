@@ -142,6 +142,7 @@ class CodeExecutionResult:
     rolled_back: bool = False
     usage: Usage = Usage()
     exception: ExceptionInfo | None = None
+    preview: str | None = None
 
     def __post_init__(self) -> None:
         status = ("error" if self.error else "ok") if self.status is _FOLLOWS else self.status

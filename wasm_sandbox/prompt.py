@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable, Mapping
 
-from python_wasm.runner.protocol import shorten
+from python_wasm.runner.protocol import NOTICE, shorten
 
 from .contract import CodeExecutionResult, ExecutorInfo
 from .errors import UsageError
@@ -98,9 +98,11 @@ def _listed(items: list[str]) -> str:
 
 def result_text(result: CodeExecutionResult) -> str:
     """Tells a model what its code did, as a JSON object of bounded size. After an error it lists the calls made."""
-    fields = {"result": result.result, "stdout": result.stdout, "error": result.error}
+    fields = {"result": result.preview or result.result, "stdout": result.stdout, "error": result.error}
     if result.error or not any(fields.values()):
         fields["stderr"] = result.stderr
+    elif NOTICE in result.stderr:
+        fields["stderr"] = "\n".join(line for line in result.stderr.splitlines() if NOTICE in line)
     report: dict[str, object] = {key: shorten(text, MAX_FIELD_CHARACTERS) for key, text in fields.items() if text}
     # So that a repair does not repeat what has already had its effect.
     for key, outcome in (("completed_tool_calls", "ok"), ("unfinished_tool_calls", "abandoned")):

@@ -11,6 +11,7 @@ from importlib.util import cache_from_source
 from .code import failures, program
 from .concurrency import event_loop, pools, threads
 from .library import missing, scientific, seeding, stand_ins
+from .library.scientific.warm_up import warm_up
 from .process import descriptors, empty_path, listing, machine, modes, shutdown, stdio, working_folder
 from .tools import helpers
 
@@ -60,13 +61,14 @@ def compile_packages() -> None:
 
 
 def seal() -> None:
+    warm_up()
     helpers.provide(b"", program.namespace)
     program.start_afresh()
     stdio.open_stdin()
     os.chdir("/work")
     seeding.forget_seeds()
     seeding.forget_temporary_names()
-    scientific.forget_figures()
+    scientific.forget_run()
     for folder in ("/work", "/packages"):
         sys.path_importer_cache.pop(folder, None)
     gc.collect()

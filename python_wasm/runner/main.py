@@ -11,6 +11,7 @@ from . import channel, image
 from .code import failures, program, reserve
 from .concurrency import threads
 from .library import scientific, seeding
+from .library.scientific import figures
 from .process import shutdown, stdio
 from .protocol import (
     ERROR,
@@ -19,16 +20,18 @@ from .protocol import (
     HEADERS,
     JOB,
     LIMITS,
+    MAX_TABLE_CHARACTERS,
     OK,
     OUT_OF_MEMORY,
     PREVIEW,
     RESULT_LIMITS,
     SETTINGS,
+    TABLE,
     TASKS,
     VERSION,
 )
 from .tools import calls, helpers, shadowing
-from .values import EXACT, PLAIN, incoming, preview
+from .values import EXACT, PLAIN, incoming, preview, tables
 from .values.encode import to_json
 
 # How the job ended, whether the code named its result, the exit code, and the body.
@@ -99,7 +102,7 @@ def _clear_up_after_last_run() -> None:
     calls.reset()
     stdio.renew_stdin()
     seeding.forget_temporary_names()
-    scientific.forget_figures()
+    scientific.forget_run()
 
 
 def _prepare(task: str, inputs: bytes) -> None:
@@ -126,7 +129,7 @@ def _run(code: str) -> _Finish:
             return OK, explicit, 0, b""
         limits = None if explicit else _limits_for_a_glance(value)
         is_cut = limits is not None and preview.exceeds(value, *limits)
-        saved = scientific.save_figures(None if is_cut else value)
+        saved = figures.save_figures(None if is_cut else value)
     finally:
         if not program.continues:
             atexit._run_exitfuncs()
@@ -135,6 +138,9 @@ def _run(code: str) -> _Finish:
             keep = incoming.keep if incoming.keep == EXACT else PLAIN
             body = b"" if saved is None else to_json(saved, keep, lenient=True)
             if limits is None or len(body) <= limits[0]:
+                # A result that the code named is read as JSON, unless that is too long to read.
+                if "pandas" in sys.modules and tables.is_table(value) and not (explicit and _is_short(body)):
+                    channel.send(TABLE, body=tables.as_table(value).encode(errors="replace"))
                 return OK, explicit, 0, body
         except MemoryError:
             if explicit and (limits := _limits_for_a_glance(value)) and preview.exceeds(value, *limits):
@@ -142,6 +148,10 @@ def _run(code: str) -> _Finish:
             if explicit:
                 raise
     return PREVIEW, False, 0, preview.preview(value).encode(errors="replace")
+
+
+def _is_short(body: bytes) -> bool:
+    return len(body) <= MAX_TABLE_CHARACTERS
 
 
 def _limits_for_a_glance(value: object) -> tuple[int, int] | None:

@@ -13,6 +13,7 @@ A message is a fixed header, whose first byte is the operation, and then a body.
     EXCEPTION  JSON: the type, message and frames of the error that FINISH is about to report -> nothing
     LIMITS                                          -> RESULT_LIMITS
     SEED                                            -> 32 random bytes, the same throughout a run
+    TABLE    the text that shows the frame or series which FINISH is about to hand in -> nothing
 
 A failure while those files are closed is a second FINISH, which may only follow one that said OK.
 
@@ -31,7 +32,7 @@ from struct import Struct
 
 VERSION = 2
 
-JOB, WRITE, CALL, WAIT, ABANDON, FINISH, EXCEPTION, LIMITS, CALL_NOW, SEED = range(10)
+JOB, WRITE, CALL, WAIT, ABANDON, FINISH, EXCEPTION, LIMITS, CALL_NOW, SEED, TABLE = range(11)
 HEADERS = {
     JOB: Struct("<BHII"),
     WRITE: Struct("<BB"),
@@ -43,6 +44,7 @@ HEADERS = {
     LIMITS: Struct("<B"),
     CALL_NOW: Struct("<BIH"),
     SEED: Struct("<B"),
+    TABLE: Struct("<B"),
 }
 ANSWER = Struct("<I?")
 # The most bytes and values in a result.
@@ -63,6 +65,9 @@ MAX_QUERY_CHARACTERS = 1000
 SEARCH_HELPER, SEARCH_TOOL = "search_tools", "\0search"
 MAX_ERROR_CHARACTERS = 8000
 MAX_PREVIEW_CHARACTERS = 4000
+MAX_TABLE_CHARACTERS = 8000
+# Starts a line of stderr that a model must see, although the run succeeded.
+NOTICE = "Sandbox notice: "
 MAX_FRAMES = 50
 MAX_SOURCE_CHARACTERS = 200
 

@@ -26,7 +26,7 @@ from . import data
 from .exceptions import ExceptionInfo, read_exception
 from .job import Job
 from .outcome import Outcome, interrupted, with_quota_note
-from .results import read_finish
+from .results import read_finish, read_table
 from .tool_calls import Answer, RawArguments
 from .world import World
 
@@ -43,6 +43,7 @@ class Channel(Host):
 
     _outcome: Outcome | None = None
     _exception: ExceptionInfo | None = None
+    _table: str | None = None
     # Until the guest has it.
     _job: Job | None = None
     _keep = PLAIN
@@ -159,11 +160,17 @@ class Channel(Host):
         if earlier is not None and (succeeded or earlier.status != "ok"):
             raise GuestFault("it handed in a second result")
         outcome = read_finish(body, how, explicit, exit_code, self._limits, self._keep)
+        if self._table and outcome.status == "ok":
+            outcome = outcome._replace(preview=self._table)
         self._outcome = outcome if succeeded else outcome._replace(exception=self._exception)
         return b"\1" if self._world.has_system and self._world.system.has_open_writers else b""
 
     def _note_exception(self, body: memoryview) -> bytes:
         self._exception = read_exception(body)
+        return b""
+
+    def _note_table(self, body: memoryview) -> bytes:
+        self._table = read_table(body)
         return b""
 
     def _result_limits(self, body: memoryview) -> bytes:
@@ -257,4 +264,5 @@ _HANDLERS: dict[int, Callable[..., bytes]] = {
     protocol.EXCEPTION: Channel._note_exception,
     protocol.LIMITS: Channel._result_limits,
     protocol.SEED: Channel._seed,
+    protocol.TABLE: Channel._note_table,
 }

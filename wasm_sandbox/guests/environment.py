@@ -35,10 +35,11 @@ class Environment:
             if not isinstance(name, str) or not all(part.isidentifier() for part in name.split(".")):
                 raise UsageError(f"preload takes the names that modules are imported by, not {name!r}")
         self._packages: Packages | None = None
-        if listed := list(packages):
+        listed, self._extras = list(packages), self._driver.extras()
+        if wanted := [*listed, *self._extras]:
             from .packages import resolve
 
-            self._packages = resolve(listed)
+            self._packages = resolve(wanted)
         self._guest: Guest | None = None
         self.options: dict[str, Any] = {
             "packages": [os.fspath(item) for item in listed],
@@ -48,7 +49,9 @@ class Environment:
 
     @property
     def packages(self) -> tuple[str, ...]:
-        return (*self._driver.packages, *(self._packages.names if self._packages else ()))
+        # The user's come first, since a prompt with little room cuts the end of the list.
+        own, names = (*self._driver.packages, *self._extras), self._packages.names if self._packages else ()
+        return (*(name for name in names if name not in own), *own)
 
     @property
     def languages(self) -> tuple[str, ...]:

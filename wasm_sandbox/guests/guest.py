@@ -31,13 +31,16 @@ class Driver:
         entry: Entry | None = None,
         limits: Limits = DEFAULTS,
         packages: tuple[str, ...] = (),
+        extras: Callable[[], tuple[str, ...]] = tuple,
     ) -> None:
+        """`packages` are built into it. `extras` names those on the host that it gets without being asked."""
         self.kind = kind
         self.imports = imports
         self.make = make
         self.entry = entry
         self.limits = limits
         self.packages = packages
+        self.extras = extras
         self._guest: Guest | None = None
         self._lock = forking.Lock()
 

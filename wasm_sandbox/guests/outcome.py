@@ -35,6 +35,8 @@ class Outcome(NamedTuple):
     exception: ExceptionInfo | None = None
     # Whether the value is only a preview.
     is_cut: bool = False
+    # A frame or a series, as a table.
+    preview: str | None = None
 
 
 CANCELLED = Outcome("cancelled", "The run was cancelled")

@@ -24,6 +24,10 @@ def read_finish(body: memoryview, how: int, explicit: bool, exit_code: int, limi
     return Outcome("error", error, exit_code % 256 or 1)
 
 
+def read_table(body: memoryview) -> str:
+    return _text(body)[: protocol.MAX_TABLE_CHARACTERS]
+
+
 def _text(body: memoryview) -> str:
     return str(body[:_MAX_TEXT_BYTES], "utf-8", "replace")
 

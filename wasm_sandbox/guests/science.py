@@ -9,6 +9,7 @@ import sys
 import tempfile
 import zipfile
 from collections.abc import Callable
+from importlib import metadata
 from pathlib import Path
 from struct import Struct
 
@@ -29,7 +30,14 @@ from .parts import MODULE, Part, zipped
 # It is built to look here. A folder of that name serves as well as a zip file, and needs no unpacking at each import.
 _LIBRARY = "/usr/local/lib/python315.zip"
 _ENVIRONMENT = ["PYTHONHOME=/usr/local", "PYTHONTZPATH=", "MPLBACKEND=Agg", "MPLCONFIGDIR=/tmp/matplotlib"]
-_PACKAGES = "numpy pandas scipy scikit-learn statsmodels matplotlib seaborn sympy networkx pillow openpyxl lxml pyyaml"
+# All that it holds. The most useful come first, since a prompt with little room cuts the end. bs4 is beautifulsoup4.
+_PACKAGES = """numpy pandas scipy scikit-learn statsmodels matplotlib seaborn sympy networkx pillow openpyxl xlsxwriter xlrd
+reportlab pypdf bs4 lxml pyyaml jinja2 tabulate regex python-dateutil beautifulsoup4 html5lib xmltodict defusedxml
+tomli-w mpmath patsy formulaic joblib tqdm attrs more-itertools toolz cloudpickle charset-normalizer fonttools narwhals
+pyparsing packaging tzdata markupsafe soupsieve typing-extensions wrapt six contourpy cycler kiwisolver threadpoolctl
+et-xmlfile interface-meta webencodings"""
+# What the extras `cjk` and `jpeg` install.
+_EXTRAS = ("noto-cjk-sans-jp-regular", "purepix")
 _BOOT = b"""import builtins, functools, sys, _host
 sys.dont_write_bytecode = True
 sys.path.append("/runner")
@@ -82,6 +90,10 @@ def _start(instance: Instance) -> None:
     _turn(instance, _BOOT)
 
 
+def _installed_extras() -> tuple[str, ...]:
+    return tuple(name for name in _EXTRAS if any(metadata.distributions(name=name)))
+
+
 def _make() -> Guest:
     pin = science.WHEEL_SHA256
     library = cache.mapped(
@@ -99,4 +111,5 @@ DRIVER = Driver(
     _turn,
     Limits(timeout=60, fuel=10**12, memory_bytes=1024 * MIB, file_bytes=256 * MIB),
     tuple(_PACKAGES.split()),
+    _installed_extras,
 )

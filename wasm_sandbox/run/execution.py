@@ -108,6 +108,7 @@ class Execution:
             "rolled_back": False,
             "usage": assemble(Usage, usage),
             "exception": outcome.exception,
+            "preview": outcome.preview,
         }
         return assemble(CodeExecutionResult, fields)
 

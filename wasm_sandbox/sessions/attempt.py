@@ -105,7 +105,7 @@ class Attempt:
         except OverQuota as error:
             # The code can cause this, so it comes back as a result.
             refused = replace(result, status="error", error=str(error), exit_code=1, pending=(), exception=None)
-            return self.roll_back(replace(refused, value=None, result=None, explicit=False), earlier)
+            return self.roll_back(replace(refused, value=None, result=None, explicit=False, preview=None), earlier)
         except StoreError as error:
             raise type(error)(f"{error}. The code has run. {calls_note(result.tool_calls, earlier)}") from error
         return result

@@ -12,6 +12,11 @@ from types import TracebackType
 from ..protocol import MAX_ERROR_CHARACTERS, MAX_FRAMES, MAX_SOURCE_CHARACTERS, shorten
 
 LIBRARY = os.path.dirname(traceback.__file__)
+# Python 3.15 adds this to a failed import, after our own advice.
+_SITE_HINT = (
+    " Site initialization is disabled, did you forget to add the site-packages directory to sys.path"
+    " or to enable your virtual environment?"
+)
 NOT_THE_CODES_OWN = (f"{LIBRARY}/", "<reactor>", "/runner/", "/packages/", "/world/", "<frozen ")
 _FRAMES_AT_EACH_END = MAX_FRAMES // 2
 
@@ -29,7 +34,7 @@ def is_out_of_memory(error: BaseException) -> bool:
 def describe(error: BaseException) -> str:
     try:
         left_out = sum(map(_keep_own_frames, _related(error)))
-        text = "".join(traceback.format_exception(error)).rstrip()
+        text = "".join(traceback.format_exception(error)).rstrip().replace(_SITE_HINT, "")
         if left_out:
             text = text.replace("call last)", f"call last; {left_out} calls in the middle are left out)", 1)
         return shorten(text, MAX_ERROR_CHARACTERS)

@@ -34,6 +34,7 @@ _ADVICE = {
     **dict.fromkeys(("_multiprocessing", "_posixsubprocess", "_posixshmem"), NO_PROCESSES),
     **dict.fromkeys(("tkinter", "turtle", "curses"), _NO_SCREEN),
     **dict.fromkeys(("_bz2", "_lzma", "_zstd"), _NO_COMPRESSOR),
+    **scientific.ADVICE,
     "mmap": "The sandbox cannot map files. Use read() and seek()",
 }
 _native_input = input
@@ -76,8 +77,7 @@ _AFTER_IMPORT: dict[str, Callable[[Any], object]] = {
     "urllib.request": lambda module: setattr(module.UnknownHandler, "https_open", no_network),
     "http.client": lambda module: setattr(module, "__getattr__", _https_connection),
     "numpy.random": seeding.watch_numpy,
-    "matplotlib.figure": scientific.note_saving,
-    "matplotlib.pyplot": scientific.show_as_files,
+    **scientific.AFTER_IMPORT,
     "multiprocessing.context": _patch_multiprocessing,
     "multiprocessing.pool": _patch_pools,
     "concurrent.futures.process": lambda module: setattr(module.ProcessPoolExecutor, "__init__", no_processes),

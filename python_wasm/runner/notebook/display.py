@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import itertools
 import json
 import os
 import sys
 from typing import Any
+
+from ..library.scientific.figures import is_plotly_figure, save_page, unused_name
 
 __all__ = ["HTML", "JSON", "SVG", "Code", "Image", "Latex", "Markdown", "Math", "Pretty", "clear_output", "display"]
 
@@ -61,9 +62,11 @@ def clear_output(wait: bool = False) -> None:
 def _as_text(value: Any) -> str:
     figures = sys.modules.get("matplotlib.figure")
     if figures and isinstance(value, figures.Figure):
-        name = _unused_name("png")
+        name = unused_name("png")
         value.savefig(f"/work/{name}", bbox_inches="tight")
         return f"<Figure {name}>"
+    if is_plotly_figure(value):
+        return f"<Figure {save_page(value)}>"
     kind: Any = type(value)
     if kind.__module__.startswith("PIL.") and hasattr(kind, "_repr_png_") and (picture := value._repr_png_()):
         return repr(Image(picture))
@@ -76,11 +79,6 @@ def _as_text(value: Any) -> str:
 
 def _write_picture(content: bytes) -> str:
     extension = "jpg" if content.startswith(b"\xff\xd8") else "gif" if content.startswith(b"GIF") else "png"
-    with open(path := f"/work/{_unused_name(extension)}", "wb") as file:
+    with open(path := f"/work/{unused_name(extension)}", "wb") as file:
         file.write(content)
     return os.path.relpath(path)
-
-
-def _unused_name(extension: str) -> str:
-    names = (f"figure_{number}.{extension}" for number in itertools.count(1))
-    return next(name for name in names if not os.path.exists(f"/work/{name}"))

@@ -11,6 +11,7 @@ from typing import Any
 from ..protocol import MAX_PREVIEW_CHARACTERS, shorten
 from .encode import MAX_DEPTH, safe_repr
 from .foreign import is_a
+from .tables import as_table, is_table
 
 TOO_LARGE = b"The result is too large to send. Return less, or write a file"
 # Converting a frame is slow, and nobody reads this many rows.
@@ -76,7 +77,9 @@ def _length(items: Collection[Any]) -> int:
 
 def preview(value: Any) -> str:
     name = type(value).__name__
-    if _is_array(value):
+    if is_table(value):
+        text = as_table(value, MAX_PREVIEW_CHARACTERS)
+    elif _is_array(value):
         text = f"{name} of shape {value.shape}:\n{safe_repr(value)}"
     elif isinstance(value, str):
         text = f"{name} of {len(value):,} characters: {shorten(value, MAX_PREVIEW_CHARACTERS - 100)}"

@@ -122,7 +122,8 @@ class SandboxPythonExecutor(PythonExecutor):  # type: ignore[misc]
         logs = self.state["_print_outputs"] = notice + printed + self._take_files(result)
         if not (answers or result.is_success):
             raise InterpreterError(result.error)
-        return CodeOutput(output=answers[0] if answers else result.value, logs=logs, is_final_answer=bool(answers))
+        output = answers[0] if answers else result.preview or result.value
+        return CodeOutput(output=output, logs=logs, is_final_answer=bool(answers))
 
     def delete_conversation(self, conversation: str, *, user: str | None = None) -> None:
         """Discards its variables and files, in the store too."""

@@ -182,6 +182,7 @@ class Result(Message):
     # The ids of the calls that a paused run waits for.
     held: tuple[str, ...] = ()
     removed_files: tuple[str, ...] = ()
+    preview: str | None = None
 
 
 class Raised(Message):
