@@ -1,7 +1,15 @@
+import re
+from pathlib import Path
+
 import pytest
 from support import python
 
-from wasm_sandbox import Sandbox, Tool
+from wasm_sandbox import Sandbox, Tool, Toolbox
+from wasm_sandbox.engine.pages import written_pages
+from wasm_sandbox.engine.spares import Spares
+from wasm_sandbox.guests.science import DRIVER
+from wasm_sandbox.integrations.code.description import MCP_BUDGET, describe_tool
+from wasm_sandbox.prompt import environment_text
 
 science = pytest.mark.science
 TABLE = "import numpy as np, pandas as pd, matplotlib.pyplot as plt\nt = pd.DataFrame({'k': ['x', 'y', 'x'], 'v': [1, None, 3]})\n"
@@ -82,6 +90,51 @@ def test_a_later_run_can_change_a_figure_and_return_it(sandbox):
 @science
 def test_a_traceback_has_only_the_codes_lines(sandbox):
     assert "pandas" not in sandbox.run(TABLE + "t['missing']").error
+
+
+@science
+def test_every_package_that_it_holds_is_named_to_the_model_and_in_the_docs(sandbox):
+    code = (
+        "import os; [name.split('-')[0] for name in os.listdir(os.path.dirname(os.__file__)) if '.dist-info' in name]"
+    )
+    held = {name.replace("_", "-") for name in sandbox.run(code).value} | {"bs4"}
+    assert set(DRIVER.packages) == held
+    docs = (Path(__file__).parents[2] / "docs" / "guests.md").read_text(encoding="utf-8")
+    for text in (environment_text(sandbox.describe()), docs):
+        assert held <= set(re.findall(r"[\w-]+", text))
+
+
+@pytest.mark.parametrize(("tool_count", "last_named"), [(0, "webencodings"), (200, "tabulate")])
+def test_the_packages_fit_an_mcp_description(tool_count, last_named):
+    toolbox = Toolbox([Tool(lambda: 1, name=f"tool_{number}") for number in range(tool_count)])
+    info = Sandbox(guest="science").describe()
+    text = describe_tool(info, toolbox, state="", files=(), notice="", budget=MCP_BUDGET).text
+    assert len(text) <= MCP_BUDGET
+    assert ", ".join(DRIVER.packages[: DRIVER.packages.index(last_named) + 1]) in text
+
+
+@science
+def test_preloaded_pandas_has_done_its_lazy_imports(sandbox):
+    code = "import sys; before = set(sys.modules)\n" + TABLE + "str(t.groupby('k').v.sum()), str(t)\n"
+    assert sandbox.run(code + "sorted(set(sys.modules) - before)").value == []
+
+
+@science
+def test_an_instance_that_ran_pandas_is_reused_and_equals_the_image(sandbox, monkeypatch):
+    if written_pages(0, 0) is None:
+        pytest.skip("this system cannot tell which pages were written, so it never reuses an instance")
+    sandbox.run("1")
+    guest = sandbox._environment.load("python")
+    monkeypatch.setattr(guest, "spares", spares := Spares(guest.program, guest.image))
+    assert sandbox.run(TABLE + "print(t.describe()); t.merge(t).groupby('k').v.sum()").is_success
+    sandbox.close()
+    instance = spares.take()
+    try:
+        assert instance.fuel_used
+        assert instance.memory.read(0, instance.memory.size) == guest.image.memory
+        assert instance.get_globals() == guest.image.globals
+    finally:
+        instance.close()
 
 
 def test_errors_say_what_to_install(tmp_path):

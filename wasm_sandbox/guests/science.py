@@ -31,11 +31,13 @@ from .parts import MODULE, Part, zipped
 _LIBRARY = "/usr/local/lib/python315.zip"
 _ENVIRONMENT = ["PYTHONHOME=/usr/local", "PYTHONTZPATH=", "MPLBACKEND=Agg", "MPLCONFIGDIR=/tmp/matplotlib"]
 # All that it holds. The most useful come first, since a prompt with little room cuts the end. bs4 is beautifulsoup4.
-_PACKAGES = """numpy pandas scipy scikit-learn statsmodels matplotlib seaborn sympy networkx pillow openpyxl xlsxwriter xlrd
+_PACKAGES = """
+numpy pandas scipy scikit-learn statsmodels matplotlib seaborn sympy networkx pillow openpyxl xlsxwriter xlrd
 reportlab pypdf bs4 lxml pyyaml jinja2 tabulate regex python-dateutil beautifulsoup4 html5lib xmltodict defusedxml
-tomli-w mpmath patsy formulaic joblib tqdm attrs more-itertools toolz cloudpickle charset-normalizer fonttools narwhals
-pyparsing packaging tzdata markupsafe soupsieve typing-extensions wrapt six contourpy cycler kiwisolver threadpoolctl
-et-xmlfile interface-meta webencodings"""
+tomli-w mpmath patsy formulaic joblib tqdm attrs more-itertools toolz cloudpickle charset-normalizer fonttools
+narwhals pyparsing packaging tzdata markupsafe soupsieve typing-extensions wrapt six contourpy cycler kiwisolver
+threadpoolctl et-xmlfile interface-meta webencodings
+"""
 # What the extras `cjk` and `jpeg` install.
 _EXTRAS = ("noto-cjk-sans-jp-regular", "purepix")
 _BOOT = b"""import builtins, functools, sys, _host

@@ -65,7 +65,7 @@ def is_plotly_figure(value: object) -> bool:
 
 
 def save_page(figure: Any, validate: bool = True, config: object = None) -> str:
-    """The page holds plotly.js, so it needs no network. That is 5 MB, so a figure that has not changed gets no second."""
+    """The page holds plotly.js, so it needs no network. That is 5 MB, so an unchanged figure gets no second page."""
     plotly = importlib.import_module("plotly.io")
     content = plotly.to_json(figure, validate=validate)
     if content not in _pages or not os.path.exists(f"/work/{_pages[content]}"):

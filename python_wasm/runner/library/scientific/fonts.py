@@ -1,6 +1,6 @@
 """Draws Chinese, Japanese and Korean in matplotlib, whose own fonts have none of it.
 
-The font stands behind whichever fonts a text asks for. So no style or theme can turn it off, and other text is as before.
+The font stands behind whichever fonts a text asks for. So no style can turn it off, and other text is as before.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""The guest's Pillow has no libjpeg. This gives it the pure-Python codec of purepix, where that is known to be right."""
+"""The guest's Pillow has no libjpeg. This gives it the pure-Python codec of purepix, where that is right."""
 
 from __future__ import annotations
 
@@ -8,7 +8,9 @@ import struct
 from typing import Any
 
 _WAY_ROUND = "Use PNG: save as .png, or ask for the picture as PNG"
-_NO_CODEC = f"This sandbox has no JPEG codec. {_WAY_ROUND}. The host can add a slow one: pip install 'wasm-sandbox[jpeg]'"
+_NO_CODEC = (
+    f"This sandbox has no JPEG codec. {_WAY_ROUND}. The host can add a slow one: pip install 'wasm-sandbox[jpeg]'"
+)
 # More would outlast the default time limit.
 _MOST_PIXELS = 2_100_000
 _END_OF_IMAGE = b"\xff\xd9"
@@ -59,7 +61,9 @@ def _decode(content: bytes, plugin: Any) -> bytes:
     try:
         return bytes(codec.loads(content[: end + len(_END_OF_IMAGE)]).data)
     except (ValueError, LookupError, struct.error) as error:
-        raise OSError(f"The JPEG is broken, or of a kind that the sandbox cannot read ({error}). {_WAY_ROUND}") from None
+        raise OSError(
+            f"The JPEG is broken, or of a kind that the sandbox cannot read ({error}). {_WAY_ROUND}"
+        ) from None
 
 
 def _is_stored_as_rgb(header: Any) -> bool:

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 ADVICE = (
     "Parquet, Feather and ORC need compiled code that the sandbox lacks. Write CSV instead, with to_csv('a.csv.gz'). "
-    "To read such a file, ask for it as CSV: outside the sandbox, pd.read_parquet('a.parquet').to_csv('a.csv') makes one"
+    "To read such a file, ask for it as CSV: on the host, pd.read_parquet('a.parquet').to_csv('a.csv') makes one"
 )
 
 
