@@ -55,7 +55,9 @@ def _gives_integers(ufunc: Any) -> bool:
 def _compute(ufunc: Any, *arguments: Any, **options: Any) -> Any:
     """None leaves the call to numpy."""
     if places := _taking_long.get(ufunc):
-        given = [_as_long(item) if place in places else item for place, item in enumerate(arguments)]
+        # Where no operand has a type of its own, numpy takes Python's integers for int64.
+        untyped = (list, tuple, range, int) if all(type(item) is int for item in arguments) else (list, tuple, range)
+        given = [_as_long(item, untyped) if place in places else item for place, item in enumerate(arguments)]
         return None if all(map(operator.is_, given, arguments)) else ufunc(*given, **options)
     if not _gives_integers(ufunc) or options.get("dtype") is not None or "signature" in options:
         return None
@@ -71,8 +73,11 @@ def _compute(ufunc: Any, *arguments: Any, **options: Any) -> Any:
     return tuple(map(_narrowed, result)) if type(result) is tuple else _narrowed(result)
 
 
-def _as_long(operand: Any) -> Any:
-    return _narrowed(_numpy.asarray(operand) if type(operand) in (list, tuple, range, _numpy.int64) else operand)
+def _as_long(operand: Any, untyped: tuple[type, ...]) -> Any:
+    if type(operand) not in (*untyped, _numpy.int64):
+        return _narrowed(operand)
+    narrow = _narrowed(array := _numpy.asarray(operand))
+    return operand if narrow is array else narrow
 
 
 def _narrowed(result: Any) -> Any:

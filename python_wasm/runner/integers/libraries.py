@@ -71,6 +71,9 @@ AFTER_IMPORT: dict[str, Callable[[Any], object]] = {
     "numpy": _set_up_numpy,
     "scipy.integrate._vode": _wrapping(lambda native: staticmethod(_taking_int32(native)), "dvode", "zvode"),
     "scipy.linalg._batched_linalg": _wrapping(_giving_int32, "_lu", "_qr"),
+    # These know int64 only by the letter of C's `long`. The second would compute in single precision.
+    "scipy.linalg._decomp_schur": lambda module: module._array_precision.update(q=1),
+    "scipy.linalg._decomp_qz": lambda module: module._double_precision.append("q"),
     "scipy.optimize._lbfgsb": _wrapping(_taking_int32, "setulb"),
     "scipy.optimize._slsqplib": _wrapping(_taking_int32, "slsqp"),
     "scipy.signal._peak_finding": _wrapping(_taking_wide_peaks, "_arg_peaks_as_expected"),
