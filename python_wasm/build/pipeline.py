@@ -11,6 +11,7 @@ import sys
 import tempfile
 import zipfile
 import zlib
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata, resources
 from pathlib import Path
@@ -33,23 +34,22 @@ _UNIX = 3
 # Unlike its command line, this function does not put the active environment's packages on the guest's path.
 _COMPONENTIZE = """
 import componentize_py, sys
-wit, folder, app, output = sys.argv[1:]
-componentize_py.componentize([wit], ["guest"], [], False, None, [folder], [], app, output, False, [], [], False, None)
+wit, app, output, *folders = sys.argv[1:]
+componentize_py.componentize([wit], ["guest"], [], False, None, folders, [], app, output, False, [], [], False, None)
 """
 
 
 def build(target: Path, sources_hash: str) -> dict[str, str]:
     """Replaces `target` with a new build, and returns its manifest."""
-    for package, version in PINS.items():
-        if (installed := metadata.version(package)) != version:
-            raise BuildError(f"The guest is built with {package} {version}, but {installed} is installed.")
+    for package in PINS:
+        require_pinned(package)
     with tempfile.TemporaryDirectory(dir=target.parent, prefix=target.name + ".") as name, ThreadPoolExecutor() as pool:
         scratch = Path(name)
         output = scratch / "output"
         output.mkdir()
         # A guest of its own compiles the library, so that the compiler's garbage stays out of the real one.
         exported = pool.submit(componentize, "export_library", scratch)
-        module = _module(componentize("boot", scratch))
+        module = finished_module(componentize("boot", scratch))
         library = exported.result().with_name("library")
         manifest = {"sources": sources_hash}
         for file, content in {MODULE: module, LIBRARY: _library(library)}.items():
@@ -64,13 +64,20 @@ def build(target: Path, sources_hash: str) -> dict[str, str]:
     return manifest
 
 
-def componentize(app: str, scratch: Path) -> Path:
+def require_pinned(package: str) -> None:
+    if (installed := metadata.version(package)) != PINS[package]:
+        raise BuildError(f"The guest is built with {package} {PINS[package]}, but {installed} is installed.")
+
+
+def componentize(app: str, scratch: Path, library_folders: Sequence[Path] = ()) -> Path:
+    """The shared libraries in `library_folders` are linked in. The guest knows those folders as /1, /2 and so on."""
     folder = scratch / app
     folder.mkdir()
     shutil.copy(HERE / "apps" / f"{app}.py", folder)
     (folder / COPIER_FILE).write_bytes(copier())
     component = folder / "component.wasm"
-    command = [sys.executable, "-c", _COMPONENTIZE, str(HERE / "apps" / "guest.wit"), str(folder), app, str(component)]
+    arguments = [HERE / "apps" / "guest.wit", app, component, folder, *library_folders]
+    command = [sys.executable, "-c", _COMPONENTIZE, *map(str, arguments)]
     finished = subprocess.run(command, capture_output=True, text=True, errors="replace")
     if finished.returncode:
         raise BuildError(f"componentize-py failed on {app}.py:\n{finished.stderr}")
@@ -86,7 +93,7 @@ def untuned_module(component: Path) -> Module:
     return module
 
 
-def _module(component: Path) -> bytes:
+def finished_module(component: Path) -> bytes:
     try:
         module = untuned_module(component)
         tune(module, parse_profile(PROFILE.read_text()))

@@ -91,6 +91,9 @@ def add_environment_options(parser: argparse.ArgumentParser) -> None:
     )
     repeated: dict[str, Any] = {"action": "append", "default": []}
     parser.add_argument("--package", metavar="NAME", help="an installed package, a wheel or a folder", **repeated)
+    parser.add_argument(
+        "--packages", dest="package", metavar="NAME", action="extend", nargs="+", type=str, help="several of those"
+    )
     parser.add_argument("--preload", metavar="MODULE", help="a module to import once, ahead of every run", **repeated)
 
 

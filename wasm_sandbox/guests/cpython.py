@@ -5,7 +5,8 @@ from __future__ import annotations
 import io
 import json
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from types import MappingProxyType
 
 import python_wasm
 from python_wasm.build import STARTUP
@@ -58,24 +59,32 @@ def _startup_layers(library: memoryview) -> dict[str, Layer]:
     return {folder: Bundle(files) for folder, files in folders.items()}
 
 
-def _make() -> Guest:
+def built_files() -> python_wasm.GuestFiles:
     try:
-        files = python_wasm.guest_files()
+        return python_wasm.guest_files()
     except python_wasm.BuildError as error:
         raise SetupError(str(error)) from error
+
+
+def _make() -> Guest:
+    files = built_files()
+    return with_module(files, files.module_hash, files.module.read_bytes, {})
+
+
+def with_module(
+    files: python_wasm.GuestFiles, module_hash: str, packed: Callable[[], bytes], early_modules: Mapping[str, bytes]
+) -> Guest:
+    """The guest on its own module, or on one that has packages linked in. `packed` gives that, compressed with zlib."""
 
     def library() -> memoryview:
         return cache.mapped(
             cache.fetch("library", files.library_hash, lambda: zlib.decompress(files.library.read_bytes()))
         )
 
-    program = DRIVER.program(lambda: zlib.decompress(files.module.read_bytes()), files.module_hash)
-    parts = {
-        MODULE: Part(files.module_hash, files.module.read_bytes),
-        "/python": Part(files.library_hash, files.library.read_bytes),
-    }
+    program = DRIVER.program(lambda: zlib.decompress(packed()), module_hash)
+    parts = {MODULE: Part(module_hash, packed), "/python": Part(files.library_hash, files.library.read_bytes)}
     return with_runner(
-        DRIVER, program, {"/python": Archive(library)}, parts, _start, lambda: _startup_layers(library())
+        DRIVER, program, {"/python": Archive(library)}, parts, _start, lambda: _startup_layers(library()), early_modules
     )
 
 
@@ -86,12 +95,14 @@ def with_runner(
     parts: dict[str, Part],
     start: Entry,
     startup_layers: Callable[[], dict[str, Layer]] = dict,
+    early_modules: Mapping[str, bytes] = MappingProxyType({}),
 ) -> Guest:
     """Any CPython, with the runner loaded and warm. `start` is the entry of its first job.
 
-    `startup_layers` are there only while its image is made.
+    `startup_layers` are there only while its image is made. `early_modules` are files that lie beside the runner, where
+    the standard library can import them meanwhile.
     """
-    runner = {f"_sandbox/{name}": content for name, content in runner_files().items()}
+    runner = {f"_sandbox/{name}": content for name, content in runner_files().items()} | dict(early_modules)
     layers = layers | {"/runner": Bundle(runner)}
     parts = parts | {"/runner": Part(hash_files(runner), lambda: zlib.compress(zipped(runner)))}
 

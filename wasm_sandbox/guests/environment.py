@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from .._util.progress import progress
 from ..engine import cache
-from ..errors import SetupError, UsageError
+from ..errors import UsageError
 from ..system.layers import Bundle
 from . import cpython
 from .guest import Driver, Guest
@@ -39,6 +39,8 @@ class Environment:
             from .packages import resolve
 
             self._packages = resolve(listed)
+        # Whether a first run may have to download, compile and link.
+        self.may_link = self._packages is not None and _may_link(self._driver, self._packages)
         self._guest: Guest | None = None
         self.options: dict[str, Any] = {
             "packages": [os.fspath(item) for item in listed],
@@ -69,7 +71,7 @@ class Environment:
         """Call it on a guest thread."""
         if language == "javascript":
             return _javascript().DRIVER.load()  # type: ignore[no-any-return]
-        self._guest = self._guest or _extended(self._driver.load(), self._packages, self._preload)
+        self._guest = self._guest or _extended(self._driver, self._packages, self._preload, self.may_link)
         return self._guest
 
 
@@ -89,30 +91,45 @@ def _driver(guest: object) -> Driver:
     raise UsageError(f"guest is 'default' or 'science', not {guest!r}. For JavaScript, pass language='js' to a run")
 
 
+def _may_link(driver: Driver, packages: Packages) -> bool:
+    if not (packages.compiled or packages.compressors):
+        return False
+    if driver is not cpython.DRIVER:
+        # The scientific guest has bz2 and lzma of its own.
+        if "compression.zstd" in packages.compressors or any(item.must_link for item in packages.compiled):
+            raise UsageError("The scientific guest links no compiled packages. Use the default guest for those")
+        return False
+    from .native import is_installed
+
+    return is_installed(required=packages.must_link)
+
+
 @lru_cache(maxsize=8)
-def _extended(guest: Guest, packages: Packages | None, preload: tuple[str, ...]) -> Guest:
-    if packages is not None:
-        guest = _with_packages(guest, packages)
+def _extended(driver: Driver, packages: Packages | None, preload: tuple[str, ...], may_link: bool) -> Guest:
+    if packages is None:
+        guest = driver.load()
+    elif may_link:
+        from .native.linked import link
+
+        linked = link(packages)
+        guest = _with_packages(linked.guest, f"{packages.key} {linked.key}", linked.files)
+    else:
+        guest = _with_packages(driver.load(), packages.key, packages.read)
     return _with_preload(guest, preload) if preload else guest
 
 
-def _with_packages(guest: Guest, packages: Packages) -> Guest:
+def _with_packages(guest: Guest, key: str, read: Callable[[], dict[str, bytes]]) -> Guest:
     def make_archive() -> bytes:
-        import zipfile
-
         from .image_builder import building
 
-        try:
-            files = packages.read()
-        except (OSError, zipfile.BadZipFile) as error:
-            raise SetupError(f"Cannot read a package: {error}") from error
+        files = read()
         layers = guest.layers | {"/packages": Bundle(files)}
         with progress("compiling packages, once"), building(guest.program, guest.image, layers) as builder:
             builder.do(Job("compile_packages"), "The packages could not be compiled")
             files |= builder.system.file_changes()[0]
         return zipped(files)
 
-    return guest.with_layer("/packages", cache.fetch("packages", f"{guest.part_ids} {packages.key}", make_archive))
+    return guest.with_layer("/packages", cache.fetch("packages", f"{guest.part_ids} {key}", make_archive))
 
 
 def _with_preload(guest: Guest, modules: tuple[str, ...]) -> Guest:

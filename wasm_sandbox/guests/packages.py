@@ -18,11 +18,15 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from ..errors import UsageError
+from ..errors import SetupError, UsageError
 from ..limits import MIB, size_text
 
 MAX_BYTES = 512 * MIB
 MAX_FILES = 60_000
+# `packages` takes these too, by their canonical names. They are parts of the standard library that need linking.
+COMPRESSORS = {"bz2": "bz2", "lzma": "lzma", "compression-zstd": "compression.zstd"}
+# Asked for as an extra of any package, it links extensions that the package could do without.
+LINK_EXTRA = "native"
 _NATIVE = re.compile(r"(?:\.[^./]+)?\.(?:so|pyd|dylib|dll)(?:\.[\d.]+)?$")
 _ABOUT_THE_INSTALL = re.compile(r"[^/]+\.dist-info/(INSTALLER|REQUESTED|WHEEL|direct_url\.json|uv_\w+\.json)")
 _RECORD = re.compile(r"[^/]+\.dist-info/RECORD")
@@ -49,14 +53,53 @@ class Member:
     in_wheel: str | None = None
 
 
+@dataclass
+class Compiled:
+    """A distribution that holds compiled code."""
+
+    name: str
+    version: str
+    members: list[Member]
+    # The wheel that the caller gave, if it is not an installed distribution.
+    wheel: Path | None
+    # Its direct_url.json, if it was installed from elsewhere than an index.
+    direct_url: str | None
+    # Whether the caller listed it, rather than a package that needs it.
+    is_listed: bool = False
+    must_link: bool = False
+
+    @property
+    def binaries(self) -> list[Member]:
+        return [member for member in self.members if _NATIVE.search(member.name)]
+
+
+def without_binary_suffix(name: str) -> str | None:
+    """None unless it is the name of a compiled file."""
+    return name[: found.start()] if (found := _NATIVE.search(name)) else None
+
+
 @dataclass(frozen=True)
 class Packages:
     key: str
     names: tuple[str, ...] = field(compare=False)
     members: tuple[Member, ...] = field(compare=False)
+    compiled: tuple[Compiled, ...] = field(compare=False)
+    compressors: tuple[str, ...] = field(compare=False)
+    # The files of what the caller listed, without those of its dependencies.
+    listed_files: tuple[str, ...] = field(compare=False)
+
+    @property
+    def must_link(self) -> bool:
+        return bool(self.compressors) or any(item.must_link for item in self.compiled)
 
     def read(self) -> dict[str, bytes]:
         """A native extension is replaced by an empty marker, from which the guest explains a failed import."""
+        try:
+            return self._read()
+        except (OSError, zipfile.BadZipFile) as error:
+            raise SetupError(f"Cannot read a package: {error}") from error
+
+    def _read(self) -> dict[str, bytes]:
         files: dict[str, bytes] = {}
         with ExitStack() as stack:
             open_wheel = cache(lambda path: stack.enter_context(zipfile.ZipFile(path)))
@@ -101,8 +144,7 @@ def _resolve(items: tuple[str | os.PathLike[str], ...]) -> Packages:
         finder.add_requirements([(item, "") for item in items if isinstance(item, str) and not _is_path(item)])
     except (OSError, zipfile.BadZipFile, InvalidRequirement, InvalidVersion) as error:
         raise UsageError(f"Cannot read a package: {error}") from error
-    digest = hashlib.sha256(repr(finder.members).encode(errors="replace")).hexdigest()
-    return Packages(digest, tuple(finder.names), tuple(finder.members))
+    return finder.packages()
 
 
 _resolve_installed = lru_cache(maxsize=16)(_resolve)
@@ -116,6 +158,18 @@ class _Finder:
         self._requirements: dict[str, list[str]] = {}
         self._versions: dict[str, str] = {}
         self._wheels: dict[str, Path] = {}
+        self._members_of: dict[str, list[Member]] = {}
+        self._compiled: dict[str, Compiled] = {}
+        self._compressors: set[str] = set()
+        self._listed: set[str] = set()
+
+    def packages(self) -> Packages:
+        compiled = tuple(item for _, item in sorted(self._compiled.items()))
+        compressors, listed = tuple(sorted(self._compressors)), sorted(self._listed)
+        state = self.members, compressors, listed, [item.must_link for item in compiled]
+        key = hashlib.sha256(repr(state).encode(errors="replace")).hexdigest()
+        listed_files = tuple(member.name for name in listed for member in self._members_of[name])
+        return Packages(key, (*self.names, *compressors), tuple(self.members), compiled, compressors, listed_files)
 
     def _add(self, members: Iterable[Member]) -> None:
         for member in members:
@@ -144,7 +198,7 @@ class _Finder:
 
     def _add_wheel(self, path: Path) -> None:
         with zipfile.ZipFile(path) as wheel:
-            modified_ns = path.stat().st_mtime_ns
+            start, modified_ns = len(self.members), path.stat().st_mtime_ns
             self._add(
                 Member(
                     re.sub(r"^[^/]+\.data/(pure|plat)lib/", "", entry.filename),
@@ -164,12 +218,24 @@ class _Finder:
                 raise UsageError(f"{path} is not a wheel: it has no METADATA with a name and a valid version")
             if (first := self._wheels.setdefault(canonicalize_name(distribution.name), path)) != path:
                 raise UsageError(f"Two wheels hold {distribution.name}: {first} and {path}. Give only one")
-            self._note(distribution)
+            self._note(distribution, self.members[start:])
 
-    def _note(self, distribution: metadata.Distribution) -> None:
+    def _note(self, distribution: metadata.Distribution, members: list[Member]) -> None:
+        name = canonicalize_name(distribution.name)
         self.names.append(distribution.name)
-        self._requirements[canonicalize_name(distribution.name)] = distribution.requires or []
-        self._versions[canonicalize_name(distribution.name)] = distribution.version
+        self._requirements[name] = distribution.requires or []
+        self._versions[name] = distribution.version
+        self._members_of[name] = members
+        direct_url = distribution.read_text("direct_url.json")
+        compiled = Compiled(distribution.name, distribution.version, members, self._wheels.get(name), direct_url)
+        if compiled.binaries:
+            self._compiled[name] = compiled
+
+    def _note_request(self, name: str, requirement: Requirement) -> None:
+        self._listed.add(name)
+        if compiled := self._compiled.get(name):
+            compiled.is_listed = True
+            compiled.must_link |= LINK_EXTRA in map(canonicalize_name, requirement.extras)
 
     def add_requirements(self, waiting: list[tuple[str, str]]) -> None:
         """Each is a requirement, and the name of the package that has it."""
@@ -178,6 +244,9 @@ class _Finder:
         for text, needed_by in waiting:
             requirement = Requirement(text)
             name = canonicalize_name(requirement.name)
+            if name in COMPRESSORS and not needed_by and name not in self._wheels:
+                self._compressors.add(COMPRESSORS[name])
+                continue
             described = f"{requirement.name}{requirement.specifier}" + (
                 f", which {needed_by} needs," if needed_by else ""
             )
@@ -186,6 +255,8 @@ class _Finder:
             if not requirement.specifier.contains(self._versions[name], prereleases=True):
                 how = "given" if name in self._wheels else "installed"
                 raise UsageError(f"The package {described} is {how} in version {self._versions[name]}")
+            if not needed_by:
+                self._note_request(name, requirement)
             for extra in sorted({"", *requirement.extras}):
                 if (name, extra) not in followed:
                     followed.add((name, extra))
@@ -200,9 +271,10 @@ class _Finder:
         files = distribution.files
         if not files or re.search(r'"editable":\s*true', distribution.read_text("direct_url.json") or ""):
             raise UsageError(f"The package {described} is editable, or lists no files. Give its folder instead")
+        start = len(self.members)
         located = ((file.as_posix(), Path(str(file.locate()))) for file in files)
         self._add(_on_disk(name, path) for name, path in located if path.is_file())
-        self._note(distribution)
+        self._note(distribution, self.members[start:])
 
 
 def _has_metadata(distribution: metadata.Distribution) -> bool:

@@ -23,7 +23,10 @@ NO_PROCESSES = "The sandbox cannot start processes. Do the work in Python itself
 NATIVE_MARKER = ".native"
 
 _NO_SCREEN = "The sandbox has no screen. Print text, or write an SVG or HTML file"
-_NO_COMPRESSOR = "This build of Python lacks that compressor. Use zlib, gzip or zipfile"
+_NO_COMPRESSOR = "This sandbox lacks that compressor. Use zlib, gzip or zipfile"
+_NOT_LINKED = "It is a native extension that is not linked into this sandbox. Use the standard library instead"
+_HOW_TO_LINK = 'The host can link one with the extra native, and packages=["NAME[native]"]'
+_NEVER_LINKED = "The scientific guest links no compiled packages; only the default guest does"
 _NO_SCIENCE = 'It is only in the scientific guest, Sandbox(guest="science"). Here, use the standard library'
 _IS_SCIENTIFIC = "_host" in sys.builtin_module_names
 _ADVICE = {
@@ -34,6 +37,11 @@ _ADVICE = {
     **dict.fromkeys(("_multiprocessing", "_posixsubprocess", "_posixshmem"), NO_PROCESSES),
     **dict.fromkeys(("tkinter", "turtle", "curses"), _NO_SCREEN),
     **dict.fromkeys(("_bz2", "_lzma", "_zstd"), _NO_COMPRESSOR),
+    **{
+        module: f'{_NO_COMPRESSOR}. The host can add it with packages=["{name}"]'
+        for module, name in (("_bz2", "bz2"), ("_zstd", "compression.zstd"))
+        if not _IS_SCIENTIFIC
+    },
     "mmap": "The sandbox cannot map files. Use read() and seek()",
 }
 _native_input = input
@@ -91,8 +99,10 @@ def _https_connection(name: str) -> NoReturn:
 
 def _why_missing(name: str, path: Sequence[str] | None) -> str | None:
     last = name.rpartition(".")[2]
-    if any(os.path.exists(f"{folder}/{last}{NATIVE_MARKER}") for folder in path or ["/packages"]):
-        return "It is a native extension, and only pure Python runs in the sandbox. Use the standard library instead"
+    for marker in filter(os.path.exists, (f"{folder}/{last}{NATIVE_MARKER}" for folder in path or ["/packages"])):
+        # It is empty unless the host has tried to link the extension.
+        with open(marker, encoding="utf-8", errors="replace") as file:
+            return f"{_NOT_LINKED}. {file.read() or (_NEVER_LINKED if _IS_SCIENTIFIC else _HOW_TO_LINK)}"
     if path is not None:
         return None
     if name in _ADVICE:
