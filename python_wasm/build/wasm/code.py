@@ -19,7 +19,8 @@ LOADS, STORES = range(0x28, 0x36), range(0x36, 0x3F)
 
 _NUMBER = rb"[\x80-\xff]{0,9}[\x00-\x7f]"
 _ZERO = rb"\x80{0,4}\x00"
-_INSTRUCTION = re.compile(
+# Every instruction that is allowed, except `br_table`.
+INSTRUCTION = re.compile(
     b"|".join(
         [
             # Variables, integer constants, blocks, branches and calls.
@@ -34,6 +35,10 @@ _INSTRUCTION = re.compile(
             rb"[\x3f\x40]\x00|\x43.{4}|\x44.{8}",
             # Saturating conversions, memory.copy and memory.fill.
             rb"\xfc(?:[\x00-\x07]|\x0a\x00\x00|\x0b\x00)",
+            # Vectors, which only packages use: loads and stores, those of one lane, 16 bytes, a lane, and no immediate.
+            rb"\xfd[\x00-\x0b\x5c\x5d][\x00-\x04]" + _NUMBER,
+            rb"\xfd[\x54-\x5b][\x00-\x03]" + _NUMBER + rb".",
+            rb"\xfd(?:[\x0c\x0d].{16}|[\x15-\x22].|[\x0e-\x14\x23-\x53\x5e-\x7f]|[\x80-\xff]\x01)",
         ]
     ),
     re.DOTALL,
@@ -49,7 +54,7 @@ def instructions(body: bytes) -> Iterator[tuple[int, int, int]]:
     """The opcode, start and end of each instruction."""
     reader = Reader(body)
     read_locals(reader)
-    start, size, match = reader.position, len(body), _INSTRUCTION.match
+    start, size, match = reader.position, len(body), INSTRUCTION.match
     while start < size:
         opcode = body[start]
         if found := match(body, start):

@@ -15,6 +15,7 @@ _ZERO = {
     0x7E: Step(code.I64_CONST, rest=b"\0"),
     0x7D: Step(0x43, rest=bytes(4)),
     0x7C: Step(0x44, rest=bytes(8)),
+    0x7B: Step(0xFD, rest=b"\x0c" + bytes(16)),
 }
 
 
