@@ -12,10 +12,12 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--science", action="store_true", help="run only the scientific guest's tests, which download it")
+    parser.addoption("--native", action="store_true", help="run only the tests that download and link compiled packages")
 
 
 def pytest_collection_modifyitems(config, items):
-    items[:] = [item for item in items if bool(item.get_closest_marker("science")) == config.getoption("science")]
+    for kind in ("science", "native"):
+        items[:] = [item for item in items if bool(item.get_closest_marker(kind)) == config.getoption(kind)]
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -14,7 +14,8 @@ INSTALLED = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
 
 
 def example(text, name):
-    return pytest.param(text, id=name, marks=[pytest.mark.science] if "science" in text else [])
+    marks = [pytest.mark.native] if name.startswith("compiled-") else [pytest.mark.science] * ("science" in text)
+    return pytest.param(text, id=name, marks=marks)
 
 
 def blocks(language):

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Literal, TypedDict, Unpack
 
+from ..._util.threads import off_loop
 from ...audit.log import AuditLog
 from ...contract import CodeExecutionResult, ExecutorInfo, Values
 from ...engine import cache
@@ -102,6 +103,9 @@ class ProcessExecutor(Relay):
                 # Otherwise it died while it was idle.
                 if run.has_started:
                     raise
+        if self._sandbox._environment.may_link:
+            # Here, since a worker has none of the variables that tell pip where to download from.
+            await off_loop(self._sandbox._compile)
         return await self._follow(Worker(self._folder, room), run, self._setup.model_copy(update={"room_bytes": room}))
 
     async def _follow(self, worker: Worker, run: RelayedRun, setup: Setup | None) -> CodeExecutionResult:

@@ -1,0 +1,1 @@
+"""The guest's `_bz2`, over libbzip2."""

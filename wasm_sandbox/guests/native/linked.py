@@ -1,0 +1,205 @@
+"""From a set of packages to a guest that has their compiled code in it.
+
+1. `needs.py` picks the packages that do not work without it.
+2. `sources.py` gets each one's code as WebAssembly.
+3. `linker.py` links all of that into a new module.
+4. The guest starts on that module, and imports the packages to show that they work.
+
+Each step's result is an entry of the cache. Only the first depends on where and when the packages were installed, and it
+needs no network. A start that finds every entry imports none of the modules that make them.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from functools import cache as once
+from hashlib import sha256
+from pathlib import Path
+from typing import NamedTuple
+
+from packaging.utils import canonicalize_name
+
+import python_wasm
+from python_wasm.locate import hash_files
+
+from ..._util.progress import progress
+from ...engine import cache
+from ...errors import SetupError
+from .. import cpython
+from ..guest import Guest
+from ..packages import Compiled, Packages, without_binary_suffix
+from .build import Build
+from .refusal import Unlinkable, refusal
+
+# An entry that starts so holds the reason why a package cannot be linked. Any other is a zip file.
+_REFUSED = b"refused: "
+
+
+class Linked(NamedTuple):
+    guest: Guest
+    # Differs whenever `files` would give something else for the same packages.
+    key: str
+    # Gives the content of /packages.
+    files: Callable[[], dict[str, bytes]]
+
+
+def link(packages: Packages) -> Linked:
+    """Call it on a guest thread."""
+    return _Linking(packages).finish()
+
+
+@once
+def _tools_hash() -> str:
+    """Of all the code that has a part in what is cached here."""
+    home = Path(python_wasm.__file__).parent
+    folders = (Path(__file__).parent, home / "native", home / "emscripten")
+    paths = {f"{number}/{path.relative_to(top)}": path for number, top in enumerate(folders) for path in top.rglob("*")}
+    return hash_files({name: path.read_bytes() for name, path in paths.items() if path.suffix in (".py", ".c", ".wat")})
+
+
+class _Linking:
+    def __init__(self, packages: Packages) -> None:
+        self._packages = packages
+        self._read = once(packages.read)
+        self._built = cpython.built_files()
+        self._builds: dict[str, Path | cache.InMemory] = {}
+        self._refused: list[tuple[Compiled, str]] = []
+
+    def _fetch(self, kind: str, key: object, make: Callable[[], bytes]) -> Path | cache.InMemory:
+        return cache.fetch(kind, f"{self._built.module_hash} {_tools_hash()} {key}", make)
+
+    def finish(self) -> Linked:
+        needed = self._needed()
+        # Listed ones first, since their refusal ends it all.
+        for package in sorted(needed, key=lambda item: not item.is_listed):
+            self._add(package)
+        if self._refused:
+            self._fetch("checked", (self._packages.key, self._reasons()), self._require_no_refused_import)
+        for name in self._packages.compressors:
+            self._builds[name] = self._fetch("build", name, lambda: _build_compressor(name))  # noqa: B023
+        contents = sorted((name, cache.fingerprint(entry)) for name, entry in self._builds.items())
+        guest, loaders = self._guest(contents) if self._builds else (cpython.DRIVER.load(), {})
+        key = f"{_tools_hash()} {contents} {self._reasons()}"
+        return Linked(guest, key, lambda: self._checked(guest, self._files(loaders), needed))
+
+    def _needed(self) -> list[Compiled]:
+        def make() -> bytes:
+            from .needs import needs_its_extensions
+
+            guest = cpython.DRIVER.load()
+            answers = [item.must_link or needs_its_extensions(item, guest, self._read()) for item in compiled]
+            return json.dumps(answers).encode()
+
+        compiled = self._packages.compiled
+        answers = json.loads(bytes(cache.mapped(self._fetch("needs", self._packages.key, make))))
+        return [package for package, is_needed in zip(compiled, answers, strict=True) if is_needed]
+
+    def _add(self, package: Compiled) -> None:
+        is_essential = package.is_listed
+
+        def make() -> bytes:
+            from .sources import build
+
+            guest = cpython.DRIVER.load()
+            try:
+                with progress(f"getting {package.name} {package.version} as WebAssembly, once"):
+                    return build(package, guest).packed()
+            except Unlinkable as error:
+                if is_essential:
+                    raise refusal(package.name, package.version, str(error)) from None
+                # Kept, so that a later start needs no network to learn the same.
+                return _REFUSED + str(error).encode(errors="replace")
+
+        entry = self._fetch("build", _identity(package), make)
+        if (content := cache.mapped(entry))[: len(_REFUSED)] != _REFUSED:
+            self._builds[canonicalize_name(package.name)] = entry
+            return
+        reason = str(refusal(package.name, package.version, bytes(content[len(_REFUSED) :]).decode()))
+        if is_essential:
+            raise SetupError(reason)
+        self._refused.append((package, reason))
+
+    def _reasons(self) -> list[str]:
+        return [reason for _, reason in self._refused]
+
+    def _require_no_refused_import(self) -> bytes:
+        """A dependency that cannot be linked is left out, unless a listed package cannot even be imported then."""
+        from .needs import dotted, extension_paths, top_packages, try_imports
+
+        listed = [dotted(top) for top in top_packages(self._packages.listed_files) if not top.startswith("_")]
+        reasons = {dotted(path): reason for package, reason in self._refused for path in extension_paths(package)}
+        for trial in try_imports(cpython.DRIVER.load(), self._read(), listed, list(reasons)):
+            # The last one that it tried, since it may have done without others.
+            if trial.failure and trial.reached and trial.reached[-1] in trial.failure and trial.reached[-1] in reasons:
+                raise SetupError(f"{trial.module} needs a package that cannot be linked. {reasons[trial.reached[-1]]}")
+        return b"passed"
+
+    def _unpacked(self) -> list[Build]:
+        return [Build.unpacked(cache.mapped(entry)) for _, entry in sorted(self._builds.items())]
+
+    def _guest(self, contents: object) -> tuple[Guest, dict[str, bytes]]:
+        def make() -> bytes:
+            from .linker import link_builds
+
+            with progress(f"linking {', '.join(sorted(self._builds))} into the guest, once"):
+                packed, module_hash, loaders = link_builds(self._unpacked())
+            header = {"hash": module_hash, "loaders": {name: text.decode() for name, text in loaders.items()}}
+            return (encoded := json.dumps(header).encode()).join([len(encoded).to_bytes(4), packed])
+
+        content = cache.mapped(self._fetch("linked", contents, make))
+        start = 4 + int.from_bytes(content[:4])
+        header = json.loads(bytes(content[4:start]))
+        loaders = {name: text.encode() for name, text in header["loaders"].items()}
+        early = self._compressor_files(loaders)
+        guest = cpython.with_module(self._built, header["hash"], content[start:].tobytes, early)
+        return guest, {name: text for name, text in loaders.items() if name not in early}
+
+    def _compressor_files(self, loaders: dict[str, bytes]) -> dict[str, bytes]:
+        """shutil and zipfile look for these as the guest starts, and never again."""
+        files = {}
+        for build in (Build.unpacked(cache.mapped(self._builds[name])) for name in self._packages.compressors):
+            names = (f"{without_binary_suffix(library)}.py" for library in build.wasi)
+            files |= build.files | {name: loaders[name] for name in names}
+        return files
+
+    def _files(self, loaders: dict[str, bytes]) -> dict[str, bytes]:
+        files = dict(self._read())
+        for name, entry in sorted(self._builds.items()):
+            if name not in self._packages.compressors:
+                files |= Build.unpacked(cache.mapped(entry)).files
+        for package, reason in self._refused:
+            files |= {f"{without_binary_suffix(member.name)}.native": reason.encode() for member in package.binaries}
+        for name in loaders:
+            files.pop(name.removesuffix(".py") + ".native", None)
+        return files | loaders
+
+    def _checked(self, guest: Guest, files: dict[str, bytes], needed: list[Compiled]) -> dict[str, bytes]:
+        from .needs import dotted, extension_paths, packages_around_extensions, try_imports
+
+        for package in (item for item in needed if item.is_listed):
+            linked = [dotted(path) for path in extension_paths(package) if f"{path}.native" not in files]
+            for trial in try_imports(guest, files, packages_around_extensions(package) + linked, []):
+                if trial.failure:
+                    reason = f"it was linked, but importing {trial.module} fails ({trial.failure})"
+                    raise refusal(package.name, package.version, reason)
+        return files
+
+
+def _identity(package: Compiled) -> str:
+    """A release from an index is the same wherever it is installed. Any other goes by what it came from."""
+    if package.wheel is not None:
+        try:
+            return sha256(package.wheel.read_bytes()).hexdigest() + package.wheel.name
+        except OSError as error:
+            raise SetupError(f"Cannot read a package: {error}") from error
+    modules = sorted(str(without_binary_suffix(member.name)) for member in package.binaries)
+    return f"{canonicalize_name(package.name)} {package.version} {package.direct_url} {modules}"
+
+
+def _build_compressor(name: str) -> bytes:
+    from .compressors import build_compressor
+
+    guest = cpython.DRIVER.load()
+    with progress(f"compiling {name}, once"):
+        return build_compressor(name, guest).packed()
