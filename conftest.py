@@ -12,7 +12,9 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--science", action="store_true", help="run only the scientific guest's tests, which download it")
-    parser.addoption("--native", action="store_true", help="run only the tests that download and link compiled packages")
+    parser.addoption(
+        "--native", action="store_true", help="run only the tests that download and link compiled packages"
+    )
 
 
 def pytest_collection_modifyitems(config, items):

@@ -39,7 +39,9 @@ def hollow(library: bytes, number: int) -> Hollowed:
     for start in starts:
         _start_with_relocations(module, start)
     mark = f"{0x484F4C4C} {number} drop drop"
-    bodies = (assemble.body(0, f"{mark} {'unreachable' if item.signature.results else ''}") for item in module.functions)
+    bodies = (
+        assemble.body(0, f"{mark} {'unreachable' if item.signature.results else ''}") for item in module.functions
+    )
     hollow_code = vector(map(blob, bodies))
     exports = vector(name(key) + bytes([kind]) + unsigned(index) for key, (kind, index) in module.exports.items())
     changed = {int(Section.CODE): hollow_code, int(Section.EXPORT): exports}
@@ -53,7 +55,9 @@ def refill(linked: bytes, libraries: Iterable[Hollowed]) -> bytes:
 
     def refilled(module: bytes) -> bytes:
         parts = [(kind, reader.data) for kind, reader in sections(module, HEADER)]
-        return _joined(HEADER, ((kind, waiting.pop(data, data) if kind == Section.CODE else data) for kind, data in parts))
+        return _joined(
+            HEADER, ((kind, waiting.pop(data, data) if kind == Section.CODE else data) for kind, data in parts)
+        )
 
     parts = [
         (kind, refilled(reader.data) if kind == component.CORE_MODULE else reader.data)

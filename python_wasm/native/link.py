@@ -36,7 +36,10 @@ def _explained(error: Exception) -> str:
     """componentize-py lists each symbol that nothing defines, with its type, under the library that needs it."""
     _, is_unresolved, listing = str(error).partition("unresolved symbol")
     lacking = re.findall(r"/\d+/(\S+) needs:((?:\s+\S+ \(.*\))+)", listing) if is_unresolved else []
-    lines = (f"{name} needs {', '.join(re.findall(r'([^ ]+) [(].*', ' '.join(found.split(chr(9))))[:12])}" for name, found in lacking)
+    lines = (
+        f"{name} needs {', '.join(re.findall(r'([^ ]+) [(].*', ' '.join(found.split(chr(9))))[:12])}"
+        for name, found in lacking
+    )
     return f"{'; '.join(lines)}, which the guest does not have" if lacking else str(error)
 
 

@@ -101,7 +101,9 @@ def _may_link(driver: Driver, packages: Packages) -> bool:
         return False
     if "lzma" in packages.compressors:
         cause = "since no source of liblzma is known on the package index"
-        raise UsageError(f'lzma cannot be linked, {cause}. Use guest="science", which has it, or bz2 or compression.zstd')
+        raise UsageError(
+            f'lzma cannot be linked, {cause}. Use guest="science", which has it, or bz2 or compression.zstd'
+        )
     from .native import is_installed
 
     return is_installed(required=packages.must_link)

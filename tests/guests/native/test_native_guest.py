@@ -27,7 +27,10 @@ class Order(pydantic.BaseModel):
     day: datetime.date
     tags: list[str] = []
 """
-OBJECTS = MODEL + "order = Order(id=2**40, day='2024-03-03')\nwords = regex.finditer(r'\\p{Han}+', '北京 a 上海')\nnext(words)"
+OBJECTS = (
+    MODEL
+    + "order = Order(id=2**40, day='2024-03-03')\nwords = regex.finditer(r'\\p{Han}+', '北京 a 上海')\nnext(words)"
+)
 GOING_ON = "[order.id, next(words)[0], Order(id='7', day=order.day).model_dump_json()]"
 GONE_ON = [2**40, "上海", '{"id":7,"day":"2024-03-03","tags":[]}']
 
@@ -77,7 +80,10 @@ def test_pydantic_validates(value):
 
 
 def test_pydantic_reports_errors(value, sandbox):
-    code = MODEL + "try: Order(id=0, day='soon')\nexcept pydantic.ValidationError as error: return [(item['loc'], item['type']) for item in error.errors()]"
+    code = (
+        MODEL
+        + "try: Order(id=0, day='soon')\nexcept pydantic.ValidationError as error: return [(item['loc'], item['type']) for item in error.errors()]"
+    )
     assert value(code) == [[["id"], "greater_than"], [["day"], "date_from_datetime_parsing"]]
     assert "Field required" in sandbox.run(MODEL + "Order(id=1)").error
 
@@ -124,7 +130,9 @@ with zipfile.ZipFile('z.zip', 'w', zipfile.ZIP_ZSTANDARD) as archive: archive.wr
 
 
 def test_the_limits_hold_inside_compiled_code(sandbox):
-    forever = "import regex\nregex.match(r'(a|aa)+(?=b)\\1c', 'a' * 90 + 'b')\nwhile True: regex.findall('a', 'a' * 999)"
+    forever = (
+        "import regex\nregex.match(r'(a|aa)+(?=b)\\1c', 'a' * 90 + 'b')\nwhile True: regex.findall('a', 'a' * 999)"
+    )
     assert sandbox.run(forever, limits=Limits(timeout=0.5)).status == "timeout"
     assert sandbox.run(forever, limits=Limits(fuel=10**9)).status == "out_of_fuel"
     hungry = "import bz2\n[bz2.BZ2Compressor() for _ in range(99)]"

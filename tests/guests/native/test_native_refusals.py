@@ -142,7 +142,17 @@ def test_an_archive_that_is_too_large_is_refused(monkeypatch):
 
 
 def test_only_harmless_compiler_flags_are_kept():
-    risky = ["-fplugin=x.so", "-Xclang", "-load", "@file", "-o/tmp/x", "-include", "/etc/x", "-Wp,-MD,/tmp/x", "-DA\n-B"]
+    risky = [
+        "-fplugin=x.so",
+        "-Xclang",
+        "-load",
+        "@file",
+        "-o/tmp/x",
+        "-include",
+        "/etc/x",
+        "-Wp,-MD,/tmp/x",
+        "-DA\n-B",
+    ]
     script = setup_py("p", extra_compile_args=[*risky, "-std=c99", "-D", "B=2", "-Iinc"], define_macros=[("A", None)])
     (recipe,) = recipes_of({"setup.py": script, "core.c": ""})[1].values()
     assert (recipe.flags, recipe.include_folders) == (["-DA", "-std=c99", "-DB=2"], ["inc"])

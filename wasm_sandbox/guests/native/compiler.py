@@ -40,7 +40,9 @@ _FLAGS = """--no-default-config --target=wasm32-wasip1 -nostdinc -fno-gnu-inline
 -Wno-error=incompatible-pointer-types -Wno-error=incompatible-function-pointer-types -Wno-error=int-conversion
 -D_WASI_EMULATED_SIGNAL -D_WASI_EMULATED_MMAN -D_WASI_EMULATED_GETPID -D_WASI_EMULATED_PROCESS_CLOCKS
 -U__SIZEOF_INT128__"""
-_LINK_FLAGS = "-shared --experimental-pic --unresolved-symbols=import-dynamic --no-export-dynamic -Bsymbolic --threads=1"
+_LINK_FLAGS = (
+    "-shared --experimental-pic --unresolved-symbols=import-dynamic --no-export-dynamic -Bsymbolic --threads=1"
+)
 # A few lines of C can ask for any amount of memory, time or output. The limits outlast a host that is killed.
 _WITH_LIMITS = f"""
 import contextlib, os, resource, sys

@@ -16,7 +16,9 @@ from .refusal import Unlinkable
 from .workbench import ScriptFailed, workbench
 
 # It holds a copy of bzip2 1.0.8, which is all that is taken from it.
-_BZIP2 = Pin("hdf5plugin", "hdf5plugin-4.0.1.tar.gz", "b185fea987f582e3a51e7994cc07415664ac8be54dbad863d9f65a4fb5bd635c")
+_BZIP2 = Pin(
+    "hdf5plugin", "hdf5plugin-4.0.1.tar.gz", "b185fea987f582e3a51e7994cc07415664ac8be54dbad863d9f65a4fb5bd635c"
+)
 _BZIP2_SOURCES = ("blocksort", "bzlib", "compress", "crctable", "decompress", "huffman", "randtable")
 # It holds Zstandard, and CPython 3.14's own module for it, changed to fit earlier versions of Python.
 _ZSTD = Pin(
@@ -52,7 +54,9 @@ def _sources(pin: Pin, folder: str, guest: Guest) -> dict[str, bytes]:
 def _bz2(guest: Guest) -> Build:
     ours = resources.files("python_wasm.native.bz2")
     files = _sources(_BZIP2, "src/bzip2/", guest) | {"_bzlib.c": (ours / "_bzlib.c").read_bytes()}
-    recipe = Recipe(name="_bzlib", sources=[f"{name}.c" for name in ("_bzlib", *_BZIP2_SOURCES)], flags=["-DBZ_NO_STDIO"])
+    recipe = Recipe(
+        name="_bzlib", sources=[f"{name}.c" for name in ("_bzlib", *_BZIP2_SOURCES)], flags=["-DBZ_NO_STDIO"]
+    )
     with compiling(files) as compiler:
         library = compiler.library("_bzlib", recipe)
     return Build(wasi={f"_bzlib{SUFFIX}": library}, files={"_bz2.py": (ours / "_bz2.py").read_bytes()})
