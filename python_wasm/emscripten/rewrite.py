@@ -6,8 +6,6 @@ That matters because componentize-py starts the guest outside our sandbox.
 
 from __future__ import annotations
 
-import wasmtime
-
 from ..build.wasm import assemble, code
 from ..build.wasm.binary import Reader, Unsupported, blob, name, pick, section, unsigned, vector
 from ..build.wasm.module import FUNCREF, HEADER, I32, Kind, Section, Signature, load_constant, parse_module
@@ -28,7 +26,7 @@ _FROM_THE_LINKER = {
 }
 # A loader calls these in this order, after the module's start function.
 _SET_UP = ("__wasm_apply_data_relocs", "__wasm_call_ctors")
-_ENTRY_PREFIX, _ENTRY_SIGNATURE = "PyInit", Signature(b"", bytes([I32]))
+_ENTRY_PREFIXES, _ENTRY_SIGNATURE = ("PyInit_", "PyInitU_"), Signature(b"", bytes([I32]))
 
 
 def rewrite(data: bytes, path: str, support: Support) -> bytes:
@@ -47,7 +45,7 @@ def rewrite(data: bytes, path: str, support: Support) -> bytes:
     contents.pop(Section.START, None)
     linking = name(DYLINK) + section(DYLINK_ROOM, b"".join(map(unsigned, module.room)))
     library = HEADER + section(Section.CUSTOM, linking) + b"".join(section(*item) for item in sorted(contents.items()))
-    _check(library, module.room)
+    _check_segments(library, module.room)
     return library
 
 
@@ -99,7 +97,7 @@ class _Resolver:
         export = self._module.exports.get(symbol)
         if export is None or export[0] is not kind:
             return None
-        private = f"{self._path}:{symbol}"
+        private = f"private:{self._path}:{symbol}"
         self.private_exports[private] = export
         return private
 
@@ -107,7 +105,7 @@ class _Resolver:
 def _add_entries(module: SideModule) -> dict[str, tuple[Kind, int]]:
     """Wraps each `PyInit` function in one that first sets the module up, once. Returns their exports."""
     functions = {key: index for key, (kind, index) in module.exports.items() if kind is Kind.FUNCTION}
-    entries = {key: index for key, index in functions.items() if key.startswith(_ENTRY_PREFIX)}
+    entries = {key: index for key, index in functions.items() if key.startswith(_ENTRY_PREFIXES)}
     if not entries or _ENTRY_SIGNATURE not in module.types:
         raise Unsupported("it has no PyInit function: it is a library for ctypes, which the guest lacks")
     # The start function is not optional: it gives addresses to the module's own globals.
@@ -134,11 +132,7 @@ def _add_flag(module: SideModule) -> int:
     return module.count_imports(Kind.GLOBAL) + count
 
 
-def _check(library: bytes, room: Room) -> None:
-    try:
-        wasmtime.Module.validate(wasmtime.Engine(), library)
-    except wasmtime.WasmtimeError as error:
-        raise Unsupported(f"it is not valid WebAssembly: {' '.join(str(error).split())}") from error
+def _check_segments(library: bytes, room: Room) -> None:
     module = parse_module(library)
     names = dict(enumerate(item.name for item in module.imported(Kind.GLOBAL)))
     segments = [("__memory_base", room.memory_bytes, at, len(content)) for at, content in module.data]

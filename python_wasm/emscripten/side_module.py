@@ -89,7 +89,7 @@ def _room(reader: Reader) -> Room:
         if kind == DYLINK_ROOM:
             room = Room(*(content.unsigned() for _ in Room._fields))
         elif kind == _DYLINK_NEEDED and (needed := content.vector(Reader.name)):
-            raise Unsupported(f"it needs the shared library {needed[0]!r}, and only self-contained modules can be")
+            raise Unsupported(f"it needs the shared library {needed[0]!r}, which is not built into it")
     for field, asked, most in zip(Room._fields, room, _MOST_ROOM, strict=True):
         if asked > most:
             raise Unsupported(f"it asks for {field} of {asked:,}, and the limit is {most:,}")

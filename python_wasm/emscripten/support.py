@@ -6,11 +6,9 @@ from functools import cache
 from pathlib import Path
 from string import Template
 
-import wasmtime
-
 from ..build.wasm.binary import Unsupported
 from ..build.wasm.module import I32, I64, Kind, Signature, parse_module
-from . import symbols
+from . import symbols, tools
 
 _PREFIX = "emscripten:"
 _TYPE_NAMES = {I32: "i32", I64: "i64", 0x7D: "f32", 0x7C: "f64", 0x7B: "v128"}
@@ -72,7 +70,7 @@ class Support:
             messages="".join(f"\\{byte:02x}" for byte in messages),
             message_bytes=len(messages),
         )
-        return bytes(wasmtime.wat2wasm(source))
+        return tools.assemble(source)
 
 
 @cache

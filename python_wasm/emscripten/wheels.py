@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from ..build.wasm.binary import Unsupported
+from . import tools
 from .rewrite import rewrite
 from .support import Support
 
@@ -46,6 +47,7 @@ def adapt(libraries: Mapping[str, bytes]) -> dict[str, bytes]:
             raise Unsupported(f"{path} is the second file for the module {module.replace('/', '.')}")
         try:
             files[module + _GUEST_SUFFIX] = rewrite(libraries[path], module, support)
+            tools.validate(files[module + _GUEST_SUFFIX])
         except Unsupported as error:
             raise Unsupported(f"{path} cannot be linked, because {error}") from error
     return files | {SUPPORT_FILE: support.library()} if files else {}

@@ -50,7 +50,11 @@ def test_the_fused_module_does_what_the_component_did():
             "(func $f (table.set (i32.const 0) (table.get (i32.const 0)))) (elem (i32.const 0) func $f)",
             "instruction 25",
         ),
-        ("(func $f (drop (v128.const i64x2 0 0))) (elem (i32.const 0) func $f)", "instruction fd"),
+        # Its result depends on the processor.
+        (
+            "(func $f (param v128) (drop (i32x4.relaxed_trunc_f32x4_s (local.get 0)))) (elem (i32.const 0) func $f)",
+            "instruction fd",
+        ),
     ],
 )
 def test_the_fuser_refuses_what_it_does_not_understand(extra, reason):

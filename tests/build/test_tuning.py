@@ -161,3 +161,17 @@ def test_tuned_code_does_the_same(statements):
     assert code.CALL not in opcodes(module)
     before, after = ((call(5), read(0, 32)) for call, read in map(start, (parse(text), module)))
     assert after == before
+
+
+def test_vector_code_is_split_and_inlined_whole():
+    # The immediates are 0x0b and 0x10, which would read as `end` and `call`.
+    text = f"""{MEMORY}
+      (func $lane (param i32) (result i32) (local v128)
+        (i8x16.extract_lane_u 11 (local.tee 1 (i32x4.add (local.get 1) (i8x16.splat (local.get 0))))))
+      (func $f (export "f") (param i32) (result i32)
+        (v128.store offset=16 (i32.const 0) (i8x16.shuffle {"11 16 " * 8} (v128.const i8x16 {"11 " * 16}) (v128.const i8x16 {"16 " * 16})))
+        (v128.store8_lane offset=11 11 (i32.const 0) (v128.load offset=16 (i32.const 0)))
+        (i32.add (i32.load8_u (i32.const 11)) (i32.add (call $lane (local.get 0)) (call $lane (local.get 0)))))"""
+    module = tuned(text, {})
+    assert code.CALL not in [step.opcode for step in decode(module.function_named("f")).steps]
+    assert start(module)[0](3) == 22
