@@ -7,6 +7,8 @@
   (import "env" "__stack_pointer" (global $stack (mut i32)))
   (import "GOT.mem" "_CLOCK_REALTIME" (global $realtime (mut i32)))
   (import "GOT.mem" "_CLOCK_MONOTONIC" (global $monotonic (mut i32)))
+  (import "GOT.mem" "stdout" (global $stdout (mut i32)))
+  (import "env" "setvbuf" (func $setvbuf (param i32 i32 i32 i32) (result i32)))
   (import "env" "__errno_location" (func $errno (result i32)))
   (import "env" "write" (func $write (param i32 i32 i32) (result i32)))
   (import "env" "malloc" (func $malloc (param i32) (result i32)))
@@ -97,6 +99,10 @@
     (call $free (local.get $address)))
 
   ;; ---- printf
+
+  ;; The guest never exits, so what C kept in a buffer would be lost, or would turn up in a later run.
+  (func (export "__wasm_call_ctors")
+    (drop (call $setvbuf (i32.load (global.get $stdout)) (i32.const 0) (i32.const 2 (; _IONBF ;)) (i32.const 0))))
 
   ;; Among variable arguments, Emscripten aligns a long double to 8 bytes, and wasi-libc looks for it at 16.
   (func $bridge.check_format (param $at i32) (local $byte i32) (local $in_conversion i32)

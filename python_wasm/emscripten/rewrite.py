@@ -1,7 +1,7 @@
 """Makes a side module into a library that componentize-py links.
 
-The result exports nothing under a name that another library could want, and none of its code runs before it is imported.
-That matters because componentize-py starts the guest outside our sandbox.
+The result exports nothing under a name that another library could want, and none of its code runs before it is
+imported. That matters because componentize-py starts the guest outside our sandbox.
 """
 
 from __future__ import annotations

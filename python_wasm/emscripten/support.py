@@ -80,6 +80,7 @@ def _bridged() -> dict[str, Signature]:
     return {
         export.removeprefix(_PREFIX): module.functions[index - first].signature
         for export, (_, index) in module.exports.items()
+        if export.startswith(_PREFIX)
     }
 
 

@@ -1,9 +1,10 @@
 """What a name that Emscripten's code imports means in the guest, whose C library is wasi-libc.
 
 Both libraries come from musl, and agree on errno, `time_t`, `off_t`, `timespec`, `iovec`, `wchar_t`, the format of
-`long double`, and the sizes of locks. A `FILE` is only ever a pointer. They differ in `stat`, `dirent`, `tm`, `clockid_t`,
-the flags of `open`, signals, sockets, and how a `long double` is aligned. So a name is linked as it is only if it is listed
-here. `bridge.wat` translates some others, and a call to any of the rest ends the run with a message.
+`long double`, and the sizes of locks. A `FILE` is only ever a pointer. They differ in `stat`, `dirent`, `tm`,
+`clockid_t`, the flags of `open`, signals, sockets, and how a `long double` is aligned. So a name is linked as it is
+only if it is listed here. `bridge.wat` translates some others, and a call to any of the rest ends the run with a
+message.
 """
 
 from __future__ import annotations
@@ -12,40 +13,39 @@ from ..build.wasm.binary import Unsupported
 
 _MEMORY = "malloc calloc realloc reallocarray free posix_memalign aligned_alloc malloc_usable_size"
 _STRINGS = """
-    memchr memcmp memcpy memmove memset memmem mempcpy memrchr memccpy bcmp bzero explicit_bzero stpcpy stpncpy strcasecmp
-    strcasestr strcat strchr strchrnul strcmp strcoll strcpy strcspn strdup strerror strerror_r strlcat strlcpy strlen
-    strncasecmp strncat strncmp strncpy strndup strnlen strpbrk strrchr strsep strspn strstr strtok strtok_r strxfrm
-    wcschr wcscmp wcscpy wcslen wcsncmp wcsncpy wmemchr wmemcmp wmemcpy wmemmove wmemset
-    mbrtowc mbstowcs mbtowc wcrtomb wcstombs wctomb __ctype_get_mb_cur_max
-    isalnum isalpha isascii isblank iscntrl isdigit isgraph islower isprint ispunct isspace isupper isxdigit tolower toupper
-    iswalnum iswalpha iswdigit iswlower iswprint iswpunct iswspace iswupper towlower towupper
-    setlocale localeconv newlocale freelocale uselocale
+    memchr memcmp memcpy memmove memset memmem mempcpy memrchr memccpy bcmp bzero explicit_bzero stpcpy stpncpy
+    strcasecmp strcasestr strcat strchr strchrnul strcmp strcoll strcpy strcspn strdup strerror strerror_r strlcat
+    strlcpy strlen strncasecmp strncat strncmp strncpy strndup strnlen strpbrk strrchr strsep strspn strstr strtok
+    strtok_r strxfrm wcschr wcscmp wcscpy wcslen wcsncmp wcsncpy wmemchr wmemcmp wmemcpy wmemmove wmemset mbrtowc
+    mbstowcs mbtowc wcrtomb wcstombs wctomb __ctype_get_mb_cur_max isalnum isalpha isascii isblank iscntrl isdigit
+    isgraph islower isprint ispunct isspace isupper isxdigit tolower toupper iswalnum iswalpha iswdigit iswlower
+    iswprint iswpunct iswspace iswupper towlower towupper setlocale localeconv newlocale freelocale uselocale
 """
 _NUMBERS = """
     abs labs llabs div ldiv lldiv atof atoi atol atoll strtod strtof strtold strtol strtoll strtoul strtoull strtoimax
-    strtoumax strtod_l strtof_l strtold_l qsort qsort_r bsearch rand rand_r srand random srandom getentropy
-    htonl htons ntohl ntohs lgamma_r lgammaf_r j0 j1 jn y0 y1 yn
+    strtoumax strtod_l strtof_l strtold_l qsort qsort_r bsearch rand rand_r srand random srandom getentropy htonl
+    htons ntohl ntohs lgamma_r lgammaf_r j0 j1 jn y0 y1 yn
 """
 # Each of these also has a form for `float` and one for `long double`.
 _MATH = """
-    acos acosh asin asinh atan atan2 atanh cbrt ceil copysign cos cosh erf erfc exp exp10 exp2 expm1 fabs fdim floor fma fmax
-    fmin fmod frexp hypot ilogb ldexp lgamma llrint llround log log10 log1p log2 logb lrint lround modf nan nearbyint
-    nextafter pow remainder remquo rint round scalbn sin sincos sinh sqrt tan tanh tgamma trunc
-    cabs cacos cacosh carg casin casinh catan catanh ccos ccosh cexp clog conj cpow csin csinh csqrt ctan ctanh
+    acos acosh asin asinh atan atan2 atanh cbrt ceil copysign cos cosh erf erfc exp exp10 exp2 expm1 fabs fdim floor
+    fma fmax fmin fmod frexp hypot ilogb ldexp lgamma llrint llround log log10 log1p log2 logb lrint lround modf nan
+    nearbyint nextafter pow remainder remquo rint round scalbn sin sincos sinh sqrt tan tanh tgamma trunc cabs cacos
+    cacosh carg casin casinh catan catanh ccos ccosh cexp clog conj cpow csin csinh csqrt ctan ctanh
 """
 _FILES = """
-    clearerr fclose fdopen feof ferror fflush fgetc fgets fileno fopen fputc fputs fread fseek fseeko ftell ftello fwrite
-    getc getline perror putc putchar puts rewind ungetc fscanf sscanf vfscanf vsscanf
-    read readv write writev close lseek isatty getcwd remove rename unlink
+    clearerr fclose fdopen feof ferror fflush fgetc fgets fileno fopen fputc fputs fread fseek fseeko ftell ftello
+    fwrite getc getline perror putc putchar puts rewind ungetc fscanf sscanf vfscanf vsscanf read readv write writev
+    close lseek isatty getcwd remove rename unlink
 """
 _TIME = "time difftime gettimeofday gmtime localtime strftime nanosleep sleep usleep"
 _LOCKS = """
     pthread_mutex_init pthread_mutex_destroy pthread_mutex_trylock pthread_mutex_unlock pthread_mutexattr_init
     pthread_mutexattr_settype pthread_mutexattr_destroy pthread_cond_init pthread_cond_destroy pthread_cond_signal
     pthread_cond_broadcast pthread_condattr_init pthread_condattr_destroy pthread_rwlock_init pthread_rwlock_destroy
-    pthread_rwlock_rdlock pthread_rwlock_wrlock pthread_rwlock_tryrdlock pthread_rwlock_trywrlock pthread_rwlock_unlock
-    pthread_key_create pthread_key_delete pthread_getspecific pthread_setspecific pthread_once pthread_self pthread_equal
-    sched_yield
+    pthread_rwlock_rdlock pthread_rwlock_wrlock pthread_rwlock_tryrdlock pthread_rwlock_trywrlock
+    pthread_rwlock_unlock pthread_key_create pthread_key_delete pthread_getspecific pthread_setspecific pthread_once
+    pthread_self pthread_equal sched_yield
 """
 _PROCESS = "__errno_location __assert_fail __cxa_atexit atexit getenv getpid getpagesize"
 SAME_IN_LIBC = frozenset(

@@ -1,6 +1,6 @@
 """wasmtime's assembler and validator, each in a process of its own.
 
-In this process only the sandbox's engine may start wasmtime, since the first engine settles how all of them catch traps.
+In this process only the sandbox's engine may start wasmtime, since the first engine settles how all catch traps.
 """
 
 from __future__ import annotations

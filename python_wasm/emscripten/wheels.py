@@ -32,7 +32,7 @@ def is_linkable(tag: Tag) -> bool:
 
 
 def adapt(libraries: Mapping[str, bytes]) -> dict[str, bytes]:
-    """Takes the `.so` files of all of a guest's wheels at once, by their paths. Gives the files for the app's folder."""
+    """Takes the `.so` files of all of a guest's wheels at once, by path. Gives the files for the app's folder."""
     if any(path.startswith("numpy/") for path in libraries):
         raise Unsupported(
             "numpy's WebAssembly wheel counts in 32-bit integers, so large totals would silently be wrong. "

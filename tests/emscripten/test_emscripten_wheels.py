@@ -15,7 +15,7 @@ from python_wasm.emscripten.wheels import SUPPORT_FILE
 ENGINE = wasmtime.Engine()
 PATH, ADAPTED = "pkg/_m.cpython-314-wasm32-emscripten.so", "pkg/_m.cpython-314-wasm32-wasi.so"
 SUPPORT_BASE, MODULE_BASE, SCRATCH, STACK = 1024, 8192, 16384, 65536
-GLOBALS = {"_CLOCK_REALTIME": 100, "_CLOCK_MONOTONIC": 200, "__stack_pointer": STACK}
+GLOBALS = {"_CLOCK_REALTIME": 100, "_CLOCK_MONOTONIC": 200, "stdout": 300, "__stack_pointer": STACK}
 ENTRY = '(func (export "PyInit__m") (result i32) (i32.const 1))'
 
 
@@ -120,13 +120,12 @@ def test_a_module_is_set_up_in_order_when_it_is_first_imported():
       (func $start (call $note (i32.const 1))) (start $start)
       (func (export "PyInit__m") (result i32) (call $note (i32.const 4)) (i32.load (global.get $base)))""")
     assert guest.read(MODULE_BASE, 4) == bytes(4)
-    assert not [name for name in guest.exports if name.startswith("__wasm")]
     assert [guest.call("PyInit__m"), guest.call("PyInit__m")] == [1234, 12344]
 
 
 def test_a_module_gets_its_own_symbols_and_lends_them_to_no_other():
     library = side_module(
-        f"""(global (export "state") i32 (i32.const 8)) (func (export "helper") (export "unused") (export "free")) {ENTRY}""",
+        f"""(global (export "state") i32 (i32.const 8)) (func (export "helper") (export "__wasm_call_ctors") (export "free")) {ENTRY}""",
         """(import "env" "helper" (func)) (import "GOT.mem" "state" (global (mut i32)))
            (import "env" "free" (func (param i32))) (import "GOT.mem" "PyLong_Type" (global (mut i32)))""",
     )
@@ -252,6 +251,14 @@ def test_libcs_longer_struct_tm_overwrites_nothing(bridge, function):
     assert bridge.call(f"emscripten:{function}", *arguments) == expected
     assert bridge.read(SCRATCH, 48) == b"b" * 44 + b"a" * 4
     assert bridge.globals["__stack_pointer"].value(bridge.store) == STACK
+
+
+def test_the_stdout_of_c_is_made_unbuffered(bridge):
+    calls = []
+    bridge.libc["setvbuf"] = lambda *arguments: calls.append(arguments) or 0
+    bridge.memory.write(bridge.store, bytes([77]), GLOBALS["stdout"])
+    bridge.call("__wasm_call_ctors")
+    assert calls == [(77, 0, 2, 0)]
 
 
 def test_printf_stops_only_for_a_long_double(bridge):
