@@ -1,4 +1,4 @@
-"""What linking compiled packages needs of the guest's side: the linker, and the scripts that run in a guest meanwhile."""
+"""The guest's side of compiled packages: the linker, and the scripts that run in a guest to prepare them."""
 
 # What the guest's CPython calls an extension module.
 SUFFIX = ".cpython-314-wasm32-wasi.so"

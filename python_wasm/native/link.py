@@ -10,7 +10,11 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from ..build import BuildError, pipeline
+from ..build.tuning import PROFILE, tune
 from ..build.wasm.binary import Unsupported
+from ..build.wasm.module import encode_module
+from ..build.wasm.profile import parse_profile
+from . import casts
 from .hollow import Hollowed, hollow, refill
 
 
@@ -29,18 +33,22 @@ def link(libraries: Mapping[str, bytes], scratch: Path) -> bytes:
         path.write_bytes(twins[-1].library)
     component = pipeline.componentize("boot", scratch, folders)
     component.write_bytes(refill(component.read_bytes(), twins))
-    return pipeline.finished_module(component)
+    module = pipeline.untuned_module(component)
+    dispatchers = casts.add_dispatchers(module)
+    # Before tuning copies the small callers elsewhere, but after it has made the loop's usual calls direct.
+    casts.use_dispatchers(module, dispatchers, casts.CALLERS)
+    tune(module, parse_profile(PROFILE.read_text()))
+    casts.use_dispatchers(module, dispatchers, casts.INTERPRETER_LOOP)
+    return encode_module(module)
 
 
 def _explained(error: Exception) -> str:
-    """componentize-py lists each symbol that nothing defines, with its type, under the library that needs it."""
-    _, is_unresolved, listing = str(error).partition("unresolved symbol")
-    lacking = re.findall(r"/\d+/(\S+) needs:((?:\s+\S+ \(.*\))+)", listing) if is_unresolved else []
-    lines = (
-        f"{name} needs {', '.join(re.findall(r'([^ ]+) [(].*', ' '.join(found.split(chr(9))))[:12])}"
-        for name, found in lacking
-    )
-    return f"{'; '.join(lines)}, which the guest does not have" if lacking else str(error)
+    """componentize-py has a line for each symbol that nothing defines."""
+    lacking: dict[str, list[str]] = {}
+    for library, symbol in re.findall(r"^\t/\d+/(\S+) needs (\S+)", str(error), re.MULTILINE):
+        lacking.setdefault(library, []).append(symbol)
+    listed = "; ".join(f"{library} needs {', '.join(symbols[:12])}" for library, symbols in lacking.items())
+    return f"{listed}, which the guest does not have. Use such a package through a tool" if lacking else str(error)
 
 
 def main() -> None:

@@ -235,7 +235,7 @@ class _Finder:
         self._listed.add(name)
         if compiled := self._compiled.get(name):
             compiled.is_listed = True
-            compiled.must_link |= LINK_EXTRA in map(canonicalize_name, requirement.extras)
+            compiled.must_link |= any(canonicalize_name(extra) == LINK_EXTRA for extra in requirement.extras)
 
     def add_requirements(self, waiting: list[tuple[str, str]]) -> None:
         """Each is a requirement, and the name of the package that has it."""

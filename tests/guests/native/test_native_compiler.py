@@ -4,9 +4,13 @@ import pytest
 from fake_packages import c_module
 
 from python_wasm.build.wasm.binary import Unsupported
+from python_wasm.native import SUFFIX
 from python_wasm.native.hollow import hollow
+from wasm_sandbox import SetupError
 from wasm_sandbox.engine.module import wasm_from_text
+from wasm_sandbox.guests.native.build import Build
 from wasm_sandbox.guests.native.compiler import compiling
+from wasm_sandbox.guests.native.linker import link_builds
 from wasm_sandbox.guests.native.recipes import Recipe
 from wasm_sandbox.guests.native.refusal import Unlinkable
 
@@ -55,3 +59,9 @@ def test_a_library_cannot_write_into_the_interpreter_while_it_is_linked(address)
     assert hollow(wasm_from_text(text % "(global.get 0)"), 0).library.endswith(b"data")
     with pytest.raises(Unsupported, match="writes data outside its own"):
         hollow(wasm_from_text(text % address), 0)
+
+
+def test_the_linker_names_a_function_that_the_guest_lacks():
+    build = Build(wasi={f"core{SUFFIX}": compiled("int fork(void), elsewhere(void);", "fork() + elsewhere()")})
+    with pytest.raises(SetupError, match=r"core\S+ needs (fork, elsewhere|elsewhere, fork), which the guest does not"):
+        link_builds([build])

@@ -39,7 +39,10 @@ GONE_ON = [2**40, "上海", '{"id":7,"day":"2024-03-03","tags":[]}']
 def prepared(tmp_path_factory):
     """What the two processes said."""
     world = World(tmp_path_factory.mktemp("world"))
-    files = {"setup.py": setup_py("homemade"), "core.c": c_module(CONSTRUCTOR, "starts")}
+    files = {
+        "setup.py": setup_py("homemade"),
+        "core.c": c_module(CONSTRUCTOR, "starts").replace(", PyObject *unused", ""),
+    }
     world.publish("homemade", files, init="try: from .core import answer\nexcept ImportError: pass")
     variables = environment({"PIP_FIND_LINKS": str(world.index / "homemade")})
     variables["PYTHONPATH"] += f"{os.pathsep}{world.site}"
@@ -101,6 +104,10 @@ def test_regex(value):
 
 def test_a_constructor_runs_once_and_only_in_the_sandbox(value):
     assert value("import homemade\nhomemade.answer()") == 1
+
+
+def test_a_function_that_lacks_its_unused_parameter_can_be_called(value):
+    assert value("import homemade\nsum(homemade.answer() for _ in range(5000))") == 5000
 
 
 def test_bz2_agrees_with_the_hosts(sandbox):

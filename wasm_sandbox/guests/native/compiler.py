@@ -20,7 +20,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from python_wasm.build.wasm.binary import Unsupported, sections
+from python_wasm.build.wasm.binary import name as encoded_name
+from python_wasm.build.wasm.binary import sections
 from python_wasm.build.wasm.module import HEADER, Section
 
 from ..._util import real
@@ -151,11 +152,8 @@ def _environment() -> dict[str, str]:
 
 
 def _starts_threads(library: bytes) -> bool:
-    try:
-        imports = [reader.data for kind, reader in sections(library, HEADER) if kind == Section.IMPORT]
-    except Unsupported as error:
-        raise Unlinkable(f"its compiled code cannot be read ({error})") from None
-    return any(b"\x0epthread_create" in content for content in imports)
+    imports = (reader.data for kind, reader in sections(library, HEADER) if kind == Section.IMPORT)
+    return any(encoded_name("pthread_create") in content for content in imports)
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""bz2 and compression.zstd, which CPython's WASI build lacks. Their C comes from pinned source archives on the index."""
+"""bz2 and compression.zstd, which CPython's WASI build lacks. Their C comes from pinned source archives."""
 
 from __future__ import annotations
 

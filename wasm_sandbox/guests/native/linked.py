@@ -5,8 +5,8 @@
 3. `linker.py` links all of that into a new module.
 4. The guest starts on that module, and imports the packages to show that they work.
 
-Each step's result is an entry of the cache. Only the first depends on where and when the packages were installed, and it
-needs no network. A start that finds every entry imports none of the modules that make them.
+Each step's result is an entry of the cache. Those that need the network go by a package's name and version,
+not by where it is installed. A start that finds every entry imports none of the modules that make them.
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ from __future__ import annotations
 import json
 from collections.abc import Callable
 from functools import cache as once
+from functools import partial
 from hashlib import sha256
 from pathlib import Path
 from typing import NamedTuple
@@ -34,6 +35,8 @@ from .refusal import Unlinkable, refusal
 
 # An entry that starts so holds the reason why a package cannot be linked. Any other is a zip file.
 _REFUSED = b"refused: "
+# A linked module's entry has the size of a JSON header, that header, and the module.
+_SIZE_BYTES = 4
 
 
 class Linked(NamedTuple):
@@ -77,7 +80,7 @@ class _Linking:
         if self._refused:
             self._fetch("checked", (self._packages.key, self._reasons()), self._require_no_refused_import)
         for name in self._packages.compressors:
-            self._builds[name] = self._fetch("build", name, lambda: _build_compressor(name))  # noqa: B023
+            self._builds[name] = self._fetch("build", name, partial(_build_compressor, name))
         contents = sorted((name, cache.fingerprint(entry)) for name, entry in self._builds.items())
         guest, loaders = self._guest(contents) if self._builds else (cpython.DRIVER.load(), {})
         key = f"{_tools_hash()} {contents} {self._reasons()}"
@@ -87,8 +90,13 @@ class _Linking:
         def make() -> bytes:
             from .needs import needs_its_extensions
 
-            guest = cpython.DRIVER.load()
-            answers = [item.must_link or needs_its_extensions(item, guest, self._read()) for item in compiled]
+            guest, files = cpython.DRIVER.load(), self._read()
+            answers = [
+                # A wheel that the caller gave is linked if it is made for that.
+                item.must_link
+                or ("wasm32" in item.wheel.name if item.wheel else needs_its_extensions(item, guest, files))
+                for item in compiled
+            ]
             return json.dumps(answers).encode()
 
         compiled = self._packages.compiled
@@ -96,8 +104,6 @@ class _Linking:
         return [package for package, is_needed in zip(compiled, answers, strict=True) if is_needed]
 
     def _add(self, package: Compiled) -> None:
-        is_essential = package.is_listed
-
         def make() -> bytes:
             from .sources import build
 
@@ -106,7 +112,7 @@ class _Linking:
                 with progress(f"getting {package.name} {package.version} as WebAssembly, once"):
                     return build(package, guest).packed()
             except Unlinkable as error:
-                if is_essential:
+                if package.is_listed:
                     raise refusal(package.name, package.version, str(error)) from None
                 # Kept, so that a later start needs no network to learn the same.
                 return _REFUSED + str(error).encode(errors="replace")
@@ -116,7 +122,7 @@ class _Linking:
             self._builds[canonicalize_name(package.name)] = entry
             return
         reason = str(refusal(package.name, package.version, bytes(content[len(_REFUSED) :]).decode()))
-        if is_essential:
+        if package.is_listed:
             raise SetupError(reason)
         self._refused.append((package, reason))
 
@@ -145,11 +151,12 @@ class _Linking:
             with progress(f"linking {', '.join(sorted(self._builds))} into the guest, once"):
                 packed, module_hash, loaders = link_builds(self._unpacked())
             header = {"hash": module_hash, "loaders": {name: text.decode() for name, text in loaders.items()}}
-            return (encoded := json.dumps(header).encode()).join([len(encoded).to_bytes(4), packed])
+            encoded = json.dumps(header).encode()
+            return len(encoded).to_bytes(_SIZE_BYTES) + encoded + packed
 
         content = cache.mapped(self._fetch("linked", contents, make))
-        start = 4 + int.from_bytes(content[:4])
-        header = json.loads(bytes(content[4:start]))
+        start = _SIZE_BYTES + int.from_bytes(content[:_SIZE_BYTES])
+        header = json.loads(bytes(content[_SIZE_BYTES:start]))
         loaders = {name: text.encode() for name, text in header["loaders"].items()}
         early = self._compressor_files(loaders)
         guest = cpython.with_module(self._built, header["hash"], content[start:].tobytes, early)

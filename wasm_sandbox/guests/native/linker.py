@@ -60,7 +60,9 @@ def _run_linker(names: list[str], libraries: Iterable[bytes]) -> bytes:
             for number, library in enumerate(libraries):
                 (folder / str(number)).write_bytes(library)
             command = [sys.executable, "-P", "-m", "python_wasm.native.link", name]
-            variables = os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+            search_path = os.pathsep.join(map(os.path.abspath, sys.path))
+            # A backtrace of componentize-py would bury the cause.
+            variables = os.environ | {"PYTHONPATH": search_path, "RUST_LIB_BACKTRACE": "0"}
             finished = subprocess.run(
                 command, stdin=subprocess.DEVNULL, capture_output=True, env=variables, timeout=_TIMEOUT_SECONDS
             )

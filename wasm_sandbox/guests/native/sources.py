@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import re
 from collections.abc import Mapping
@@ -75,8 +76,6 @@ def _from_given_wheel(path: Path, guest: Guest) -> Build:
 
 def _local_source(direct_url: str) -> bytes:
     """The source archive on this machine that a package was installed from."""
-    import hashlib
-
     advice = "it was installed from a folder, a wheel or a URL. Install it from an index or a local source archive"
     try:
         origin = json.loads(direct_url)
