@@ -35,7 +35,10 @@ def hollow(library: bytes, number: int) -> Hollowed:
     module = parse_module(_joined(HEADER, parts))
     if not module.functions:
         raise Unsupported("it has no functions")
-    _require_own_segments(module, parts[0][1])
+    linking = [data for kind, data in parts if kind == Section.CUSTOM and Reader(data).name() == "dylink.0"]
+    if len(linking) != 1:
+        raise Unsupported("it is not a shared library")
+    _require_own_segments(module, linking[0])
     for start in starts:
         _start_with_relocations(module, start)
     mark = f"{0x484F4C4C} {number} drop drop"
@@ -76,11 +79,11 @@ def _joined(header: bytes, parts: Iterable[tuple[int, bytes]]) -> bytes:
     return header + b"".join(section(kind, content) for kind, content in parts)
 
 
-def _require_own_segments(module: Module, first_section: bytes) -> None:
+def _require_own_segments(module: Module, linking: bytes) -> None:
     """Otherwise its data could overwrite that of CPython, which does run while it is linked."""
-    reader = Reader(first_section)
-    if reader.name() != "dylink.0" or reader.byte() != _DYLINK_MEMORY:
-        raise Unsupported("it is not a shared library")
+    reader = Reader(linking)
+    reader.name()
+    reader.expect(_DYLINK_MEMORY, "the first item of its dylink.0")
     sizes = Reader(reader.blob())
     data_bytes, data_alignment, slots, slot_alignment = (sizes.unsigned() for _ in range(4))
     if data_bytes > _MAX_DATA_BYTES or slots > _MAX_TABLE_SLOTS or max(data_alignment, slot_alignment) > _MAX_ALIGNMENT:
