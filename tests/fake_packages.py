@@ -42,9 +42,20 @@ class World:
         self.site.mkdir()
         self.index.mkdir()
 
-    def install(self, name, *, version="1.0", init="from .core import *", binary="PyInit_core", requires=(), more=None):
+    def install(
+        self,
+        name,
+        *,
+        version="1.0",
+        init="from .core import *",
+        binary="PyInit_core",
+        requires=(),
+        more=None,
+        generator="",
+    ):
         lines = [f"Name: {name}", f"Version: {version}", *(f"Requires-Dist: {item}" for item in requires)]
         files = {f"{name}/__init__.py": init, f"{name}-{version}.dist-info/METADATA": "\n".join(lines), **(more or {})}
+        files[f"{name}-{version}.dist-info/WHEEL"] = f"Generator: {generator}"
         if binary:
             files[f"{name}/core{HOST_SUFFIX}"] = binary
         files[f"{name}-{version}.dist-info/RECORD"] = "".join(f"{path},,\n" for path in files)

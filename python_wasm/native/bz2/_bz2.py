@@ -59,10 +59,14 @@ class BZ2Compressor(_Stream):
 
 
 class BZ2Decompressor(_Stream):
-    def __init__(self) -> None:
-        self._stream = _bzlib.open(0)
-        self._waiting = memoryview(b"")
-        self.eof, self.needs_input, self.unused_data = False, True, b""
+    eof, needs_input, unused_data = False, True, b""
+    _waiting = memoryview(b"")
+    _stream: object
+
+    def __new__(cls) -> BZ2Decompressor:
+        decompressor = super().__new__(cls)
+        decompressor._stream = _bzlib.open(0)
+        return decompressor
 
     def decompress(self, data: Any, max_length: int = -1) -> bytes:
         given, left = _as_bytes(data), operator.index(max_length)

@@ -96,6 +96,12 @@ def test_a_package_that_cannot_work_is_refused_with_the_reason(world, name, file
         Sandbox(packages=[name]).run("1")
 
 
+def test_rust_is_known_by_its_build_tool_too(world):
+    world.publish("stripped", {}, generator="maturin (1.15.0)")
+    with pytest.raises(SetupError, match="written in Rust"):
+        Sandbox(packages=["stripped"]).run("1")
+
+
 def test_a_dependency_that_cannot_work_matters_only_where_it_is_imported(world):
     world.publish("deep", {}, binary="/rustc/ PyInit_core")
     world.install("seldom", init="def go(): import deep", binary=None, requires=["deep"])

@@ -47,6 +47,9 @@ def require_plain_c(package: Compiled) -> None:
     no_wheel = "it publishes no WebAssembly wheel that can be linked"
     if _INSTEAD.get(canonicalize_name(package.name)) == _SCIENCE:
         raise Unlinkable(f"it needs more than a C compiler to build, and {no_wheel}")
+    about = (member.path for member in package.members if member.name.endswith(".dist-info/WHEEL"))
+    if any(b"Generator: maturin" in path.read_bytes() for path in about):
+        raise Unlinkable(f"it is written in Rust, only C is compiled, and {no_wheel}")
     modules = [member for member in package.binaries if ".libs/" not in member.name and ".dylibs/" not in member.name]
     if not modules or not (largest := max(modules, key=lambda member: member.size)).size:
         return
