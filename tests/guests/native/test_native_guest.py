@@ -160,7 +160,7 @@ def test_a_session_with_their_objects_is_saved_and_reopened(sandbox):
 
 def test_a_stored_session_goes_on_in_a_worker(prepared, tmp_path):
     with Sandbox(packages=PACKAGES, store=tmp_path / "chats.db") as sandbox:
-        assert sandbox.session("chat").run(OBJECTS).is_success
+        assert sandbox.session(id="chat").run(OBJECTS).is_success
     with ProcessExecutor(workers=1, packages=PACKAGES, store=tmp_path / "chats.db") as executor:
         assert executor.run("import regex\nregex.sub(r'\\d', '#', 'a1')").value == "a#"
-        assert executor.session("chat").run(GOING_ON).value == GONE_ON
+        assert executor.session(id="chat").run(GOING_ON).value == GONE_ON

@@ -1,5 +1,7 @@
 """All that is decided before anything is compiled. The only index is one of the test's own."""
 
+import importlib
+import json
 import os
 import threading
 from contextlib import contextmanager
@@ -191,3 +193,16 @@ setup(version=some_version_tool.get(), ext_modules=[Extension("p.core", ["core.c
 )
 def test_the_ways_to_list_an_extension(files, sources):
     assert recipes_of({"core.c": c_module(), **files})[1]["p/core"].sources == sources
+
+
+def test_a_package_from_elsewhere_than_an_index_is_never_looked_up_there(world, tmp_path):
+    (source := tmp_path / "local-1.0.tar.gz").write_bytes(archive({"a.f90": ""}))
+    for name, origin, reason in (
+        ("local", {"url": source.as_uri(), "archive_info": {}}, "written in Fortran"),
+        ("altered", {"url": source.as_uri(), "archive_info": {"hashes": {"sha256": "0"}}}, "has changed since"),
+        ("folder", {"url": tmp_path.as_uri(), "dir_info": {}}, "installed from a folder"),
+    ):
+        world.install(name, more={f"{name}-1.0.dist-info/direct_url.json": json.dumps(origin)})
+        importlib.invalidate_caches()
+        with pytest.raises(SetupError, match=reason):
+            Sandbox(packages=[name]).run("1")

@@ -164,7 +164,7 @@ class _Linking:
 
     def _compressor_files(self, loaders: dict[str, bytes]) -> dict[str, bytes]:
         """shutil and zipfile look for these as the guest starts, and never again."""
-        files = {}
+        files: dict[str, bytes] = {}
         for build in (Build.unpacked(cache.mapped(self._builds[name])) for name in self._packages.compressors):
             names = (f"{without_binary_suffix(library)}.py" for library in build.wasi)
             files |= build.files | {name: loaders[name] for name in names}
