@@ -41,7 +41,9 @@ def prepared(tmp_path_factory):
     world = World(tmp_path_factory.mktemp("world"))
     files = {
         "setup.py": setup_py("homemade"),
-        "core.c": c_module(CONSTRUCTOR, "starts").replace(", PyObject *unused", ""),
+        "core.c": c_module(CONSTRUCTOR, '(printf("a\\nb"), printf("%d", starts), starts)').replace(
+            ", PyObject *unused", ""
+        ),
     }
     world.publish("homemade", files, init="try: from .core import answer\nexcept ImportError: pass")
     variables = environment({"PIP_FIND_LINKS": str(world.index / "homemade")})
@@ -104,6 +106,10 @@ def test_regex(value):
 
 def test_a_constructor_runs_once_and_only_in_the_sandbox(value):
     assert value("import homemade\nhomemade.answer()") == 1
+
+
+def test_what_c_prints_is_not_lost(sandbox):
+    assert sandbox.run("import homemade\nhomemade.answer()").stdout == "a\nb1"
 
 
 def test_a_function_that_lacks_its_unused_parameter_can_be_called(value):

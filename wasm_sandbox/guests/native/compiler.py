@@ -44,6 +44,10 @@ _FLAGS = """--no-default-config --target=wasm32-wasip1 -nostdinc -fno-gnu-inline
 _LINK_FLAGS = (
     "-shared --experimental-pic --unresolved-symbols=import-dynamic --no-export-dynamic -Bsymbolic --threads=1"
 )
+# A guest never exits, so what C left in its buffer for stdout would be lost.
+_UNBUFFERED = """#include <stdio.h>
+__attribute__((constructor)) static void unbuffer(void) { setvbuf(stdout, NULL, _IONBF, 0); }
+"""
 # A few lines of C can ask for any amount of memory, time or output. The limits outlast a host that is killed.
 _WITH_LIMITS = f"""
 import contextlib, os, resource, sys
@@ -89,12 +93,14 @@ class Compiler:
         options = [*_FLAGS.split(), "-ivfsoverlay", str(self._overlay), *recipe.flags]
         options += [f"-I{posixpath.normpath(f'{_ROOT}/source/{folder}')}" for folder in recipe.include_folders]
         options += [f"-I{_ROOT}/python", *(f"-isystem{_ROOT}/system/{name}" for name in _SYSTEM_HEADERS)]
-        objects = {source: str(self._new_path()) for source in recipe.sources}
+        # clang would look for a file on its command line outside the made-up file system.
+        texts = {source: f'#include "{_ROOT}/source/{source}"\n' for source in recipe.sources}
+        texts["the library's constructor"] = _UNBUFFERED
+        objects = {source: str(self._new_path()) for source in texts}
         try:
-            # clang would look for a file on its command line outside the made-up file system.
             self._run(
-                _Step(source, ["clang", *options, "-xc", "-c", "-", "-o", to], f'#include "{_ROOT}/source/{source}"\n')
-                for source, to in objects.items()
+                _Step(source, ["clang", *options, "-xc", "-c", "-", "-o", objects[source]], text)
+                for source, text in texts.items()
             )
         except Unlinkable as error:
             needed = [name for name in recipe.libraries if name not in ("m", "c", "rt", "dl", "pthread")]

@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from hashlib import sha256
 from pathlib import Path
 
-from python_wasm import emscripten
+from python_wasm import BuildError, emscripten
 from python_wasm.native import SUFFIX, guest_path
 
 from ..._util import real
@@ -38,7 +38,7 @@ def link_builds(builds: list[Build]) -> tuple[bytes, str, dict[str, bytes]]:
     libraries = {name: library for build in builds for name, library in build.wasi.items()}
     try:
         libraries |= emscripten.adapt({name: library for build in builds for name, library in build.emscripten.items()})
-    except emscripten.Unsupported as error:
+    except (emscripten.Unsupported, BuildError) as error:
         raise SetupError(f"The packages cannot be linked together: {error}") from None
     names = sorted(libraries)
     packed = _run_linker(names, (libraries[name] for name in names))

@@ -13,7 +13,7 @@ from urllib.request import url2pathname
 from packaging.tags import Tag
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
-from python_wasm import emscripten
+from python_wasm import BuildError, emscripten
 from python_wasm.native import SUFFIX
 
 from ...errors import SetupError
@@ -110,6 +110,8 @@ def _from_wheel(archive: bytes, guest: Guest, *, is_for_wasi: bool) -> Build:
         emscripten.adapt(libraries)
     except emscripten.Unsupported as error:
         raise Unlinkable(str(error)) from None
+    except BuildError as error:
+        raise SetupError(str(error)) from error
     return Build(emscripten=libraries, files=python)
 
 
