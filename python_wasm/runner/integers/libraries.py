@@ -58,6 +58,11 @@ def _with_narrow_default(native: _Function) -> _Function:
     return call
 
 
+def _add_the_letter_of_int64(module: Any) -> None:
+    for table in (module._array_kind, module._array_precision):
+        table["q"] = table["l"]
+
+
 def _wrapping(wrap: Callable[[_Function], _Function], *functions: str) -> Callable[[Any], None]:
     def adapt(module: Any) -> None:
         for name in functions:
@@ -72,7 +77,7 @@ AFTER_IMPORT: dict[str, Callable[[Any], object]] = {
     "scipy.integrate._vode": _wrapping(lambda native: staticmethod(_taking_int32(native)), "dvode", "zvode"),
     "scipy.linalg._batched_linalg": _wrapping(_giving_int32, "_lu", "_qr"),
     # These know int64 only by the letter of C's `long`. The second would compute in single precision.
-    "scipy.linalg._decomp_schur": lambda module: module._array_precision.update(q=1),
+    "scipy.linalg._decomp_schur": _add_the_letter_of_int64,
     "scipy.linalg._decomp_qz": lambda module: module._double_precision.append("q"),
     "scipy.optimize._lbfgsb": _wrapping(_taking_int32, "setulb"),
     "scipy.optimize._slsqplib": _wrapping(_taking_int32, "slsqp"),
