@@ -10,6 +10,7 @@ from importlib.util import cache_from_source
 
 from .code import failures, program
 from .concurrency import event_loop, pools, threads
+from .integers import rewriting
 from .library import missing, scientific, seeding, stand_ins
 from .library.scientific.warm_up import warm_up
 from .process import descriptors, empty_path, listing, machine, modes, shutdown, stdio, working_folder
@@ -33,7 +34,7 @@ def set_up() -> None:
     os.chdir("/work")
     for part in (stdio, helpers, threads, pools, event_loop, stand_ins, missing, shutdown):
         part.install()
-    for part in (empty_path, working_folder, descriptors, listing, modes, machine):
+    for part in (empty_path, working_folder, descriptors, listing, modes, machine, rewriting):
         part.install()
     program.start_afresh()
     for name in COMMON_MODULES.split():

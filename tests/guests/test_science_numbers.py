@@ -95,12 +95,13 @@ def test_the_comparison_sees_a_wrong_value_and_a_wrong_type():
         ("np.add.at(np.zeros(3), np.array([2**32]), 1)", "past 2**31 - 1"),
         ("np.arange(3).flat[np.array([2**32])]", "past 2**31 - 1"),
         ("np.unravel_index(np.array([2**32]), (2, 2))", "past 2**31 - 1"),
-        ("(a,) = map(np.argsort, [[[2, 1]]])\na[[0], [0]] = np.array([2**32])", "past 2**31 - 1"),
+        ("a = eval('np.argsort([[2, 1]])')\na[[0], [0]] = np.array([2**32])", "past 2**31 - 1"),
         ("np.arange(3).take(np.array([2**32], np.uint64))", "past 2**31 - 1"),
         ("np.repeat([1], np.array([2**32 + 2]))", "past 2**31 - 1"),
         ("np.bincount(np.array([2**32]))", "past 2**31 - 1"),
         ("pd.Series([1, 2]).take(np.array([2**32]))", "past 2**31 - 1"),
-        ("(a,) = map(np.argsort, [[2, 1]])\na *= 10**10", "past 2**31 - 1"),
+        ("a = eval('np.argsort([2, 1])')\na *= 10**10", "past 2**31 - 1"),
+        ("np.add.at(eval('np.argsort([2, 1])'), [0, 0], 2**30)", "past 2**31 - 1"),
         ("np.random.geometric(1e-12, 5)", "default_rng().geometric"),
         ("np.random.negative_binomial(5, 1e-11, 5)", "default_rng().negative_binomial"),
         ("np.random.poisson(1e10)", "too large"),
@@ -139,8 +140,8 @@ def test_code_that_asks_for_floating_point_errors_is_told_that_there_are_none():
     ],
 )
 def test_a_write_through_a_view_of_an_index_array_is_not_lost(write):
-    # `map` hands its results over unseen, so this one is still 32 bits wide.
-    assert run(f"(a,) = map(np.argsort, [[2, 1]])\n{write}\na.itemsize, a").value == [4, [9, 0]]
+    # `eval` hands its result over unseen, so this one is still 32 bits wide.
+    assert run(f"a = eval('np.argsort([2, 1])')\n{write}\na.itemsize, a").value == [4, [9, 0]]
 
 
 def test_rewritten_code_means_what_it_did():
@@ -164,6 +165,35 @@ Child().grow(), Point().x, seen(), matched, groups, f"{np.argmax([1, 2])=}", (la
 """
     assert run(code).value == [2, 3, ["word"], True, {"a": [1]}, "np.argmax([1, 2])=np.int64(1)", True]
     assert run("np.missing_").error.endswith("AttributeError: module 'numpy' has no attribute 'missing_'")
+
+
+def test_a_call_may_return_what_only_poses_as_a_container():
+    code = """
+import weakref
+from unittest import mock
+class Rows(list): pass
+rows = Rows([1])
+proxy, fake = lambda: weakref.proxy(rows), lambda kind: mock.Mock(spec=kind)
+len(proxy()), [isinstance(fake(kind), kind) for kind in (list, dict, pd.DataFrame)]
+"""
+    assert run(code).value == [1, [True] * 3]
+
+
+def test_a_plain_loop_does_not_pay_for_a_search_of_each_result():
+    loop = """
+class Grid:
+    def near(self, x): return [(x, 1), (x, 2), (x, 3), (x, 4)]
+grid = Grid()
+for x in range(100_000): cells = grid.near(x)
+"""
+    assert run(loop).usage.fuel < 4 * run(f"exec({loop!r})").usage.fuel
+
+
+def test_a_module_of_the_user_gets_wide_indexes_and_its_own_errors():
+    files = {"ranks.py": "\ufeffimport numpy\r\nkind = numpy.argsort([2, 1]).dtype.name", "broken.py": "numpy = ("}
+    assert sandbox().run("import ranks\nranks.kind", files=files).value == "int64"
+    error = sandbox().run("import broken", files=files).error
+    assert "SyntaxError: '(' was never closed" in error and "broken.py" in error and "runner" not in error
 
 
 def test_it_holds_without_preloading_and_in_a_module_of_the_user():

@@ -14,7 +14,7 @@ from types import CodeType, ModuleType, SimpleNamespace
 from typing import Any
 
 from ..concurrency import event_loop
-from ..integers import handover
+from ..integers import handover, rewriting
 from ..library import stand_ins
 from ..notebook import ipython, magics, translation
 from ..tools import helpers, shadowing
@@ -34,6 +34,7 @@ _hooks = SimpleNamespace(
     magics=magics,
     widened=handover.widened,
     widened_copy=handover.widened_copy,
+    widened_map=handover.widened_map,
     wide_attribute=handover.wide_attribute,
     returned=None,
     last=None,
@@ -72,7 +73,7 @@ def run(source: str) -> None:
     name = namespace["__file__"] = f"<code {_runs}>" if _runs > 1 else FILENAME
     linecache.cache[name] = (len(source), None, lines, name)
     hides_tools = continues and shadowing.hidden_tools(source, namespace)
-    if not hides_tools and not handover.is_needed(source) and (pieces := _compile_plainly(source, name)):
+    if not hides_tools and not rewriting.is_needed(source) and (pieces := _compile_plainly(source, name)):
         statements, last = pieces
         if statements:
             exec(statements, namespace)
@@ -131,8 +132,8 @@ def _compile(source: str, name: str) -> CodeType:
         defer_awaited_calls(tree, namespace)
     if tree.body and isinstance(last := tree.body[-1], ast.Expr):
         tree.body[-1] = assign("last", last.value, last)
-    if handover.is_needed(source):
-        handover.rewrite(tree, namespace)
+    if rewriting.is_needed(source):
+        rewriting.rewrite(tree, namespace)
     lowered = "return" in source and allow_return(tree)
     with warnings.catch_warnings() if lowered else nullcontext():
         if lowered:

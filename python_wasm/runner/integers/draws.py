@@ -3,23 +3,21 @@
 from __future__ import annotations
 
 import functools
-import gc
 import math
 import sys
 from collections.abc import Callable
 from typing import Any
+
+from . import memory
 
 _MOST_32, _MOST_64 = 2**31 - 1, 2**63 - 1
 
 
 def install(random: Any) -> None:
     generator = random.RandomState
-    # The class is written in C, so its methods can be replaced only in the dict behind its `__dict__`.
-    (methods,) = gc.get_referents(vars(generator))
     wrappers = {"randint": _wide_randint, "zipf": _wide_zipf, "tomaxint": _wide_tomaxint}
     wrappers |= dict.fromkeys(("geometric", "negative_binomial"), _refusing_overflow)
-    methods.update({name: wrap(methods[name]) for name, wrap in wrappers.items()})
-    vars(sys)["_clear_internal_caches"]()
+    memory.replace_members(generator, {name: wrap(vars(generator)[name]) for name, wrap in wrappers.items()})
     for module in (random, random.mtrand):
         vars(module).update({name: getattr(random.mtrand._rand, name) for name in wrappers if hasattr(module, name)})
 

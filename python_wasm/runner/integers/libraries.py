@@ -7,13 +7,14 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from . import arithmetic, buffers, memory, names, switches
+from . import arithmetic, buffers, memory, names, switches, ufunc_methods
 
 _Function = Callable[..., Any]
 
 
 def _set_up_numpy(numpy: Any) -> None:
     arithmetic.install(numpy)
+    ufunc_methods.install(numpy)
     buffers.install()
 
 
@@ -58,6 +59,39 @@ def _with_narrow_default(native: _Function) -> _Function:
     return call
 
 
+def _widen_splits(module: Any) -> None:
+    """A loop takes them from a generator, so they pass no call of the code."""
+
+    def widening(native: _Function) -> _Function:
+        @functools.wraps(native)
+        def split(*args: Any, **kwargs: Any) -> Any:
+            pairs = native(*args, **kwargs)
+            return (
+                tuple(rows.astype("int64") if arithmetic.is_index(rows) else rows for rows in pair) for pair in pairs
+            )
+
+        return split
+
+    for kind in vars(module).values():
+        if isinstance(kind, type) and "split" in vars(kind):
+            setattr(kind, "split", widening(vars(kind)["split"]))  # noqa: B010
+
+
+def _mark_tree_indexes(module: Any) -> None:
+    """Cython calls them int32. They stay views, since code prunes a tree by writing to them."""
+
+    def as_index(native: Any) -> property:
+        return property(lambda tree: _retyped(native.__get__(tree), "int32", "intp"))
+
+    fields = ("children_left", "children_right", "feature", "n_node_samples")
+    memory.replace_members(module.Tree, {name: as_index(vars(module.Tree)[name]) for name in fields})
+
+
+def _teach_schur_int64(module: Any) -> None:
+    for table in (module._array_kind, module._array_precision):
+        table["q"] = table["l"]
+
+
 def _wrapping(wrap: Callable[[_Function], _Function], *functions: str) -> Callable[[Any], None]:
     def adapt(module: Any) -> None:
         for name in functions:
@@ -72,7 +106,7 @@ AFTER_IMPORT: dict[str, Callable[[Any], object]] = {
     "scipy.integrate._vode": _wrapping(lambda native: staticmethod(_taking_int32(native)), "dvode", "zvode"),
     "scipy.linalg._batched_linalg": _wrapping(_giving_int32, "_lu", "_qr"),
     # These know int64 only by the letter of C's `long`. The second would compute in single precision.
-    "scipy.linalg._decomp_schur": lambda module: module._array_precision.update(q=1),
+    "scipy.linalg._decomp_schur": _teach_schur_int64,
     "scipy.linalg._decomp_qz": lambda module: module._double_precision.append("q"),
     "scipy.optimize._lbfgsb": _wrapping(_taking_int32, "setulb"),
     "scipy.optimize._slsqplib": _wrapping(_taking_int32, "slsqp"),
@@ -81,5 +115,7 @@ AFTER_IMPORT: dict[str, Callable[[Any], object]] = {
         ("scipy.special._ufuncs", "scipy.special._special_ufuncs", "scipy.special._gufuncs"),
         arithmetic.watch_ufuncs_of_long,
     ),
+    "sklearn.model_selection._split": _widen_splits,
+    "sklearn.tree._tree": _mark_tree_indexes,
     "sklearn.utils._random": _wrapping(_with_narrow_default, "sample_without_replacement"),
 }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import sys
 from types import SimpleNamespace
 from typing import Any
@@ -21,6 +22,13 @@ def write(address: int, value: int) -> None:
 def address_of_text(text: bytes) -> int:
     """The caller keeps the object alive."""
     return id(text) + sys.getsizeof(b"") - 1
+
+
+def replace_members(kind: type, members: dict[str, Any]) -> None:
+    """A class that is written in C can be changed only in the dict behind its `__dict__`."""
+    (own,) = gc.get_referents(vars(kind))
+    own.update(members)
+    vars(sys)["_clear_internal_caches"]()
 
 
 def _word_at(address: int) -> Any:
