@@ -202,3 +202,10 @@ def test_it_holds_without_preloading_and_in_a_module_of_the_user():
     }
     result = Sandbox(guest="science").run("import report\nreport.total, report.square", files=files)
     assert result.value == [5_000_050_000, [10**10]]
+
+
+def test_a_chain_of_calls_that_is_too_deep_to_rewrite_still_runs():
+    chain = "np.arange(100_001)" + ".ravel()" * 80 + ".sum()"
+    assert run(chain).value == 5_000_050_000
+    files = {"deep.py": f"import numpy as np\ntotal = {chain}"}
+    assert sandbox().run("import deep\ndeep.total", files=files).value == 5_000_050_000

@@ -72,8 +72,10 @@ def run(source: str) -> None:
     # Each run of a session has its own name, so that a traceback finds the lines of an earlier run's function.
     name = namespace["__file__"] = f"<code {_runs}>" if _runs > 1 else FILENAME
     linecache.cache[name] = (len(source), None, lines, name)
+    if (widens := rewriting.is_needed(source)) and (widened := _compile_widened(source, name)):
+        return _execute(widened)
     hides_tools = continues and shadowing.hidden_tools(source, namespace)
-    if not hides_tools and not rewriting.is_needed(source) and (pieces := _compile_plainly(source, name)):
+    if not hides_tools and (pieces := _compile_plainly(source, name)):
         statements, last = pieces
         if statements:
             exec(statements, namespace)
@@ -89,7 +91,7 @@ def run(source: str) -> None:
     if (translated := translation.to_python(source, name)) == source:
         raise failure
     with magics.cell:
-        _execute(_compile(translated, name))
+        _execute(_compile(translated, name, widens=widens))
 
 
 def _execute(code: CodeType) -> None:
@@ -123,7 +125,15 @@ def _compile_plainly(source: str, name: str) -> tuple[CodeType | None, CodeType]
         return None
 
 
-def _compile(source: str, name: str) -> CodeType:
+def _compile_widened(source: str, name: str) -> CodeType | None:
+    """The rewriting doubles the depth of a chain of calls. Code that is too deep for it runs as it was written."""
+    try:
+        return _compile(source, name, widens=True)
+    except (SyntaxError, RecursionError):
+        return None
+
+
+def _compile(source: str, name: str, *, widens: bool = False) -> CodeType:
     tree = _compile_with_room(source, name, "exec", _FLAGS | ast.PyCF_ONLY_AST)
     assert isinstance(tree, ast.Module)
     if continues and (hidden := shadowing.hidden_tools(source, namespace)):
@@ -132,7 +142,7 @@ def _compile(source: str, name: str) -> CodeType:
         defer_awaited_calls(tree, namespace)
     if tree.body and isinstance(last := tree.body[-1], ast.Expr):
         tree.body[-1] = assign("last", last.value, last)
-    if rewriting.is_needed(source):
+    if widens:
         rewriting.rewrite(tree, namespace)
     lowered = "return" in source and allow_return(tree)
     with warnings.catch_warnings() if lowered else nullcontext():

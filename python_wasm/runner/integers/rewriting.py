@@ -34,10 +34,13 @@ def install() -> None:
         path = loader.get_filename(name)
         if path.startswith(NOT_THE_CODES_OWN) or not is_needed((source := loader.get_data(path)).decode("latin-1")):
             return native(loader, name)
-        tree = compile(source, path, "exec", ast.PyCF_ONLY_AST, dont_inherit=True)
-        assert isinstance(tree, ast.Module)
-        rewrite(tree, {})
-        return compile(tree, path, "exec", dont_inherit=True)
+        try:
+            tree = compile(source, path, "exec", ast.PyCF_ONLY_AST, dont_inherit=True)
+            assert isinstance(tree, ast.Module)
+            rewrite(tree, {})
+            return compile(tree, path, "exec", dont_inherit=True)
+        except RecursionError:
+            return native(loader, name)
 
     setattr(SourceFileLoader, "get_code", get_code)  # noqa: B010
 
