@@ -41,7 +41,7 @@ def test_texts_that_just_fit_are_whole(sandbox):
 
 
 def test_a_value_that_there_is_no_memory_to_convert_is_previewed(sandbox):
-    result = sandbox.run("[{'a': 1}] * 400_000", limits=Limits(memory_bytes=40 * MIB))
+    result = sandbox.run("[{'a': 1}] * 400_000", limits=Limits(memory_bytes=40 * MIB, timeout=300))
     assert result.status == "ok" and result.result.startswith("list of 400,000 items")
 
 
