@@ -14,12 +14,13 @@ INSTALLED = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
 
 
 def example(text, name):
-    marks = [pytest.mark.native] if name.startswith("compiled-") else [pytest.mark.science] * ("science" in text)
-    return pytest.param(text, id=name, marks=marks)
+    return pytest.param(text, id=name, marks=[pytest.mark.science] * ("science" in text))
 
 
 def blocks(language):
     for page in PAGES:
+        if (page.name, language) == ("compiled.md", "python"):
+            continue  # test_native_guest.py runs these, on the guest that it has linked
         found = re.findall(rf"^```{language}\n(.*?)^```$", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
         yield from (example(text, f"{page.stem}-{number}") for number, text in enumerate(found, 1))
 

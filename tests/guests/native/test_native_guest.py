@@ -3,6 +3,7 @@
 import bz2
 import os
 import random
+import re
 import signal
 import subprocess
 import sys
@@ -10,13 +11,17 @@ from contextlib import ExitStack
 
 import pytest
 from fake_packages import World, c_module, setup_py
-from support import environment
+from support import ROOT, environment
 
+import wasm_sandbox
+from python_wasm.native import SUFFIX
 from wasm_sandbox import Limits, LoadError, ProcessExecutor, Sandbox
+from wasm_sandbox.guests.native.compiler import compiling
+from wasm_sandbox.guests.native.recipes import Recipe
+from wasm_sandbox.guests.parts import zipped
 
 pytestmark = [pytest.mark.native, pytest.mark.timeout(1800)]
 
-PACKAGES = ["pydantic", "regex", "bz2", "compression.zstd", "homemade[native]"]
 # The linker can see the libraries' folders on the host, the first as /1. No guest has that folder.
 CONSTRUCTOR = """#include <unistd.h>
 static int starts;
@@ -36,7 +41,22 @@ GONE_ON = [2**40, "上海", '{"id":7,"day":"2024-03-03","tags":[]}']
 
 
 @pytest.fixture(scope="module")
-def prepared(tmp_path_factory):
+def packages(tmp_path_factory):
+    """A link takes minutes, so all the tests share this list. Its last is a wheel such as a user would build."""
+    with compiling({"core.c": c_module(answer="7").encode()}) as compiler:
+        library = compiler.library("core", Recipe(name="core", sources=["core.c"]))
+    files = {
+        "prebuilt/__init__.py": b"from .core import answer",
+        f"prebuilt/core{SUFFIX}": library,
+        "prebuilt-1.0.dist-info/METADATA": b"Name: prebuilt\nVersion: 1.0",
+    }
+    wheel = tmp_path_factory.mktemp("dist") / "prebuilt-1.0-cp314-cp314-wasi_0_0_0_wasm32.whl"
+    wheel.write_bytes(zipped(files))
+    return ["pydantic", "regex", "bz2", "compression.zstd", "homemade[native]", str(wheel)]
+
+
+@pytest.fixture(scope="module")
+def prepared(packages, tmp_path_factory):
     """What the two processes said."""
     world = World(tmp_path_factory.mktemp("world"))
     files = {
@@ -50,7 +70,7 @@ def prepared(tmp_path_factory):
     variables["PYTHONPATH"] += f"{os.pathsep}{world.site}"
 
     def start():
-        command = [sys.executable, "-m", "wasm_sandbox", "prepare", "--packages", *PACKAGES]
+        command = [sys.executable, "-m", "wasm_sandbox", "prepare", "--packages", *packages]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         return subprocess.Popen(command, env=variables, text=True, start_new_session=True, **pipes)
 
@@ -69,14 +89,32 @@ def prepared(tmp_path_factory):
 
 
 @pytest.fixture
-def sandbox(prepared):
-    with Sandbox(packages=PACKAGES) as sandbox:
+def sandbox(prepared, packages):
+    with Sandbox(packages=packages) as sandbox:
         yield sandbox
 
 
 def test_two_processes_link_once_between_them(prepared):
     assert all("Ready." in said for said in prepared)
     assert "".join(prepared).count("linking ") <= 1
+
+
+def test_the_examples_of_the_docs(prepared, packages, monkeypatch, capsys):
+    def on_the_shared_guest(**options):
+        assert set(options.pop("packages")) <= set(packages)
+        return Sandbox(packages=packages, **options)
+
+    monkeypatch.setattr(wasm_sandbox, "Sandbox", on_the_shared_guest)
+    page = (ROOT / "docs" / "compiled.md").read_text(encoding="utf-8")
+    examples = re.findall(r"^```python\n(.*?)^```$", page, re.DOTALL | re.MULTILINE)
+    assert examples
+    for source in examples:
+        exec(source, {})
+        assert capsys.readouterr().out.splitlines() == re.findall(r"^\s*# > ?(.*)$", source, re.MULTILINE)
+
+
+def test_a_listed_webassembly_wheel_is_linked(value):
+    assert value("import prebuilt\nprebuilt.answer()") == 7
 
 
 def test_pydantic_validates(value):
@@ -152,21 +190,21 @@ def test_the_limits_hold_inside_compiled_code(sandbox):
     assert sandbox.run(hungry, limits=Limits(memory_bytes=64 << 20)).status == "out_of_memory"
 
 
-def test_a_session_with_their_objects_is_saved_and_reopened(sandbox):
+def test_a_session_with_their_objects_is_saved_and_reopened(sandbox, packages):
     session = sandbox.session()
     assert session.run(OBJECTS).is_success
     whole, compact = session.save(), session.save(compact=True)
     assert session.fork().run(GOING_ON).value == GONE_ON
-    assert Sandbox(packages=PACKAGES).load(compact).run(GOING_ON).value == GONE_ON
+    assert Sandbox(packages=packages).load(compact).run(GOING_ON).value == GONE_ON
     with pytest.raises(LoadError, match="other packages"):
         Sandbox().load(compact)
     # A whole blob brings its guest, so it opens where the packages are not even listed.
     assert Sandbox().load(whole, trusted=True).run(GOING_ON).value == GONE_ON
 
 
-def test_a_stored_session_goes_on_in_a_worker(prepared, tmp_path):
-    with Sandbox(packages=PACKAGES, store=tmp_path / "chats.db") as sandbox:
+def test_a_stored_session_goes_on_in_a_worker(prepared, packages, tmp_path):
+    with Sandbox(packages=packages, store=tmp_path / "chats.db") as sandbox:
         assert sandbox.session(id="chat").run(OBJECTS).is_success
-    with ProcessExecutor(workers=1, packages=PACKAGES, store=tmp_path / "chats.db") as executor:
+    with ProcessExecutor(workers=1, packages=packages, store=tmp_path / "chats.db") as executor:
         assert executor.run("import regex\nregex.sub(r'\\d', '#', 'a1')").value == "a#"
         assert executor.session(id="chat").run(GOING_ON).value == GONE_ON

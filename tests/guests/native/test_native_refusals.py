@@ -114,6 +114,28 @@ def test_a_dependency_that_cannot_work_matters_only_where_it_is_imported(world):
         Sandbox(packages=["always"]).run("1")
 
 
+def test_a_refusal_that_stopped_a_start_is_not_kept(world):
+    world.publish("late", {}, binary="/rustc/ PyInit_core")
+    world.install("user", init="import late", binary=None, requires=["late"])
+    with pytest.raises(SetupError, match="publishes no WebAssembly wheel"):
+        Sandbox(packages=["user"]).run("1")
+    (source,) = (world.index / "late").glob("*.tar.gz")
+    (wheel := source.with_name(source.name.replace(".tar.gz", "-cp314-cp314-wasi_0_0_0_wasm32.whl"))).touch()
+    with (source.parent / "index.html").open("a") as page:
+        page.write(f'<a href="{wheel.name}">{wheel.name}</a>')
+    with pytest.raises(SetupError, match="its wheel cannot be unpacked"):
+        Sandbox(packages=["user"]).run("1")
+
+
+def test_a_dependency_that_was_left_out_needs_no_index_later(world, monkeypatch):
+    world.publish("spare", {}, binary="/rustc/ PyInit_core")
+    world.install("thrifty", init="", binary=None, requires=["spare"])
+    assert Sandbox(packages=["thrifty"]).run("import thrifty").is_success
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    (world.site / "thrifty" / "__init__.py").write_text("# installed again")
+    assert "written in Rust" in Sandbox(packages=["thrifty>=1"]).run("import spare").error
+
+
 def test_a_file_with_another_hash_than_the_index_gives_is_not_used(world, monkeypatch):
     world.publish("swapped", {"core.c": c_module()}, digest="0" * 64)
     with serving(world.index) as address, pytest.raises(SetupError, match="sha256 hash of swapped-"):

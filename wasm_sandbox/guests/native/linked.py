@@ -33,8 +33,6 @@ from ..packages import Compiled, Packages, without_binary_suffix
 from .build import Build
 from .refusal import Unlinkable, refusal
 
-# An entry that starts so holds the reason why a package cannot be linked. Any other is a zip file.
-_REFUSED = b"refused: "
 # A linked module's entry has the size of a JSON header, that header, and the module.
 _SIZE_BYTES = 4
 
@@ -74,16 +72,16 @@ class _Linking:
 
     def finish(self) -> Linked:
         needed = self._needed()
-        # Listed ones first, since their refusal ends it all.
-        for package in sorted(needed, key=lambda item: not item.is_listed):
-            self._add(package)
-        if self._refused:
-            self._fetch("checked", (self._packages.key, self._reasons()), self._require_no_refused_import)
+        reasons = self._left_out(needed)
+        self._refused = [(package, reasons[package.name]) for package in needed if package.name in reasons]
+        for package in needed:
+            if package.name not in reasons:
+                self._builds[canonicalize_name(package.name)] = self._build(package)
         for name in self._packages.compressors:
             self._builds[name] = self._fetch("build", name, partial(_build_compressor, name))
         contents = sorted((name, cache.fingerprint(entry)) for name, entry in self._builds.items())
         guest, loaders = self._guest(contents) if self._builds else (cpython.DRIVER.load(), {})
-        key = f"{_tools_hash()} {contents} {self._reasons()}"
+        key = f"{_tools_hash()} {contents} {reasons}"
         return Linked(guest, key, lambda: self._checked(guest, self._files(loaders), needed))
 
     def _needed(self) -> list[Compiled]:
@@ -103,43 +101,55 @@ class _Linking:
         answers = json.loads(bytes(cache.mapped(self._fetch("needs", self._packages.key, make))))
         return [package for package, is_needed in zip(compiled, answers, strict=True) if is_needed]
 
-    def _add(self, package: Compiled) -> None:
+    def _build(self, package: Compiled) -> Path | cache.InMemory:
         def make() -> bytes:
             from .sources import build
 
             guest = cpython.DRIVER.load()
-            try:
-                with progress(f"getting {package.name} {package.version} as WebAssembly, once"):
-                    return build(package, guest).packed()
-            except Unlinkable as error:
-                if package.is_listed:
-                    raise refusal(package.name, package.version, str(error)) from None
-                # Kept, so that a later start needs no network to learn the same.
-                return _REFUSED + str(error).encode(errors="replace")
+            with progress(f"getting {package.name} {package.version} as WebAssembly, once"):
+                return build(package, guest).packed()
 
-        entry = self._fetch("build", _identity(package), make)
-        if (content := cache.mapped(entry))[: len(_REFUSED)] != _REFUSED:
-            self._builds[canonicalize_name(package.name)] = entry
-            return
-        reason = str(refusal(package.name, package.version, bytes(content[len(_REFUSED) :]).decode()))
-        if package.is_listed:
-            raise SetupError(reason)
-        self._refused.append((package, reason))
+        return self._fetch("build", _identity(package), make)
 
-    def _reasons(self) -> list[str]:
-        return [reason for _, reason in self._refused]
+    def _left_out(self, needed: list[Compiled]) -> dict[str, str]:
+        """The dependencies that cannot be linked, each with its reason.
 
-    def _require_no_refused_import(self) -> bytes:
+        The answer is kept, so that a later start needs no network to learn the same. A refusal that stops the start is
+        not, since the index may have the missing wheel by the next try.
+        """
+
+        def make() -> bytes:
+            refused = []
+            # Listed ones first, since their refusal ends it all.
+            for package in sorted(needed, key=lambda item: not item.is_listed):
+                try:
+                    self._build(package)
+                except Unlinkable as error:
+                    failure = refusal(package.name, package.version, str(error))
+                    if package.is_listed:
+                        raise failure from None
+                    refused.append((package, str(failure)))
+            if refused:
+                self._require_no_refused_import(refused)
+            return json.dumps({package.name: reason for package, reason in refused}).encode()
+
+        if not needed:
+            return {}
+        listed_releases = [name for name in self._packages.listed_files if name.endswith(".dist-info/METADATA")]
+        entry = self._fetch("refusals", (listed_releases, list(map(_identity, needed))), make)
+        reasons: dict[str, str] = json.loads(bytes(cache.mapped(entry)))
+        return reasons
+
+    def _require_no_refused_import(self, refused: list[tuple[Compiled, str]]) -> None:
         """A dependency that cannot be linked is left out, unless a listed package cannot even be imported then."""
         from .needs import dotted, extension_paths, top_packages, try_imports
 
         listed = [dotted(top) for top in top_packages(self._packages.listed_files) if not top.startswith("_")]
-        reasons = {dotted(path): reason for package, reason in self._refused for path in extension_paths(package)}
+        reasons = {dotted(path): reason for package, reason in refused for path in extension_paths(package)}
         for trial in try_imports(cpython.DRIVER.load(), self._read(), listed, list(reasons)):
             # The last one that it tried, since it may have done without others.
             if trial.failure and trial.reached and trial.reached[-1] in trial.failure and trial.reached[-1] in reasons:
                 raise SetupError(f"{trial.module} needs a package that cannot be linked. {reasons[trial.reached[-1]]}")
-        return b"passed"
 
     def _unpacked(self) -> list[Build]:
         return [Build.unpacked(cache.mapped(entry)) for _, entry in sorted(self._builds.items())]
