@@ -17,6 +17,7 @@ from wasm_sandbox.guests import cpython, native
 from wasm_sandbox.guests.native import index, workbench
 from wasm_sandbox.guests.native.recipes import read_source
 from wasm_sandbox.guests.native.refusal import Unlinkable
+from wasm_sandbox.guests.parts import zipped
 
 FALLS_BACK = "try: from .core import answer\nexcept ImportError: answer = lambda: 'pure'"
 
@@ -134,6 +135,17 @@ def test_a_dependency_that_was_left_out_needs_no_index_later(world, monkeypatch)
     monkeypatch.setenv("PIP_NO_INDEX", "1")
     (world.site / "thrifty" / "__init__.py").write_text("# installed again")
     assert "written in Rust" in Sandbox(packages=["thrifty>=1"]).run("import spare").error
+
+
+def test_a_package_that_needs_a_missing_module_is_refused_before_the_link(tmp_path):
+    files = {
+        "mapper/__init__.py": b"import mmap\nfrom . import core",
+        "mapper/core.abi3.so": b"",
+        "mapper-1.0.dist-info/METADATA": b"Name: mapper\nVersion: 1.0",
+    }
+    (wheel := tmp_path / "mapper-1.0-cp314-abi3-wasi_0_0_0_wasm32.whl").write_bytes(zipped(files))
+    with pytest.raises(SetupError, match=r"sandbox: importing mapper fails.*No module named 'mmap'"):
+        Sandbox(packages=[wheel]).run("1")
 
 
 def test_a_file_with_another_hash_than_the_index_gives_is_not_used(world, monkeypatch):

@@ -80,7 +80,7 @@ class _Linking:
         for name in self._packages.compressors:
             self._builds[name] = self._fetch("build", name, partial(_build_compressor, name))
         contents = sorted((name, cache.fingerprint(entry)) for name, entry in self._builds.items())
-        guest, loaders = self._guest(contents) if self._builds else (cpython.DRIVER.load(), {})
+        guest, loaders = self._guest(contents, needed) if self._builds else (cpython.DRIVER.load(), {})
         key = f"{_tools_hash()} {contents} {reasons}"
         return Linked(guest, key, lambda: self._checked(guest, self._files(loaders), needed))
 
@@ -151,13 +151,27 @@ class _Linking:
             if trial.failure and trial.reached and trial.reached[-1] in trial.failure and trial.reached[-1] in reasons:
                 raise SetupError(f"{trial.module} needs a package that cannot be linked. {reasons[trial.reached[-1]]}")
 
+    def _require_no_missing_module(self, needed: list[Compiled]) -> None:
+        """An import that fails before it reaches any compiled code would fail after the link too, minutes later."""
+        from .needs import dotted, extension_paths, packages_around_extensions, try_imports
+
+        extensions = [dotted(path) for package in self._packages.compiled for path in extension_paths(package)]
+        if self._packages.compressors:
+            extensions += ["bz2", "_bz2", "compression.zstd", "_zstd"]
+        for package in (item for item in needed if item.is_listed):
+            modules = packages_around_extensions(package)[:1]
+            for trial in try_imports(cpython.DRIVER.load(), self._files({}), modules, extensions):
+                if not trial.reached and (trial.failure or "").startswith("ModuleNotFoundError"):
+                    raise refusal(package.name, package.version, f"importing {trial.module} fails ({trial.failure})")
+
     def _unpacked(self) -> list[Build]:
         return [Build.unpacked(cache.mapped(entry)) for _, entry in sorted(self._builds.items())]
 
-    def _guest(self, contents: object) -> tuple[Guest, dict[str, bytes]]:
+    def _guest(self, contents: object, needed: list[Compiled]) -> tuple[Guest, dict[str, bytes]]:
         def make() -> bytes:
             from .linker import link_builds
 
+            self._require_no_missing_module(needed)
             with progress(f"linking {', '.join(sorted(self._builds))} into the guest, once"):
                 packed, module_hash, loaders = link_builds(self._unpacked())
             header = {"hash": module_hash, "loaders": {name: text.decode() for name, text in loaders.items()}}
