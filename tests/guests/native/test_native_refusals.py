@@ -17,6 +17,7 @@ from wasm_sandbox.guests import cpython, native
 from wasm_sandbox.guests.native import index, workbench
 from wasm_sandbox.guests.native.recipes import read_source
 from wasm_sandbox.guests.native.refusal import Unlinkable
+from wasm_sandbox.guests.parts import zipped
 
 FALLS_BACK = "try: from .core import answer\nexcept ImportError: answer = lambda: 'pure'"
 
@@ -112,6 +113,39 @@ def test_a_dependency_that_cannot_work_matters_only_where_it_is_imported(world):
     assert result.stdout == "imported\n" and "written in Rust" in result.error
     with pytest.raises(SetupError, match=r"always needs a package that cannot be linked\. deep .*Rust"):
         Sandbox(packages=["always"]).run("1")
+
+
+def test_a_refusal_that_stopped_a_start_is_not_kept(world):
+    world.publish("late", {}, binary="/rustc/ PyInit_core")
+    world.install("user", init="import late", binary=None, requires=["late"])
+    with pytest.raises(SetupError, match="publishes no WebAssembly wheel"):
+        Sandbox(packages=["user"]).run("1")
+    (source,) = (world.index / "late").glob("*.tar.gz")
+    (wheel := source.with_name(source.name.replace(".tar.gz", "-cp314-cp314-wasi_0_0_0_wasm32.whl"))).touch()
+    with (source.parent / "index.html").open("a") as page:
+        page.write(f'<a href="{wheel.name}">{wheel.name}</a>')
+    with pytest.raises(SetupError, match="its wheel cannot be unpacked"):
+        Sandbox(packages=["user"]).run("1")
+
+
+def test_a_dependency_that_was_left_out_needs_no_index_later(world, monkeypatch):
+    world.publish("spare", {}, binary="/rustc/ PyInit_core")
+    world.install("thrifty", init="", binary=None, requires=["spare"])
+    assert Sandbox(packages=["thrifty"]).run("import thrifty").is_success
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    (world.site / "thrifty" / "__init__.py").write_text("# installed again")
+    assert "written in Rust" in Sandbox(packages=["thrifty>=1"]).run("import spare").error
+
+
+def test_a_package_that_needs_a_missing_module_is_refused_before_the_link(tmp_path):
+    files = {
+        "mapper/__init__.py": b"import mmap\nfrom . import core",
+        "mapper/core.abi3.so": b"",
+        "mapper-1.0.dist-info/METADATA": b"Name: mapper\nVersion: 1.0",
+    }
+    (wheel := tmp_path / "mapper-1.0-cp314-abi3-wasi_0_0_0_wasm32.whl").write_bytes(zipped(files))
+    with pytest.raises(SetupError, match=r"sandbox: importing mapper fails.*No module named 'mmap'"):
+        Sandbox(packages=[wheel]).run("1")
 
 
 def test_a_file_with_another_hash_than_the_index_gives_is_not_used(world, monkeypatch):
