@@ -15,10 +15,13 @@ def pytest_addoption(parser):
     parser.addoption(
         "--native", action="store_true", help="run only the tests that download and link compiled packages"
     )
+    parser.addoption(
+        "--slow", action="store_true", help="run only the longest tests, such as those that rebuild a guest"
+    )
 
 
 def pytest_collection_modifyitems(config, items):
-    for kind in ("science", "native"):
+    for kind in ("science", "native", "slow"):
         items[:] = [item for item in items if bool(item.get_closest_marker(kind)) == config.getoption(kind)]
 
 

@@ -93,6 +93,7 @@ def test_a_deep_comparison_ends_before_the_engines_stack_does(sandbox, wrap):
     assert "RecursionError" in sandbox.run(code).error
 
 
+@pytest.mark.slow
 def test_the_profile_fits_the_functions_that_are_called_most(tmp_path):
     module = pipeline.untuned_module(pipeline.componentize("boot", tmp_path))
     profile = parse_profile(tuning.PROFILE.read_text())
@@ -135,6 +136,7 @@ def library_files(guest):
         return {name: archive.read(name) for name in archive.namelist()}
 
 
+@pytest.mark.slow
 def test_a_stale_guest_is_rebuilt_and_differs_only_by_what_changed(stale, monkeypatch):
     monkeypatch.setattr(pipeline, "HERE", stale / "build")
     before = python_wasm.guest_files()

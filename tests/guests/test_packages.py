@@ -24,6 +24,7 @@ def run(code, **options):
     return result
 
 
+@pytest.mark.slow
 def test_sympy():
     code = "from sympy import *\nx = symbols('x')\n[str(integrate(x * exp(x), x)), str(solve(x**2 - 2, x))]"
     assert run(code, packages=["sympy"], preload=["sympy"]).value == ["(x - 1)*exp(x)", "[-sqrt(2), sqrt(2)]"]

@@ -7,8 +7,9 @@ import pytest
 from support import ROOT, python
 
 from wasm_sandbox import Sandbox, Tool
+from wasm_sandbox.cli.main import main
 
-pytestmark = pytest.mark.science
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(1200)]
 RELEASE = "8a97dab"
 SAVE = """
 import pathlib, wasmtime._ffi
@@ -35,6 +36,7 @@ pathlib.Path("paused").write_bytes(session.save(key="k"))
 
 @pytest.fixture(scope="module")
 def blobs(tmp_path_factory):
+    assert main(["prepare", "--guest", "science"]) == 0
     folder = tmp_path_factory.mktemp("release")
     archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, capture_output=True, check=True).stdout
     subprocess.run(["tar", "-x"], cwd=folder, input=archive, check=True)

@@ -18,6 +18,7 @@ from wasm_sandbox.remote.protocol import messages
 from wasm_sandbox.remote.protocol.messages import Alive, Call, Output, Started
 
 
+@pytest.mark.slow
 def test_a_replica_is_killed_amid_a_thousand_runs(tmp_path):
     calls, under_way, at_the_kill, lock = [], set(), set(), threading.Lock()
 

@@ -21,6 +21,7 @@ def kill(server):
     server.process.wait()
 
 
+@pytest.mark.slow
 def test_a_conversation_outlasts_its_replicas(postgres, tmp_path):
     """One dies between turns, one in a turn, and one inside an approved call."""
     store, acknowledged, paid = postgres.new_database(), [], []
@@ -85,6 +86,7 @@ def test_a_conversation_outlasts_its_replicas(postgres, tmp_path):
         assert (paid, chat.files.list(), chat.files.read("upload") == upload) == ([1], ["upload"], True)
 
 
+@pytest.mark.slow
 def test_a_replica_dies_at_any_moment_of_many_conversations(postgres, tmp_path):
     store, enough = postgres.new_database(), threading.Barrier(4, lambda: threading.Timer(0.03, kill, [first]).start())
 

@@ -168,6 +168,7 @@ def test_deleting_a_session_ends_its_run_elsewhere(executor, other, id):
         executor.session(id=id).run(f"print(1)\n{FOREVER}", on_output=lambda *_: other.session(id=id).delete())
 
 
+@pytest.mark.slow
 def test_a_large_session(executor, other, id):
     session = executor.session(id=id)
     code = "import zlib; big = bytearray(b'x') * 111_000_000; big[::1_000_000] = range(111); zlib.crc32(big)"

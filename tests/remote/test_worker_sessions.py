@@ -156,6 +156,7 @@ def test_mounts_of_the_executor_the_session_and_the_run(tmp_path):
     assert (results, on_the_host) == converse(Sandbox, tmp_path / "here")
 
 
+@pytest.mark.slow
 def test_higher_limits_get_a_worker_that_lasts_as_long_as_the_session(executor, traffic):
     with executor.session() as session:
         high = Limits(memory_bytes=1000 << 20, file_bytes=100 << 20)

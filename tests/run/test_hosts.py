@@ -112,6 +112,7 @@ sandbox = Sandbox()
         "parallel tools",
     ],
 )
+@pytest.mark.slow
 def test_with_little_address_space(script):
     finished = python(SHORT_OF_ROOM + script)
     assert finished.stdout == "True\n", finished.stderr

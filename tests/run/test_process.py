@@ -77,6 +77,7 @@ print(sandbox.run("len(bytearray(10**8))").value, sandbox.run("bytearray(10**9)"
     assert output_of(script) == ["100000000", "out_of_memory"]
 
 
+@pytest.mark.slow
 def test_processes_that_start_at_once_compile_once_outside_any_timeout(tmp_path):
     from concurrent.futures import ThreadPoolExecutor
 
@@ -91,6 +92,7 @@ def test_processes_that_start_at_once_compile_once_outside_any_timeout(tmp_path)
     assert os.stat(tmp_path / "new").st_mode & 0o777 == 0o700
 
 
+@pytest.mark.slow
 def test_it_falls_back_to_memory_where_the_cache_cannot_be_written(tmp_path):
     (tmp_path / "file").touch()
     script = START + "print([sandbox.run('x = 6; x * 7').value for _ in range(3)])"

@@ -40,11 +40,13 @@ def test_texts_that_just_fit_are_whole(sandbox):
     assert sandbox.run("{str(n): ['ab'] * 10 for n in range(2000)}", limits=limits).value == value
 
 
+@pytest.mark.slow
 def test_a_value_that_there_is_no_memory_to_convert_is_previewed(sandbox):
     result = sandbox.run("[{'a': 1}] * 400_000", limits=Limits(memory_bytes=40 * MIB, timeout=300))
     assert result.status == "ok" and result.result.startswith("list of 400,000 items")
 
 
+@pytest.mark.slow
 def test_a_value_that_fits_is_whole_and_an_explicit_one_must_fit(sandbox):
     result = sandbox.run("list(range(300_000))")
     assert (result.value, result.truncated) == (list(range(300_000)), False)
@@ -109,6 +111,7 @@ def test_the_model_sees_stderr_beside_an_error(sandbox):
     assert json.loads(result_text(result))["stderr"] == "usage: x\n"
 
 
+@pytest.mark.slow
 def test_what_is_sent_to_the_host_is_freed(sandbox):
     code = "s = 'x' * 1_000_000\nfor _ in range(60):\n    print(s)\n    put(s)"
     put = Tool(lambda text: text, name="put")

@@ -204,6 +204,7 @@ def test_a_raw_thread_that_fails_is_reported(sandbox):
         "out += map(len, ThreadPool(2).imap(bytes, [size] * 40))",
     ],
 )
+@pytest.mark.slow
 def test_a_pool_keeps_no_more_than_the_code_does(answer, loop):
     code = f"size = 5_000_000\nwith ThreadPoolExecutor(2) as pool:\n    {loop}\nsum(out)"
     assert answer(code, limits=Limits(memory_bytes=80 << 20, fuel=10**12, timeout=100)) == 200_000_000

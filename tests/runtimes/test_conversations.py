@@ -444,6 +444,7 @@ def test_an_older_state_resumes_and_becomes_the_conversations_session_unless_it_
     assert new.say("n") == "4"
 
 
+@pytest.mark.slow
 def test_an_older_state_with_another_guest_does_not_lock_its_conversation_out_of_the_store(tmp_path):
     old = Chat(Sandbox(preload=["wave"]))
     old.say("n = 1")

@@ -26,6 +26,7 @@ def forged(blob, change):
     return envelope.seal(MAGIC, FORMAT, [label, zlib.compress(changed.encode()), *rest], None)
 
 
+@pytest.mark.slow
 def test_a_blob_of_one_build_loads_whole_under_a_second(sandbox, tmp_path):
     for package in ("python_wasm", "wasm_sandbox"):
         shutil.copytree(ROOT / package, tmp_path / package, ignore=shutil.ignore_patterns("_built*"))
