@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ..build.wasm import assemble, code
 from ..build.wasm.binary import Reader, Unsupported, blob, unsigned, vector
-from ..build.wasm.module import FUNCTION_TYPE, Section, Signature, function_names
+from ..build.wasm.module import Section, Signature, encode_signature, function_names, read_signature
 
 
 class Functions:
@@ -18,7 +18,7 @@ class Functions:
         # The module imports only functions.
         self._first = Reader(by_kind[Section.IMPORT]).unsigned()
         self._bodies = Reader(by_kind[Section.CODE]).whole_vector(Reader.blob)
-        self._signatures = Reader(by_kind[Section.TYPE]).whole_vector(_signature)
+        self._signatures = Reader(by_kind[Section.TYPE]).whole_vector(read_signature)
         self._declared = Reader(by_kind[Section.FUNCTION]).whole_vector(Reader.unsigned)
 
     def call(self, name: str) -> str:
@@ -26,9 +26,8 @@ class Functions:
 
     def sections(self) -> dict[int, bytes]:
         """Those that have changed."""
-        types = (bytes([FUNCTION_TYPE]) + blob(item.parameters) + blob(item.results) for item in self._signatures)
         return {
-            Section.TYPE: vector(types),
+            Section.TYPE: vector(map(encode_signature, self._signatures)),
             Section.FUNCTION: vector(map(unsigned, self._declared)),
             Section.CODE: vector(map(blob, self._bodies)),
         }
@@ -83,11 +82,6 @@ class Functions:
             words = (kept[int(word[1:-1])] if word[0] == "{" else assemble.instructions(word) for word in new.split())
             body = body[: matched[0][1]] + b"".join(words) + body[matched[-1][2] :]
         self.set_body(name, body)
-
-
-def _signature(reader: Reader) -> Signature:
-    reader.expect(FUNCTION_TYPE, "a type")
-    return Signature(reader.blob(), reader.blob())
 
 
 def _meaning(instruction: bytes) -> tuple[int, ...]:

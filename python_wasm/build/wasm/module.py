@@ -100,7 +100,7 @@ def parse_module(data: bytes) -> Module:
                 if reader.name() == "name":
                     names = function_names(reader)
             case Section.TYPE:
-                module.types = reader.whole_vector(_signature)
+                module.types = reader.whole_vector(read_signature)
             case Section.IMPORT:
                 module.imports = reader.whole_vector(lambda item: _import(item, module.types))
             case Section.FUNCTION:
@@ -145,9 +145,13 @@ def function_names(reader: Reader) -> dict[int, str]:
     return {}
 
 
-def _signature(reader: Reader) -> Signature:
+def read_signature(reader: Reader) -> Signature:
     reader.expect(FUNCTION_TYPE, "a type's form")
     return Signature(reader.blob(), reader.blob())
+
+
+def encode_signature(signature: Signature) -> bytes:
+    return bytes([FUNCTION_TYPE]) + blob(signature.parameters) + blob(signature.results)
 
 
 def _import(reader: Reader, types: list[Signature]) -> Import:
@@ -218,7 +222,7 @@ def encode_module(module: Module) -> bytes:
         if item.signature is not None
     ]
     contents = {
-        Section.TYPE: [bytes([FUNCTION_TYPE]) + blob(item.parameters) + blob(item.results) for item in module.types],
+        Section.TYPE: list(map(encode_signature, module.types)),
         Section.IMPORT: imports,
         Section.FUNCTION: [type_index[function.signature] for function in module.functions],
         Section.TABLE: [bytes([FUNCREF]) + _encode_size(size) for size in module.tables],

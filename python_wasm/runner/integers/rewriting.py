@@ -12,9 +12,9 @@ from typing import Any
 
 from ..code.failures import NOT_THE_CODES_OWN
 from ..code.syntax import hook, located, through
+from ..library.missing import IS_SCIENTIFIC
 from .handover import TYPE_NAMES
 
-_IS_SCIENTIFIC = "_host" in sys.builtin_module_names
 _BRINGS_NUMPY = re.compile("numpy|pandas|scipy|sklearn|matplotlib|seaborn|statsmodels")
 # Calls that make no `intp`. Leaving them alone keeps plain Python as fast as it was.
 _PLAIN_METHODS = {*dir(list), *dir(dict), *dir(set), *dir(str)} - {"count", "find", "index", "rfind", "rindex"}
@@ -26,7 +26,7 @@ _LEFT_AS_WRITTEN = {"pattern", "annotation", "returns", "ctx", "op"}
 
 
 def install() -> None:
-    if not _IS_SCIENTIFIC:
+    if not IS_SCIENTIFIC:
         return
     native = SourceFileLoader.get_code
 
@@ -46,7 +46,7 @@ def install() -> None:
 
 
 def is_needed(source: str) -> bool:
-    return _IS_SCIENTIFIC and ("numpy" in sys.modules or _BRINGS_NUMPY.search(source) is not None)
+    return IS_SCIENTIFIC and ("numpy" in sys.modules or _BRINGS_NUMPY.search(source) is not None)
 
 
 def rewrite(tree: ast.Module, namespace: dict[str, Any]) -> None:

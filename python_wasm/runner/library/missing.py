@@ -30,7 +30,7 @@ _NOT_LINKED = "It is a native extension that is not linked into this sandbox. Us
 _HOW_TO_LINK = 'The host can link one with the extra native, and packages=["NAME[native]"]'
 _NEVER_LINKED = "The scientific guest links no compiled packages; only the default guest does"
 _NO_SCIENCE = 'It is only in the scientific guest, Sandbox(guest="science"). Here, use the standard library'
-_IS_SCIENTIFIC = "_host" in sys.builtin_module_names
+IS_SCIENTIFIC = "_host" in sys.builtin_module_names
 _ADVICE = {
     **dict.fromkeys(
         ("numpy", "pandas", "scipy", "sklearn", "matplotlib", "seaborn", "statsmodels", "PIL"), _NO_SCIENCE
@@ -42,7 +42,7 @@ _ADVICE = {
     **{
         module: f'{_NO_COMPRESSOR}. The host can add it with packages=["{name}"]'
         for module, name in (("_bz2", "bz2"), ("_zstd", "compression.zstd"))
-        if not _IS_SCIENTIFIC
+        if not IS_SCIENTIFIC
     },
     **scientific.ADVICE,
     "mmap": "The sandbox cannot map files. Use read() and seek()",
@@ -111,7 +111,7 @@ def _why_missing(name: str, path: Sequence[str] | None) -> str | None:
     for marker in filter(os.path.exists, (f"{folder}/{last}{NATIVE_MARKER}" for folder in path or ["/packages"])):
         # It is empty unless the host has tried to link the extension.
         with open(marker, encoding="utf-8", errors="replace") as file:
-            return f"{_NOT_LINKED}. {file.read() or (_NEVER_LINKED if _IS_SCIENTIFIC else _HOW_TO_LINK)}"
+            return f"{_NOT_LINKED}. {file.read() or (_NEVER_LINKED if IS_SCIENTIFIC else _HOW_TO_LINK)}"
     if path is not None:
         return None
     if name in _ADVICE:
@@ -142,7 +142,7 @@ def _find_ctypes() -> ModuleSpec:
 
 def _explaining(find_spec: Callable[..., Any]) -> Callable[..., Any]:
     def find(name: str, path: Sequence[str] | None, target: object = None) -> Any:
-        if name == "ctypes" and not _IS_SCIENTIFIC:
+        if name == "ctypes" and not IS_SCIENTIFIC:
             return _find_ctypes()
         if (spec := find_spec(name, path, target)) is None:
             if name == "tools":
