@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ..build.wasm.binary import Reader, Unsupported, pick, sections
-from ..build.wasm.module import FUNCREF, FUNCTION_TYPE, HEADER, Kind, Section, Signature, read_export
+from ..build.wasm.module import FUNCREF, HEADER, Kind, Section, Signature, read_export, read_signature
 
 DYLINK, DYLINK_ROOM = "dylink.0", 1
 _DYLINK_NEEDED = 2
@@ -72,7 +72,7 @@ def read_side_module(data: bytes) -> SideModule:
 
     return SideModule(
         room=room,
-        types=contents(Section.TYPE).whole_vector(_signature),
+        types=contents(Section.TYPE).whole_vector(read_signature),
         imports=[item for item in contents(Section.IMPORT).whole_vector(_import) if item],
         exports=dict(item for item in contents(Section.EXPORT).whole_vector(_export) if item),
         function_types=contents(Section.FUNCTION).whole_vector(Reader.unsigned),
@@ -94,11 +94,6 @@ def _room(reader: Reader) -> Room:
         if asked > most:
             raise Unsupported(f"it asks for {field} of {asked:,}, and the limit is {most:,}")
     return room
-
-
-def _signature(reader: Reader) -> Signature:
-    reader.expect(FUNCTION_TYPE, "a type's form")
-    return Signature(reader.blob(), reader.blob())
 
 
 def _import(reader: Reader) -> Import | None:
