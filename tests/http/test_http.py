@@ -199,6 +199,34 @@ def test_ordinary_charsets(charset, text):
     assert text_of(text.encode(charset), f'text/plain; charset="{charset}"') == text
 
 
+@pytest.mark.parametrize(
+    ("page", "codec", "kind"),
+    [
+        ('<meta charset="windows-1251">да', "cp1251", "text/html"),
+        ("<!DOCTYPE html>\r\n<HEAD><META CHARSET=Shift_JIS />東京①", "cp932", "TEXT/HTML"),
+        ("<meta content='text/html; charset=gb2312' http-equiv=Content-Type>北京喆", "gbk", "text/html"),
+        ("<meta charset=iso-8859-1>“5 €”", "cp1252", "text/html"),
+        ("<!-- <meta charset=gbk> --><script>'<meta charset=gbk>'</script><meta charset=koi8-r>да", "koi8_r", "text/html"),
+        (" " * 3000 + "<meta charset=nonsense><meta charset=koi8-r>да<![broken]>", "koi8_r", "text/html"),
+        ('<?xml version="1.0" encoding="ISO-8859-15"?><a>€</a>', "iso8859_15", "application/rss+xml"),
+        ("<meta charset=gbk>да", "utf_8", "text/html; charset=utf-8"),
+        ("<meta charset=gbk>да", "utf_8_sig", "text/html; charset=koi8-r"),
+        ("<meta charset=gbk>да", "utf_8", "text/plain"),
+        ("<meta charset=utf-16><meta name=a content='charset=gbk'>да", "utf_8", "text/html"),
+    ],
+    ids=lambda value: value[-25:],
+)  # fmt: skip
+def test_a_pages_own_charset_counts_as_in_a_browser(page, codec, kind):
+    assert text_of(page.encode(codec), kind) == page
+
+
+@pytest.mark.parametrize(("method", "status"), [("HEAD", 200), ("GET", 204), ("GET", 304), ("GET", 200)])
+def test_an_answer_without_a_body_may_name_a_compression(method, status):
+    with serving(lambda request: request.reply(status, content_encoding="gzip")) as server:
+        answer = get(http_tool([server.host]), server.url, method=method)
+    assert (answer["status"], answer["headers"]["content-encoding"], answer["text"]) == (status, "gzip", "")
+
+
 def test_a_secret_is_redacted_in_the_bytes_and_in_the_text():
     assert "sesame" not in text_of(b"\x81open-sesame", "text/plain; charset=gbk")
     assert text_of(b"open-\x1b(Bsesame", "text/plain; charset=iso-2022-jp") == "[secret]"

@@ -122,10 +122,12 @@ class Client:
         return addresses
 
     async def _read(self, response: httpx.Response, request: httpx.Request) -> dict[str, Any]:
-        if response.headers.get("content-encoding", "identity").lower() != "identity":
-            raise ToolError("The server compressed its answer, although it was asked not to")
+        is_compressed = response.headers.get("content-encoding", "").strip().lower() not in ("", "identity")
         body = bytearray()
         async for chunk in response.aiter_raw():
+            # Only here, since an answer with no body, as to HEAD, has the header that a body would have had.
+            if is_compressed and chunk:
+                raise ToolError("The server compressed its answer, although it was asked not to")
             body += chunk
             if len(body) > self.max_bytes:
                 raise ToolError(f"The answer is over the limit of {size_text(self.max_bytes)}")
