@@ -37,9 +37,10 @@ async def run_tool_calls(run: Progress, step: Waiting, decisions: Mapping[str, b
                 run.stop_if_cancelled()
                 was_held = earlier.get(call.id)
                 decision = decisions[was_held.id] if was_held else False
-                answer = await run.context.toolbox.acall_or_hold(
-                    call.name, call.arguments, held=was_held, decision=decision
-                )
+                with run.spans.asked_for_as(call.id):
+                    answer = await run.context.toolbox.acall_or_hold(
+                        call.name, call.arguments, held=was_held, decision=decision
+                    )
         except ToolError as error:
             step.outputs[call.id] = failure(call, str(error))
         except Cancelled:

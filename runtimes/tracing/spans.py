@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 from opentelemetry import context as ambient
@@ -18,6 +19,7 @@ from ..messages import AgentPrompt, Message, ModelResponse
 
 KIND = "wasm_sandbox.span.kind"
 _MAX_CONTENT = 32_000
+_model_call_id: ContextVar[str | None] = ContextVar("model_call_id", default=None)
 
 
 class Spans:
@@ -98,11 +100,23 @@ class Spans:
     def code(self, call_id: str) -> AbstractContextManager[Span]:
         return self._span("TOOL", "execute_tool code", _tool_attributes("code", "code", call_id))
 
+    @contextmanager
+    def asked_for_as(self, model_call_id: str) -> Iterator[None]:
+        """The span of the call that is made in this block gets the id that the model gave it."""
+        token = _model_call_id.set(model_call_id)
+        try:
+            yield
+        finally:
+            _model_call_id.reset(token)
+
     def tool(self, call: ToolCall, known: bool) -> Callable[[ToolRecord, bytes], None]:
         """Called in the context that the tool will run in. Returns what ends the span."""
         # A name that no tool has is the model's own text.
         name = call.name if known or self._record_content else "unknown"
-        span = self._start("TOOL", f"execute_tool {name}", _tool_attributes(name, "function", call.id))
+        attributes = _tool_attributes(name, "function", _model_call_id.get() or call.id)
+        span = self._start("TOOL", f"execute_tool {name}", attributes | {"wasm_sandbox.call.id": call.id})
+        # The tool may run an agent of its own.
+        _model_call_id.set(None)
         self.content(
             span, "gen_ai.tool.call.arguments", lambda: json.dumps(as_plain(call.arguments), ensure_ascii=False)
         )

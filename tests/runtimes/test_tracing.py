@@ -51,13 +51,49 @@ def test_a_run_that_fails_or_times_out_closes_its_spans():
     assert [span.attributes["error.type"] for span in spans() if not span.parent] == ["timeout", "ModelError"]
 
 
-@pytest.mark.parametrize("record_content", [True, False])
-def test_content_can_be_left_out(record_content):
-    tracing, spans = traced(record_content=record_content)
+@pytest.mark.parametrize(
+    ("options", "capture", "opt_in", "is_recorded"),
+    [
+        ({"record_content": True}, "false", "gen_ai_latest_experimental", True),
+        ({"record_content": False}, "true", "", False),
+        ({}, "", "http", True),
+        ({}, "", "http, gen_ai_latest_experimental", False),
+        *[({}, value, "gen_ai_latest_experimental", True) for value in ("True\r", "SPAN_ONLY", "span_and_event")],
+        *[({}, value, "", False) for value in ("FALSE", "NO_CONTENT", "EVENT_ONLY", "flase")],
+    ],
+)
+def test_content_follows_the_option_and_then_the_standard_variables(monkeypatch, options, capture, opt_in, is_recorded):
+    monkeypatch.setenv("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", capture)
+    monkeypatch.setenv("OTEL_SEMCONV_STABILITY_OPT_IN", opt_in)
+    tracing, spans = traced(**options)
     replies = [code("weather('SECRET'); callTool('SECRET')"), ModelError("SECRET")]
     with pytest.raises(ModelError):
         codeact(replies, tracing=tracing, system_prompt="SECRET")[0].run("SECRET")
-    assert any("SECRET" in span.to_json() for span in spans()) == record_content
+    assert any("SECRET" in span.to_json() for span in spans()) == is_recorded
+
+
+def test_a_tools_span_has_the_models_id_for_the_call_and_the_gates():
+    tracing, spans = traced()
+    inner = codeact([code("weather('Rome')")], tracing=tracing)[0]
+
+    def delegate() -> str:
+        return inner.run("q").output
+
+    calls = [
+        ModelToolCall("weather", '{"city": "Oslo"}', "a"),
+        ModelToolCall("delegate", id="b"),
+        ModelToolCall("none", id="c"),
+    ]
+    model = ScriptedModel([ModelResponse(tool_calls=calls), "done"])
+    result = Agent(model, tools=[weather, delegate], tracing=tracing).run("q")
+    ids = {
+        span.attributes["wasm_sandbox.call.id"]: span.attributes["gen_ai.tool.call.id"]
+        for span in spans()
+        if span.attributes.get("gen_ai.tool.type") == "function"
+    }
+    assert [ids.pop(record.call.id) for record in result.tool_calls] == ["a", "b", "c"]
+    [(from_the_gate, in_the_span)] = ids.items()
+    assert in_the_span == from_the_gate
 
 
 def test_50_concurrent_runs_keep_their_conversations_and_traces_apart():
