@@ -14,10 +14,15 @@ from hypothesis import strategies as st
 from runtimes import AgentPrompt, Message
 from runtimes.codeact.replies import parse_reply
 from runtimes.models import anthropic, openai, transport
+from runtimes.models.anthropic_reply import AnthropicReply
+from runtimes.models.openai_reply import OpenAIReply
 
+READERS = {openai: OpenAIReply, anthropic: AnthropicReply}
 CALL = {"index": 0, "id": "1", "function": {"name": "f", "arguments": "{}"}}
-CHOICE = {"content": "a", "reasoning_content": "r", "tool_calls": [CALL]}
+DETAILS = [{"type": "reasoning.text", "text": "r", "index": 0}]
+CHOICE = {"content": "a", "reasoning_details": DETAILS, "reasoning_content": "r", "tool_calls": [CALL]}
 BLOCKS = [{"type": "text", "text": "a"}, {"type": "tool_use", "id": "1", "name": "f", "input": {}}]
+BLOCKS += [{"type": "thinking", "thinking": "t", "signature": "s"}]
 ANSWERS = [
     (openai, {"choices": [{"message": CHOICE}], "usage": {"prompt_tokens": 1}}),
     (openai, [{"choices": [{"delta": CHOICE}]}, {"choices": [{"delta": {}, "finish_reason": "stop"}]}]),
@@ -70,7 +75,7 @@ def test_model_replies(data):
     pieces = []
     try:
         reply = asyncio.run(
-            transport.read_reply(response, client._Assembler(AgentPrompt(stream=is_stream), pieces.append))
+            transport.read_reply(response, READERS[client](AgentPrompt(stream=is_stream), pieces.append))
         )
     except transport._Failure:
         return
@@ -78,4 +83,5 @@ def test_model_replies(data):
     assert all(isinstance(text, str) for text in texts)
     # It can be sent back.
     message = Message("assistant", reply.text, tool_calls=reply.tool_calls, provider_data=reply.provider_data)
-    json.dumps(client._messages(AgentPrompt(messages=[message])))
+    dialect = [openai._Dialect("max_tokens")] if client is openai else []
+    json.dumps(client._messages(AgentPrompt(messages=[message]), *dialect))

@@ -150,7 +150,9 @@ class BaseAgentRuntime:
             return run.result("max_tokens" if was_cut else "ok", response.text)
         step = Waiting(calls=list(calls), pending=[])
         if was_cut:
-            step.outputs[calls[-1].id] = failure(calls[-1], "Your reply was cut off, so this call was not made")
+            step.outputs = {
+                call.id: failure(call, "Your reply was cut off, so this call was not made") for call in calls
+            }
         return await self._call_tools(run, step, {})
 
     async def _resume(self, run: Progress, resumption: Resumption) -> AgentResult | None:

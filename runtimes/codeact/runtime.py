@@ -74,7 +74,7 @@ class CodeActRuntime(BaseAgentRuntime):
             await super()._end(run)
 
     async def _act(self, run: Progress, response: ModelResponse) -> AgentResult | None:
-        run.messages.append(Message("assistant", response.text))
+        run.messages.append(Message("assistant", response.text, provider_data=response.provider_data))
         match Broken("tools are called only from code") if response.tool_calls else parse_reply(response.text):
             case Final(output):
                 return run.result("max_tokens" if response.finish_reason == "length" else "ok", output)

@@ -2,44 +2,29 @@
 
 from __future__ import annotations
 
-import json
 import os
-from collections import defaultdict
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from wasm_sandbox import UsageError
 
-from ..messages import (
-    TOOL_ERROR_PREFIX,
-    AgentPrompt,
-    FinishReason,
-    Message,
-    ModelResponse,
-    ModelSettings,
-    ModelToolCall,
-    TokenUsage,
-)
+from ..messages import TOOL_ERROR_PREFIX, AgentPrompt, Message, ModelError, ModelResponse, ModelSettings
+from .anthropic_limit import KnownLimits, OutputLimit, TextOnce
+from .anthropic_reply import CONTENT, THINKING_TYPES, AnthropicReply
 from .client import Endpoint, HTTPModelClient
-from .wire import arguments_of, given, object_schema, wire_name, with_real_names
+from .wire import arguments_of, given, object_schema, wire_name
 
 _OFFICIAL = "https://api.anthropic.com"
 _VERSION = "2023-06-01"
-DEFAULT_MAX_TOKENS = 4096
-_THINKING = "anthropic_thinking"
-_DELTA_FIELDS = {
-    "text_delta": "text",
-    "input_json_delta": "partial_json",
-    "thinking_delta": "thinking",
-    "signature_delta": "signature",
-}
-_FINISH_REASONS: dict[str, FinishReason] = {
-    "max_tokens": "length",
-    "model_context_window_exceeded": "length",
-    "pause_turn": "length",
-    "refusal": "refused",
-}
-_INPUT_TOKENS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
+# A longer reply may take over ten minutes, and networks drop a connection that is silent for so long.
+_MOST_TOKENS_UNSTREAMED = 21_333
+# Keys in `provider_data`. Stored conversations may have the first, which holds thinking blocks without their places.
+_THINKING, _DROPS_STALE = "anthropic_thinking", "anthropic_drop_block"
+_STALE = "bound to a different conversation"
+_BINDING_BETA = {"anthropic-beta": "thinking-binding-controls-2026-08-01"}
+_BINDING_REFUSED = re.compile("block_binding|anthropic-beta|adaptive")
 
 
 class AnthropicMessages(HTTPModelClient):
@@ -60,8 +45,69 @@ class AnthropicMessages(HTTPModelClient):
         }
         return Endpoint(base_url.strip().rstrip("/").removesuffix("/v1"), "/v1/messages", given(**headers))
 
-    def _assembler(self, prompt: AgentPrompt, on_delta: Callable[[str], object]) -> _Assembler:
-        return _Assembler(prompt, on_delta)
+    def _prepare(self) -> None:
+        self._known_limits = KnownLimits()
+
+    def _may_drop_reasoning(self, prompt: AgentPrompt, error: ModelError) -> bool:
+        if _STALE in str(error) and "block_binding" in _thinking(prompt):
+            return False  # the user asked for this error
+        return super()._may_drop_reasoning(prompt, error)
+
+    async def _ask(self, prompt: AgentPrompt, on_delta: Callable[[str], object]) -> ModelResponse:
+        """Once a thinking block no longer fits, this and each later request asks the API to drop such blocks."""
+        thinking = _thinking(prompt)
+        # The API has that option only for adaptive thinking, which is the default of the models that check.
+        if thinking.get("type", "adaptive") != "adaptive" or "block_binding" in thinking:
+            return await self._ask_with_room(prompt, on_delta)
+        last_reply = next((message for message in reversed(prompt.messages) if message.role == "assistant"), None)
+        if last_reply is None or not last_reply.provider_data.get(_DROPS_STALE):
+            try:
+                return await self._ask_with_room(prompt, on_delta)
+            except ModelError as error:
+                if error.status_code != 400 or _STALE not in str(error):
+                    raise
+        try:
+            response = await self._ask_with_room(prompt, on_delta, drop_stale=True)
+        except ModelError as error:
+            if error.status_code != 400 or not _BINDING_REFUSED.search(str(error)):
+                raise
+            # A gateway, or another model, lacks the option. If this fails too, `complete` removes the blocks itself.
+            return await self._ask_with_room(prompt, on_delta)
+        return replace(response, provider_data={**response.provider_data, _DROPS_STALE: True})
+
+    async def _ask_with_room(
+        self, prompt: AgentPrompt, on_delta: Callable[[str], object], *, drop_stale: bool = False
+    ) -> ModelResponse:
+        """Asks again with a higher limit, if one that the user did not choose cut off a model that thought."""
+        body, say = self._body(prompt), TextOnce(on_delta)
+        if drop_stale:
+            binding = {"prefix_mismatch_behavior": "drop_block"}
+            body["thinking"] = {"type": "adaptive", **_thinking(prompt), "block_binding": binding}
+        replies: list[AnthropicReply] = []
+
+        def new_reply(emit: Callable[[str], object]) -> AnthropicReply:
+            replies.append(AnthropicReply(prompt, emit))
+            return replies[-1]
+
+        headers = _BINDING_BETA if drop_stale else None
+        if prompt.settings.max_tokens or "max_tokens" in prompt.settings.extra:
+            return await self._transport.post(body, new_reply, say, headers)
+        limit = OutputLimit(self._known_limits, _thinking(prompt))
+        best, too_few = ModelResponse(), 0
+        while (tokens := limit.tokens) > too_few:
+            added = given(max_tokens=tokens, stream=tokens > _MOST_TOKENS_UNSTREAMED or None)
+            say.start_again()
+            try:
+                response = await self._transport.post(added | body, new_reply, say, headers)
+            except ModelError as error:
+                if not limit.shrink_for(error):
+                    raise
+                continue
+            best, too_few = replace(response, usage=best.usage + response.usage), tokens
+            if not replies[-1].thought_and_ran_out:
+                break
+            limit.grow()
+        return best
 
     def _body(self, prompt: AgentPrompt) -> dict[str, Any]:
         settings = prompt.settings
@@ -75,7 +121,7 @@ class AnthropicMessages(HTTPModelClient):
         ]
         body = {
             "model": self.model,
-            "max_tokens": settings.max_tokens or DEFAULT_MAX_TOKENS,
+            "max_tokens": settings.max_tokens or None,
             "system": prompt.system or None,
             "messages": _messages(prompt),
             "temperature": settings.temperature,
@@ -85,6 +131,11 @@ class AnthropicMessages(HTTPModelClient):
             "stream": prompt.stream or None,
         }
         return given(**body | dict(settings.extra))
+
+
+def _thinking(prompt: AgentPrompt) -> Mapping[str, Any]:
+    thinking = prompt.settings.extra.get("thinking")
+    return thinking if isinstance(thinking, Mapping) else {}
 
 
 def _tool_choice(settings: ModelSettings) -> dict[str, Any] | None:
@@ -127,61 +178,20 @@ def _blocks(message: Message) -> list[Any]:
         {"type": "tool_use", "id": wire_name(call.id), "name": wire_name(call.name), "input": arguments_of(call)}
         for call in message.tool_calls
     ]
-    return [*(message.provider_data.get(_THINKING, ()) if calls else ()), *text, *calls]
-
-
-class _Assembler:
-    def __init__(self, prompt: AgentPrompt, on_delta: Callable[[str], object]) -> None:
-        self.is_complete = False
-        self._prompt = prompt
-        self._on_delta = on_delta
-        self._blocks: dict[int, dict[str, Any]] = {}
-        self._pieces: dict[tuple[int, str], list[str]] = defaultdict(list)
-        self._usage: dict[str, Any] = {}
-        self._stop_reason = None
-
-    def add_whole(self, body: Any) -> None:
-        self._blocks = dict(enumerate(body["content"]))
-        self._usage, self._stop_reason = body.get("usage") or {}, body.get("stop_reason")
-        self.is_complete = True
-        if self._prompt.stream and (text := self.response().text):
-            self._on_delta(text)
-
-    def add_event(self, event: Any) -> None:
-        match event.get("type"):
-            case "message_start":
-                self._usage = event["message"].get("usage") or {}
-            case "content_block_start":
-                self._blocks[event["index"]] = event["content_block"]
-            case "content_block_delta" if name := _DELTA_FIELDS.get(event["delta"]["type"]):
-                self._pieces[event["index"], name].append(piece := event["delta"][name])
-                if name == "text" and piece:
-                    self._on_delta(piece)
-            case "message_delta":
-                # These counts are totals so far, not increments.
-                self._usage |= given(**event.get("usage") or {})
-                self._stop_reason = event["delta"].get("stop_reason")
-            case "message_stop":
-                self.is_complete = True
-
-    def response(self) -> ModelResponse:
-        for (index, name), pieces in self._pieces.items():
-            self._blocks[index][name] = self._blocks[index].get(name, "") + "".join(pieces)
-        blocks = list(self._blocks.values())
-        calls = (
-            ModelToolCall(
-                str(block["name"]), block.get("partial_json") or json.dumps(block.get("input") or {}), str(block["id"])
-            )
-            for block in blocks
-            if block["type"] == "tool_use"
-        )
-        thinking = [block for block in blocks if block["type"] in ("thinking", "redacted_thinking")]
-        return ModelResponse(
-            "".join(block["text"] for block in blocks if block["type"] == "text"),
-            tool_calls=with_real_names(calls, self._prompt),
-            usage=TokenUsage(
-                sum(int(self._usage.get(key) or 0) for key in _INPUT_TOKENS), int(self._usage.get("output_tokens") or 0)
-            ),
-            finish_reason=_FINISH_REASONS.get(self._stop_reason or "", "stop"),
-            provider_data={_THINKING: thinking} if thinking else {},
-        )
+    if not text and not calls:
+        return []  # it also refuses a message that is only thinking
+    if (blocks := message.provider_data.get(CONTENT)) is None:
+        return [*(message.provider_data.get(_THINKING, ()) if calls else ()), *text, *calls]
+    said = "".join(block["text"] for block in blocks if block["type"] == "text")
+    if said != message.content or sum(block["type"] == "tool_use" for block in blocks) != len(calls):
+        # A runtime or a memory has changed the message, and that is what counts.
+        return [*(block for block in blocks if block["type"] in THINKING_TYPES), *text, *calls]
+    next_call = iter(calls)
+    ordered = [
+        next(next_call) if block["type"] == "tool_use" else block
+        for block in blocks
+        if block["type"] != "text" or block["text"].strip()
+    ]
+    while ordered[-1]["type"] in THINKING_TYPES:  # or one that ends in thinking
+        ordered.pop()
+    return ordered

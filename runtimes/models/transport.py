@@ -7,21 +7,24 @@ import json
 import logging
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
-from contextlib import aclosing
+from contextlib import aclosing, suppress
+from dataclasses import replace
 from functools import reduce
 from typing import Any, Protocol
 
 import httpx
 
 from wasm_sandbox import UsageError
-from wasm_sandbox._support import backoff, check_duration, require_count, retry_after, server_url, shorten, tls_context
+from wasm_sandbox._support import backoff, check_duration, require_count, retry_after, server_url, shorten
 
-from ..messages import ModelError, ModelResponse
+from ..messages import ModelError, ModelResponse, TokenUsage
+from .connections import exchange
+from .stop_reasons import UnfinishedReply
 
 MAX_REPLY_BYTES = 64 << 20
 MAX_RETRY_AFTER_SECONDS = 120
 FIRST_BACKOFF_SECONDS, MAX_BACKOFF_SECONDS = 0.5, 8.0
-_CONNECT_SECONDS = 10.0
+_DRAIN_SECONDS = 0.25
 _LINE_END = re.compile(rb"\r\n|\n|\r")
 _CREDENTIAL = re.compile("auth|key|token|secret|cookie")
 _log = logging.getLogger("wasm_sandbox")
@@ -30,19 +33,19 @@ _log = logging.getLogger("wasm_sandbox")
 class Assembler(Protocol):
     """Builds a response from a whole body, or from the events of a stream."""
 
-    is_complete: bool
-
     def add_whole(self, body: Any) -> None: ...
 
     def add_event(self, event: Any) -> None: ...
 
-    def response(self) -> ModelResponse: ...
+    def response(self) -> ModelResponse:
+        """Raises UnfinishedReply if the model did not stop for a known reason."""
 
 
 class _Failure(Exception):
     def __init__(self, message: str, *, retry: bool, status_code: int | None = None, wait: float | None = None) -> None:
         super().__init__(message)
         self.retry, self.status_code, self.wait = retry, status_code, wait
+        self.usage = TokenUsage()
 
 
 class Transport:
@@ -55,6 +58,7 @@ class Transport:
             raise UsageError("The API key, or a header, holds a character that cannot be sent")
         base = server_url("base_url", base_url)
         self._url = base.copy_with(path=base.path.rstrip("/").removesuffix(path) + path)
+        self.host = base.host
         self._headers = {"content-type": "application/json", **{name.lower(): value for name, value in headers.items()}}
         values = (value.rpartition(" ")[2] for name, value in self._headers.items() if _CREDENTIAL.search(name))
         # A shorter one is a placeholder, such as "x", and hiding it would garble messages.
@@ -67,9 +71,15 @@ class Transport:
         body: Mapping[str, Any],
         make: Callable[[Callable[[str], object]], Assembler],
         on_delta: Callable[[str], object],
+        added_headers: Mapping[str, str] | None = None,
     ) -> ModelResponse:
+        """One of `added_headers` that the user has set too gets both values."""
         content = json.dumps(body, ensure_ascii=False).encode(errors="replace")
-        attempt, has_spoken = 0, False
+        headers = dict(self._headers)
+        for name, value in (added_headers or {}).items():
+            headers[name] = f"{headers[name]},{value}" if name in headers else value
+        request = httpx.Request("POST", self._url, content=content, headers=headers)
+        attempt, has_spoken, wasted = 0, False, TokenUsage()
 
         def forward(text: str) -> None:
             nonlocal has_spoken
@@ -78,8 +88,10 @@ class Transport:
 
         while True:
             try:
-                return await self._attempt(content, make(forward))
+                response = await self._attempt(request, make, forward)
+                return replace(response, usage=response.usage + wasted)
             except _Failure as failure:
+                wasted += failure.usage
                 message = shorten(reduce(lambda text, key: text.replace(key, "[key]"), self._keys, str(failure)), 1000)
                 status_code, wait, retry = failure.status_code, failure.wait, failure.retry
             # Text that was already streamed cannot be taken back.
@@ -91,17 +103,15 @@ class Transport:
             await asyncio.sleep(wait)
             attempt += 1
 
-    async def _attempt(self, content: bytes, assembler: Assembler) -> ModelResponse:
+    async def _attempt(
+        self,
+        request: httpx.Request,
+        make: Callable[[Callable[[str], object]], Assembler],
+        on_delta: Callable[[str], object],
+    ) -> ModelResponse:
         try:
-            # A client for each request, so that a model client belongs to no event loop and needs no closing.
-            async with (
-                asyncio.timeout(self._timeout),
-                httpx.AsyncClient(
-                    verify=await asyncio.to_thread(tls_context), timeout=httpx.Timeout(None, connect=_CONNECT_SECONDS)
-                ) as client,
-                client.stream("POST", self._url, content=content, headers=self._headers) as response,
-            ):
-                return await read_reply(response, assembler)
+            async with asyncio.timeout(self._timeout):
+                return await exchange(request, lambda response, emit: read_reply(response, make(emit)), on_delta)
         except TimeoutError:
             raise _Failure(f"no complete reply within {self._timeout:g} s", retry=True) from None
         except httpx.HTTPError as error:
@@ -112,9 +122,11 @@ async def read_reply(response: httpx.Response, assembler: Assembler) -> ModelRes
     try:
         async with aclosing(_capped(response)) as chunks:
             await _read(response, chunks, assembler)
-        if not assembler.is_complete:
-            raise _Failure("the reply was cut short", retry=True)
         return assembler.response()
+    except UnfinishedReply as reply:
+        failure = _Failure(str(reply), retry=reply.retry)
+        failure.usage = reply.usage
+        raise failure from None
     except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError) as error:
         problem = f"the reply is not in the expected format ({type(error).__name__}: {error})"
         raise _Failure(problem, retry=False) from None
@@ -126,7 +138,7 @@ async def _read(response: httpx.Response, chunks: AsyncIterator[bytes], assemble
         async with aclosing(_events(chunks)) as events:
             async for data in events:
                 if data.strip() == b"[DONE]":
-                    return
+                    return await _drain(chunks)
                 assembler.add_event(_parsed(data))
         return
     body = b"".join([chunk async for chunk in chunks])
@@ -143,6 +155,14 @@ async def _read(response: httpx.Response, chunks: AsyncIterator[bytes], assemble
     if not body.strip():
         raise _Failure("the reply has no body", retry=True)
     assembler.add_whole(_parsed(body))
+
+
+async def _drain(chunks: AsyncIterator[bytes]) -> None:
+    """A connection can be used again only once its response has ended. Some servers never end it."""
+    with suppress(TimeoutError, httpx.HTTPError):
+        async with asyncio.timeout(_DRAIN_SECONDS):
+            async for _ in chunks:
+                pass
 
 
 def _parsed(data: bytes) -> Any:

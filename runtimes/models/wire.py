@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from ..messages import AgentPrompt, ModelToolCall
+from .schemas import widened
 
 
 def wire_name(name: str) -> str:
@@ -34,7 +35,8 @@ def arguments_of(call: ModelToolCall) -> dict[str, Any]:
 
 
 def object_schema(schema: dict[str, Any]) -> dict[str, Any]:
-    return {"type": "object", "properties": {}, **schema}
+    """A tool's parameters, in the form that providers accept. It allows all the arguments that `schema` does."""
+    return {"type": "object", "properties": {}, **widened(schema)} | {"type": "object"}
 
 
 def given(**fields: Any) -> dict[str, Any]:

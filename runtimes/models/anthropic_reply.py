@@ -1,0 +1,111 @@
+"""Reads a reply in Anthropic's Messages format, whole or streamed."""
+
+from __future__ import annotations
+
+import json
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+from ..messages import AgentPrompt, ModelResponse, ModelToolCall, TokenUsage
+from .stop_reasons import finish_reason
+from .wire import given, with_real_names
+
+# The key in `provider_data` for a reply's blocks, in their order. A call's block only marks its place.
+CONTENT = "anthropic_content"
+THINKING_TYPES = ("thinking", "redacted_thinking")
+_DELTA_FIELDS = {
+    "text_delta": "text",
+    "input_json_delta": "partial_json",
+    "thinking_delta": "thinking",
+    "signature_delta": "signature",
+}
+_INPUT_TOKENS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
+
+
+class AnthropicReply:
+    def __init__(self, prompt: AgentPrompt, on_delta: Callable[[str], object]) -> None:
+        self._prompt = prompt
+        self._on_delta = on_delta
+        self._blocks: dict[int, dict[str, Any]] = {}
+        self._pieces: dict[tuple[int, str], list[str]] = defaultdict(list)
+        self._usage: dict[str, Any] = {}
+        self._stop_reason: str | None = None
+        self._has_ended = False
+
+    @property
+    def thought_and_ran_out(self) -> bool:
+        thought = any(block["type"] in THINKING_TYPES for block in self._blocks.values())
+        return self._stop_reason == "max_tokens" and (thought or not self._blocks)
+
+    def add_whole(self, body: Any) -> None:
+        self._blocks = dict(enumerate(body["content"]))
+        # A server that leaves the field out never gives reasons, and its body came whole. A null means unfinished.
+        self._usage, self._stop_reason = body.get("usage") or {}, body.get("stop_reason", "end_turn")
+        self._has_ended = True
+        self._say(self.response().text)
+
+    def add_event(self, event: Any) -> None:
+        match event.get("type"):
+            case "message_start":
+                self._usage = event["message"].get("usage") or {}
+            case "content_block_start":
+                self._blocks[event["index"]] = block = event["content_block"]
+                if block["type"] == "text":
+                    self._say(block.get("text"))
+            case "content_block_delta" if name := _DELTA_FIELDS.get(event["delta"]["type"]):
+                self._pieces[event["index"], name].append(piece := event["delta"][name])
+                if name == "text":
+                    self._say(piece)
+            case "content_block_delta" if event["delta"]["type"] == "citations_delta":
+                block = self._blocks[event["index"]]
+                block["citations"] = block.get("citations") or []
+                block["citations"].append(event["delta"]["citation"])
+            case "message_delta":
+                # These counts are totals so far, not increments.
+                self._usage |= given(**event.get("usage") or {})
+                self._stop_reason = event["delta"].get("stop_reason") or self._stop_reason
+            case "message_stop":
+                self._has_ended = True
+
+    def _say(self, text: object) -> None:
+        if self._prompt.stream and text and isinstance(text, str):
+            self._on_delta(text)
+
+    def response(self) -> ModelResponse:
+        read = sum(int(self._usage.get(key) or 0) for key in _INPUT_TOKENS)
+        usage = TokenUsage(read, int(self._usage.get("output_tokens") or 0))
+        reason = finish_reason(self._stop_reason if self._has_ended else None, usage)
+        for (index, name), pieces in self._pieces.items():
+            self._blocks[index][name] = (self._blocks[index].get(name) or "") + "".join(pieces)
+        blocks = list(self._blocks.values())
+        calls = (
+            ModelToolCall(
+                str(block["name"]), block.get("partial_json") or json.dumps(block.get("input") or {}), str(block["id"])
+            )
+            for block in blocks
+            if block["type"] == "tool_use"
+        )
+        kept = [_to_keep(block) for block in blocks if reason == "stop" or _survives_a_cut(block)]
+        is_plain = all(block["type"] in ("text", "tool_use") for block in kept)
+        return ModelResponse(
+            "".join(block["text"] for block in blocks if block["type"] == "text"),
+            tool_calls=with_real_names(calls, self._prompt),
+            usage=usage,
+            finish_reason=reason,
+            provider_data={} if is_plain else {CONTENT: kept},
+        )
+
+
+def _survives_a_cut(block: dict[str, Any]) -> bool:
+    """The API refuses thinking that has no signature yet, and a call to a tool of its own that has no result."""
+    return block["type"] in ("text", "tool_use", "redacted_thinking") or bool(block.get("signature"))
+
+
+def _to_keep(block: dict[str, Any]) -> dict[str, Any]:
+    if block["type"] == "tool_use":
+        return {"type": "tool_use"}
+    kept = given(**block)
+    if streamed_input := kept.pop("partial_json", None):  # of a tool that the server runs
+        kept["input"] = json.loads(streamed_input)
+    return kept
