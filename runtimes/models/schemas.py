@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
+from wasm_sandbox._support import shorten
+
 Schema = dict[str, Any]
 
 # Where a schema holds other schemas. Anything else, such as a default or a property's name, is data.
@@ -102,10 +104,11 @@ def _lacks_plain_items(schema: Schema) -> bool:
 def _with_plain_items(schema: Schema) -> Schema:
     def may_widen(keyword: str) -> bool:
         inside = _all_within({keyword: schema[keyword]}) if keyword in schema else ()
-        return any("$ref" in part or _lacks_plain_items(part) for part in inside)
+        return any(part.keys() & {"$ref", *_UNEVALUATED} or _lacks_plain_items(part) for part in inside)
 
-    # Under these keywords, a wider part would make the whole narrower.
+    # These count on what the rewritten keywords covered.
     dropped = set(_UNEVALUATED)
+    # Under these keywords, a wider part would make the whole narrower.
     for keyword, affected in (("not", {"not"}), ("if", {"if", "then", "else"}), ("contains", {"maxContains"})):
         if may_widen(keyword):
             dropped |= affected
@@ -128,7 +131,7 @@ def _as_list(schema: Schema) -> Schema:
     kinds = _distinct(kind for kind in (places if is_closed else [*places, rest]) if kind is not False)
     result["items"] = {} if True in kinds or not kinds else _joined("anyOf", kinds)
     if places and len(kinds) > 1:
-        return _with_note(result, f"The items, in order: {json.dumps(places, ensure_ascii=False)}")
+        return _with_note(result, shorten(f"The items, in order: {json.dumps(places, ensure_ascii=False)}", 500))
     return result
 
 

@@ -6,7 +6,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import pytest
 from agent_scripts import weather
@@ -24,10 +24,8 @@ class KeepAlive(Handler):
 
     def handle(self):
         self.server.opened += 1
-        try:
+        with suppress(ConnectionError):
             super().handle()
-        except ConnectionError:
-            pass
         self.server.closed.release()
 
 

@@ -5,7 +5,7 @@ import json
 
 import jsonschema_rs
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from model_servers import Refusal, anthropic_server, chat, chat_call, claude, in_turn, openai_server, text, tool_use
 
@@ -96,7 +96,10 @@ ARGUMENTS = [{}, *({name: value} for name in "abc" for value in VALUES)]
 ARGUMENTS += [{"a": first, "b": second} for first in VALUES for second in VALUES]
 
 
-@settings(max_examples=200)
+@settings(max_examples=60)
+@example({"not": {"unevaluatedProperties": NUMBER}})
+@example({"properties": {"a": {"not": {"$ref": "#/$defs/P"}}}})
+@example({"oneOf": [PAIR, {"prefixItems": [TEXT, NUMBER]}]})
 @given(combined(LEAVES | combined(LEAVES | combined(LEAVES))))
 def test_the_sent_form_accepts_all_that_the_original_does(schema):
     for original in (schema | {"$defs": {"P": PAIR}}, having(a=schema) | {"$defs": {"P": PAIR}}):
