@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import threading
+from collections import deque
 from collections.abc import Callable, Coroutine, Generator
-from queue import SimpleQueue
 from typing import Any, TypeVar
 
-from wasm_sandbox._support import refuse_to_block_shared_loop, shared_loop
+from wasm_sandbox._support import new_signal, refuse_to_block_shared_loop, shared_loop
 
 E = TypeVar("E")
 T = TypeVar("T")
@@ -18,19 +18,28 @@ _UNWIND_SECONDS = 5.0
 def drive(start: Callable[[Callable[[E], None]], Coroutine[Any, Any, T]]) -> Generator[E, None, T]:
     """Yields what the coroutine sends, and returns its value. Closing the generator, or Ctrl-C, cancels it."""
     refuse_to_block_shared_loop()
-    items: SimpleQueue[list[E]] = SimpleQueue()
-    unwound = threading.Event()
+    items: deque[list[E]] = deque()
+    # Under gevent, the standard queue cannot be woken from the loop's thread.
+    arrived, unwound = new_signal(), threading.Event()
+
+    def put(batch: list[E]) -> None:
+        items.append(batch)
+        arrived.notify()
+
+    def get() -> list[E]:
+        arrived.wait()
+        return items.popleft()
 
     async def main() -> T:
         try:
-            return await start(lambda item: items.put([item]))
+            return await start(lambda item: put([item]))
         finally:
             unwound.set()
 
     future = asyncio.run_coroutine_threadsafe(main(), shared_loop())
-    future.add_done_callback(lambda _: items.put([]))
+    future.add_done_callback(lambda _: put([]))
     try:
-        while batch := items.get():
+        while batch := get():
             yield batch[0]
         return future.result()
     finally:

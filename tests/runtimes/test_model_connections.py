@@ -134,3 +134,21 @@ def test_a_forked_child_has_its_own_connection_and_nothing_leaks():
         command = [sys.executable, "-W", "error", "-c", FORKING, server.url]
         finished = subprocess.run(command, capture_output=True, text=True, env=environment({}))
     assert (finished.returncode, finished.stderr, server.opened) == (0, "", 2)
+
+
+GREENLETS = """
+from gevent import monkey; monkey.patch_all()
+import sys, gevent
+from runtimes import Agent, OpenAIChat
+
+agent = Agent(OpenAIChat("m", base_url=sys.argv[1], api_key="", max_retries=0, timeout=20))
+jobs = [gevent.spawn(lambda: agent.run("q").output + list(agent.stream("q"))[-1].payload.output) for _ in range(3)]
+print(*(job.get() for job in jobs))
+"""
+
+
+def test_agents_run_in_greenlets():
+    with keeping() as server:
+        command = [sys.executable, "-c", GREENLETS, server.url]
+        finished = subprocess.run(command, capture_output=True, text=True, env=environment({}), timeout=60)
+    assert finished.stdout.split() == ["donedone"] * 3, finished.stderr

@@ -20,6 +20,7 @@ from .._util.extras import needing
 from .._util.forking import Lock
 from .._util.loop import BackgroundLoop, refuse_to_block_shared_loop, shared_loop
 from .._util.threads import off_loop
+from .._util.waiting import new_signal
 from ..errors import NoSuchSession, SessionPaused
 from ..guests.data import as_plain
 from ..guests.job import language_of
@@ -37,6 +38,7 @@ __all__ = [  # noqa: RUF022 (grouped by job)
     # Threads and event loops that outlast a fork, and that no tenant can use up.
     "BackgroundLoop",
     "Lock",
+    "new_signal",
     "off_loop",
     "refuse_to_block_shared_loop",
     "shared_loop",
