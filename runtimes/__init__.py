@@ -19,6 +19,7 @@ from .messages import (
 )
 from .models.anthropic import AnthropicMessages
 from .models.openai import OpenAIChat
+from .models.providers import PydanticAIModel
 from .models.scripted import ScriptedModel
 from .react import ReActRuntime
 from .tracing import Tracing
@@ -47,6 +48,7 @@ __all__ = [
     "ModelToolCall",
     "OpenAIChat",
     "Planner",
+    "PydanticAIModel",
     "ReActRuntime",
     "SQLiteMemory",
     "ScriptedModel",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import os
 import sys
 import textwrap
 from collections.abc import Sequence
@@ -16,21 +17,26 @@ from .agent import Agent
 from .codeact import CodeActRuntime
 from .contract import AgentEvent, AgentRuntime, EventType, ToolOutput
 from .deep_research import DeepResearchRuntime, Planner
-from .messages import ModelError, ModelToolCall
+from .messages import ModelClient, ModelError, ModelToolCall
 from .models.anthropic import AnthropicMessages
 from .models.openai import OpenAIChat
+from .models.providers import PydanticAIModel
 from .react import ReActRuntime
 from .tracing import Tracing
 
-_CLIENTS: dict[str, type[OpenAIChat | AnthropicMessages]] = {"openai": OpenAIChat, "anthropic": AnthropicMessages}
+_CLIENTS: dict[str, type[OpenAIChat | AnthropicMessages | PydanticAIModel]] = {
+    "openai": OpenAIChat,
+    "anthropic": AnthropicMessages,
+    "pydantic-ai": PydanticAIModel,
+}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="wasm-agent", description="Answers a question with a model and tools.")
     parser.add_argument("question")
-    parser.add_argument("--model", required=True, metavar="NAME")
+    parser.add_argument("--model", required=True, metavar="NAME", help="a name, or PROVIDER:NAME")
     parser.add_argument("--base-url", metavar="URL", help="such as http://localhost:8080/v1")
-    parser.add_argument("--api", type=str.lower, choices=_CLIENTS, default="openai", help="the server's wire format")
+    parser.add_argument("--api", type=str.lower, choices=_CLIENTS, help="the client, if --model does not imply it")
     parser.add_argument("--runtime", type=str.lower, choices=("react", "codeact", "deepresearch"), default="react")
     parser.add_argument(
         "--react", action="store_true", help="with codeact: the model sees each result before it answers"
@@ -42,6 +48,20 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return exit_code_of(parser.prog, lambda: _answer(options))
 
 
+def _client(options: argparse.Namespace) -> ModelClient:
+    has_server = bool(options.base_url or os.environ.get("OPENAI_BASE_URL"))
+    api = options.api or ("pydantic-ai" if _names_a_provider(options.model, has_server=has_server) else "openai")
+    return _CLIENTS[api](options.model, base_url=options.base_url)
+
+
+def _names_a_provider(model: str, *, has_server: bool) -> bool:
+    """A colon may also be part of a model's name: mistral:7b on a local server, or ft:gpt-4o:acme at OpenAI."""
+    prefix, colon, _ = model.strip().lower().partition(":")
+    if has_server:
+        return bool(colon) and prefix in ("openai", "openai-chat", "openai-responses")
+    return bool(colon) and prefix != "ft"
+
+
 def _answer(options: argparse.Namespace) -> int:
     runtimes: dict[str, AgentRuntime] = {
         "react": ReActRuntime(),
@@ -50,7 +70,7 @@ def _answer(options: argparse.Namespace) -> int:
     }
     with sandbox_from(options, with_tools=False) as sandbox:
         agent = Agent(
-            _CLIENTS[options.api](options.model, base_url=options.base_url),
+            _client(options),
             tools=tools_from(options),
             runtime=runtimes[options.runtime],
             executor=sandbox,

@@ -15,7 +15,7 @@ ToolCall ToolError ToolRecord ToolSpec Toolbox Usage UsageError http_tool tool""
 PUBLIC_IN_RUNTIMES = """Agent AgentContext AgentEvent AgentMemory AgentPrompt AgentRequest AgentResult AgentRuntime
 AnthropicMessages BaseAgentRuntime CodeActRuntime DeepResearchRuntime EventType GraphResult
 InMemoryMemory Message ModelClient ModelError ModelResponse ModelSettings ModelToolCall OpenAIChat
-Planner ReActRuntime SQLiteMemory ScriptedModel StateGraph TokenUsage ToolOutput Tracing"""
+Planner PydanticAIModel ReActRuntime SQLiteMemory ScriptedModel StateGraph TokenUsage ToolOutput Tracing"""
 
 
 def imports(folder):
