@@ -1,18 +1,24 @@
 """What each provider's server sends, as its documentation gives it. A reply reasons, speaks, and may make calls."""
 
+import asyncio
 import base64
 import json
+import os
 import struct
 import zlib
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+import pytest
 from servers import serving
+
+from runtimes import AgentPrompt, Message, PydanticAIModel
+from wasm_sandbox import ToolSpec
 
 KEY = "dummy-key-0123456789"
 THOUGHT = "a private thought"
 # Gemini's signatures are bytes, so this is base64.
-SIGNATURE = base64.b64encode(b"signed by the provider").decode().rstrip("=")[:28]
+SIGNATURE = base64.b64encode(b"signed by its provider..").decode()
 
 
 @dataclass
@@ -45,12 +51,35 @@ def responses(reply, is_stream):
     if reply.pieces:
         said = {"type": "output_text", "text": reply.text, "annotations": []}
         content = {"type": "refusal", "refusal": reply.text} if reply.reason == "refusal" else said
-        items.append({"type": "message", "id": "msg_1", "role": "assistant", "status": "completed", "content": [content]})
+        items.append(
+            {"type": "message", "id": "msg_1", "role": "assistant", "status": "completed", "content": [content]}
+        )
     for number, (name, arguments) in enumerate(reply.calls):
         text = arguments if isinstance(arguments, str) else json.dumps(arguments)
-        items.append({"type": "function_call", "id": f"fc_{number}", "call_id": f"call_{number}", "name": name, "arguments": text})
-    usage = {"input_tokens": 100, "input_tokens_details": {"cached_tokens": 60}, "output_tokens": 30, "output_tokens_details": {"reasoning_tokens": 20}, "total_tokens": 130}
-    head = {"id": "resp_1", "object": "response", "created_at": 1, "model": "gpt-5", "status": "in_progress", "output": []}
+        items.append(
+            {
+                "type": "function_call",
+                "id": f"fc_{number}",
+                "call_id": f"call_{number}",
+                "name": name,
+                "arguments": text,
+            }
+        )
+    usage = {
+        "input_tokens": 100,
+        "input_tokens_details": {"cached_tokens": 60},
+        "output_tokens": 30,
+        "output_tokens_details": {"reasoning_tokens": 20},
+        "total_tokens": 130,
+    }
+    head = {
+        "id": "resp_1",
+        "object": "response",
+        "created_at": 1,
+        "model": "gpt-6.1-sol",
+        "status": "in_progress",
+        "output": [],
+    }
     whole = head | {"status": "completed", "output": items, "usage": usage}
     if reply.reason == "failed":
         whole |= {"status": "failed", "error": {"code": "server_error", "message": "failed"}}
@@ -61,17 +90,33 @@ def responses(reply, is_stream):
     events = [{"type": "response.created", "response": head}]
     for index, item in enumerate(items):
         at = {"item_id": item["id"], "output_index": index}
-        empty = {"reasoning": {"summary": [], "encrypted_content": None}, "message": {"content": []}, "function_call": {"arguments": ""}}
+        empty = {
+            "reasoning": {"summary": [], "encrypted_content": None},
+            "message": {"content": []},
+            "function_call": {"arguments": ""},
+        }
         events.append({"type": "response.output_item.added", "output_index": index, "item": item | empty[item["type"]]})
         if item["type"] == "reasoning":
-            events.append({"type": "response.reasoning_summary_part.added", **at, "summary_index": 0, "part": thought | {"text": ""}})
+            events.append(
+                {
+                    "type": "response.reasoning_summary_part.added",
+                    **at,
+                    "summary_index": 0,
+                    "part": thought | {"text": ""},
+                }
+            )
             events.append({"type": "response.reasoning_summary_text.delta", **at, "summary_index": 0, "delta": THOUGHT})
         elif item["type"] == "message":
             kind, field = ("refusal", "refusal") if reply.reason == "refusal" else ("output_text", "text")
-            events += [{"type": f"response.{kind}.delta", **at, "content_index": 0, "delta": piece} for piece in reply.pieces]
+            events += [
+                {"type": f"response.{kind}.delta", **at, "content_index": 0, "delta": piece} for piece in reply.pieces
+            ]
             events.append({"type": f"response.{kind}.done", **at, "content_index": 0, field: reply.text})
         else:
-            events += [{"type": "response.function_call_arguments.delta", **at, "delta": half} for half in halves(item["arguments"])]
+            events += [
+                {"type": "response.function_call_arguments.delta", **at, "delta": half}
+                for half in halves(item["arguments"])
+            ]
         events.append({"type": "response.output_item.done", "output_index": index, "item": item})
     events += [] if reply.is_cut else [{"type": f"response.{whole['status']}", "response": whole}]
     return sse(event | {"sequence_number": number} for number, event in enumerate(events))
@@ -79,42 +124,87 @@ def responses(reply, is_stream):
 
 def chat(reply, is_stream):
     calls = [
-        {"index": number, "id": f"call_{number}", "type": "function", "function": {"name": name, "arguments": arguments if isinstance(arguments, str) else json.dumps(arguments)}}
+        {
+            "index": number,
+            "id": f"call_{number}",
+            "type": "function",
+            "function": {"name": name, "arguments": arguments if isinstance(arguments, str) else json.dumps(arguments)},
+        }
         for number, (name, arguments) in enumerate(reply.calls)
     ]
     reason = reply.reason or ("tool_calls" if calls else "stop")
-    usage = {"prompt_tokens": 100, "prompt_tokens_details": {"cached_tokens": 60}, "completion_tokens": 30, "completion_tokens_details": {"reasoning_tokens": 20}, "total_tokens": 130}
-    head = {"id": "chat_1", "created": 1, "model": "local", "object": "chat.completion.chunk" if is_stream else "chat.completion"}
+    usage = {
+        "prompt_tokens": 100,
+        "prompt_tokens_details": {"cached_tokens": 60},
+        "completion_tokens": 30,
+        "completion_tokens_details": {"reasoning_tokens": 20},
+        "total_tokens": 130,
+    }
+    head = {
+        "id": "chat_1",
+        "created": 1,
+        "model": "local",
+        "object": "chat.completion.chunk" if is_stream else "chat.completion",
+    }
     if not is_stream:
-        message = {"role": "assistant", "content": reply.text, "reasoning_content": THOUGHT, "tool_calls": calls or None}
-        return json.dumps(head | {"choices": [{"index": 0, "message": message, "finish_reason": reason}], "usage": usage})
-    deltas = [{"role": "assistant", "reasoning_content": THOUGHT}, *({"content": piece} for piece in reply.pieces), *({"tool_calls": [call]} for call in calls)]
+        message = {
+            "role": "assistant",
+            "content": reply.text,
+            "reasoning_content": THOUGHT,
+            "tool_calls": calls or None,
+        }
+        return json.dumps(
+            head | {"choices": [{"index": 0, "message": message, "finish_reason": reason}], "usage": usage}
+        )
+    deltas = [
+        {"role": "assistant", "reasoning_content": THOUGHT},
+        *({"content": piece} for piece in reply.pieces),
+        *({"tool_calls": [call]} for call in calls),
+    ]
     body = sse(head | {"choices": [{"index": 0, "delta": delta}]} for delta in deltas)
-    end = [head | {"choices": [{"index": 0, "delta": {}, "finish_reason": reason}]}, head | {"choices": [], "usage": usage}]
+    end = [
+        head | {"choices": [{"index": 0, "delta": {}, "finish_reason": reason}]},
+        head | {"choices": [], "usage": usage},
+    ]
     return body if reply.is_cut else body + sse(end) + "data: [DONE]\n\n"
 
 
 def anthropic(reply, is_stream):
-    blocks = [{"type": "thinking", "thinking": THOUGHT, "signature": SIGNATURE}, {"type": "redacted_thinking", "data": "sealed"}]
+    blocks = [
+        {"type": "thinking", "thinking": THOUGHT, "signature": SIGNATURE},
+        {"type": "redacted_thinking", "data": "sealed"},
+    ]
     blocks += [{"type": "text", "text": reply.text}] if reply.pieces else []
-    blocks += [{"type": "tool_use", "id": f"call_{number}", "name": name, "input": arguments} for number, (name, arguments) in enumerate(reply.calls)]
+    blocks += [
+        {"type": "tool_use", "id": f"call_{number}", "name": name, "input": arguments}
+        for number, (name, arguments) in enumerate(reply.calls)
+    ]
     reason = reply.reason or ("tool_use" if reply.calls else "end_turn")
     usage = {"input_tokens": 30, "cache_creation_input_tokens": 10, "cache_read_input_tokens": 60, "output_tokens": 30}
-    head = {"id": "msg_1", "type": "message", "role": "assistant", "model": "claude-sonnet-4-5"}
+    head = {"id": "msg_1", "type": "message", "role": "assistant", "model": "claude-sonnet-5-5"}
     if not is_stream:
         return json.dumps(head | {"content": blocks, "stop_reason": reason, "usage": usage})
     events = [{"type": "message_start", "message": head | {"content": [], "usage": usage | {"output_tokens": 1}}}]
     for index, block in enumerate(blocks):
         empty, deltas = {
-            "thinking": ({"thinking": "", "signature": ""}, [{"type": "thinking_delta", "thinking": THOUGHT}, {"type": "signature_delta", "signature": SIGNATURE}]),
+            "thinking": (
+                {"thinking": "", "signature": ""},
+                [{"type": "thinking_delta", "thinking": THOUGHT}, {"type": "signature_delta", "signature": SIGNATURE}],
+            ),
             "redacted_thinking": ({}, []),
             "text": ({"text": ""}, [{"type": "text_delta", "text": piece} for piece in reply.pieces]),
-            "tool_use": ({"input": {}}, [{"type": "input_json_delta", "partial_json": half} for half in halves(json.dumps(block.get("input")))]),
+            "tool_use": (
+                {"input": {}},
+                [{"type": "input_json_delta", "partial_json": half} for half in halves(json.dumps(block.get("input")))],
+            ),
         }[block["type"]]
         events.append({"type": "content_block_start", "index": index, "content_block": block | empty})
         events += [{"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas]
         events.append({"type": "content_block_stop", "index": index})
-    end = [{"type": "message_delta", "delta": {"stop_reason": reason}, "usage": {"output_tokens": 30}}, {"type": "message_stop"}]
+    end = [
+        {"type": "message_delta", "delta": {"stop_reason": reason}, "usage": {"output_tokens": 30}},
+        {"type": "message_stop"},
+    ]
     return sse(events + ([] if reply.is_cut else end))
 
 
@@ -124,11 +214,24 @@ def gemini(reply, is_stream):
     # The first call is signed, or else the last part.
     (calls[0] if calls else said[-1])["thoughtSignature"] = SIGNATURE
     parts = [{"text": THOUGHT, "thought": True}, *said, *calls]
-    usage = {"promptTokenCount": 100, "cachedContentTokenCount": 60, "candidatesTokenCount": 10, "thoughtsTokenCount": 20, "totalTokenCount": 130}
+    usage = {
+        "promptTokenCount": 100,
+        "cachedContentTokenCount": 60,
+        "candidatesTokenCount": 10,
+        "thoughtsTokenCount": 20,
+        "totalTokenCount": 130,
+    }
 
     def chunk(parts, is_last):
-        candidate = {"content": {"role": "model", "parts": parts}} | ({"finishReason": reply.reason or "STOP"} if is_last else {})
-        return {"candidates": [candidate], "usageMetadata": usage, "modelVersion": "gemini-3-pro-preview", "responseId": "r1"}
+        candidate = {"content": {"role": "model", "parts": parts}} | (
+            {"finishReason": reply.reason or "STOP"} if is_last else {}
+        )
+        return {
+            "candidates": [candidate],
+            "usageMetadata": usage,
+            "modelVersion": "gemini-3-pro-preview",
+            "responseId": "r1",
+        }
 
     if not is_stream:
         return json.dumps(chunk(parts, True))
@@ -138,7 +241,10 @@ def gemini(reply, is_stream):
 def aws_event(kind, payload):
     """One message of application/vnd.amazon.eventstream."""
     fields = {":event-type": kind, ":content-type": "application/json", ":message-type": "event"}
-    headers = b"".join(bytes([len(name)]) + name.encode() + struct.pack(">BH", 7, len(value)) + value.encode() for name, value in fields.items())
+    headers = b"".join(
+        bytes([len(name)]) + name.encode() + struct.pack(">BH", 7, len(value)) + value.encode()
+        for name, value in fields.items()
+    )
     body = json.dumps(payload).encode()
     prelude = struct.pack(">II", 16 + len(headers) + len(body), len(headers))
     message = prelude + struct.pack(">I", zlib.crc32(prelude)) + headers + body
@@ -146,9 +252,18 @@ def aws_event(kind, payload):
 
 
 def bedrock(reply, is_stream):
-    uses = [{"toolUseId": f"call_{number}", "name": name, "input": arguments} for number, (name, arguments) in enumerate(reply.calls)]
+    uses = [
+        {"toolUseId": f"call_{number}", "name": name, "input": arguments}
+        for number, (name, arguments) in enumerate(reply.calls)
+    ]
     stop = {"stopReason": reply.reason or ("tool_use" if uses else "end_turn")}
-    usage = {"inputTokens": 30, "cacheWriteInputTokens": 10, "cacheReadInputTokens": 60, "outputTokens": 30, "totalTokens": 130}
+    usage = {
+        "inputTokens": 30,
+        "cacheWriteInputTokens": 10,
+        "cacheReadInputTokens": 60,
+        "outputTokens": 30,
+        "totalTokens": 130,
+    }
     metadata = {"usage": usage, "metrics": {"latencyMs": 1}}
     if not is_stream:
         content = [{"reasoningContent": {"reasoningText": {"text": THOUGHT, "signature": SIGNATURE}}}]
@@ -156,7 +271,13 @@ def bedrock(reply, is_stream):
         return json.dumps({"output": {"message": {"role": "assistant", "content": content}}} | stop | metadata)
     blocks = [(None, [{"reasoningContent": {"text": THOUGHT}}, {"reasoningContent": {"signature": SIGNATURE}}])]
     blocks += [(None, [{"text": piece} for piece in reply.pieces])] * bool(reply.pieces)
-    blocks += [({"toolUse": {"toolUseId": use["toolUseId"], "name": use["name"]}}, [{"toolUse": {"input": half}} for half in halves(json.dumps(use["input"]))]) for use in uses]
+    blocks += [
+        (
+            {"toolUse": {"toolUseId": use["toolUseId"], "name": use["name"]}},
+            [{"toolUse": {"input": half}} for half in halves(json.dumps(use["input"]))],
+        )
+        for use in uses
+    ]
     events = [("messageStart", {"role": "assistant"})]
     for index, (start, deltas) in enumerate(blocks):
         at = {"contentBlockIndex": index}
@@ -169,14 +290,26 @@ def bedrock(reply, is_stream):
 def answer(request, reply):
     """Sends the reply in the format that the request's path asks for, and leaves the connection open."""
     path = request.path
-    paths = {"/responses": responses, "/chat/completions": chat, "/v1/messages": anthropic, "/models/": gemini, "/converse": bedrock}
+    paths = {
+        "/responses": responses,
+        "/chat/completions": chat,
+        "/v1/messages": anthropic,
+        "/models/": gemini,
+        "/converse": bedrock,
+    }
     write = next(write for part, write in paths.items() if part in path)
     is_stream = "stream" in path or json.loads(request.body).get("stream", False)
     body = write(reply, is_stream)
     body = body if isinstance(body, bytes) else body.encode()
     kind = "application/vnd.amazon.eventstream" if write is bedrock else "text/event-stream"
     request.protocol_version, request.close_connection = "HTTP/1.1", False
-    request.reply(200, body, content_type=kind if is_stream else "application/json", content_length=str(len(body)), connection="keep-alive")
+    request.reply(
+        200,
+        body,
+        content_type=kind if is_stream else "application/json",
+        content_length=str(len(body)),
+        connection="keep-alive",
+    )
 
 
 @contextmanager
@@ -194,11 +327,11 @@ def provider_server(*replies):
 
 
 NAMES = {
-    "openai": "openai:gpt-5",
+    "openai": "openai:gpt-6.1-sol",
     "chat": "openai-chat:local",
-    "anthropic": "anthropic:claude-sonnet-4-5",
+    "anthropic": "anthropic:claude-sonnet-5-5",
     "google": "google:gemini-3-pro-preview",
-    "bedrock": "bedrock:us.anthropic.claude-sonnet-4-5-20250929-v1:0",
+    "bedrock": "bedrock:us.anthropic.claude-sonnet-5-5",
 }
 # With these no SDK looks for credentials elsewhere. Each test also names its server.
 ENVIRONMENT = {
@@ -211,4 +344,30 @@ ENVIRONMENT = {
     "AWS_DEFAULT_REGION": "us-east-1",
     "AWS_EC2_METADATA_DISABLED": "true",
     "AWS_MAX_ATTEMPTS": "1",
+    "AWS_CONFIG_FILE": os.devnull,
+    "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
 }
+# pydantic-ai warns of a model by today's date.
+MARKS = [pytest.mark.usefixtures("dummy_keys"), pytest.mark.filterwarnings("ignore:Model .* is deprecated")]
+QUESTION = Message("user", "q")
+
+
+@pytest.fixture
+def dummy_keys(monkeypatch):
+    for name in list(os.environ):
+        if name.startswith(("OPENAI_", "ANTHROPIC_", "GOOGLE_", "GEMINI_", "AWS_")):
+            monkeypatch.delenv(name)
+    for name, value in ENVIRONMENT.items():
+        monkeypatch.setenv(name, value)
+
+
+def spec(name):
+    return ToolSpec(name=name, description="", parameters={"type": "object", "properties": {"a": {"type": "integer"}}})
+
+
+def client(provider, server, **options):
+    return PydanticAIModel(NAMES[provider], base_url=server.url, **options)
+
+
+def ask(model, *messages, on_delta=lambda piece: None, **fields):
+    return asyncio.run(model.complete(AgentPrompt(messages=messages or [QUESTION], **fields), on_delta))

@@ -9,6 +9,7 @@ from pydantic_ai import messages as ai
 from pydantic_ai.direct import model_request, model_request_stream
 from pydantic_ai.exceptions import ModelAPIError, ModelHTTPError, UserError
 from pydantic_ai.models import Model
+from pydantic_ai.settings import ModelSettings
 
 from wasm_sandbox import UsageError
 from wasm_sandbox._support import shorten
@@ -17,13 +18,19 @@ from ...messages import AgentPrompt, ModelError, ModelResponse
 from .history import history_of
 from .keys import without_keys
 from .naming import find_model
+from .profiles import without_guesses
 from .reply import UnfinishedReply, read_reply
 from .settings import parameters_of, settings_of
+
+_MAX_RETRIES = 2
 
 
 class Exchange:
     def __init__(self, model: str | Model, base_url: str | None, timeout: float | None) -> None:
-        self.model = find_model(model, base_url)
+        self.model = without_guesses(find_model(model, base_url))
+        # Google's SDK would not retry at all. A Model object keeps what its owner chose.
+        may_retry = isinstance(model, str) and "max_retries" not in self.model.unsupported_settings
+        self._defaults = ModelSettings(max_retries=_MAX_RETRIES) if may_retry else ModelSettings()
         self._timeout = timeout
 
     async def ask(self, prompt: AgentPrompt, on_delta: Callable[[str], object]) -> ModelResponse:
@@ -43,7 +50,7 @@ class Exchange:
 
     async def _request(self, prompt: AgentPrompt, on_delta: Callable[[str], object]) -> ai.ModelResponse:
         history = history_of(prompt.messages, self.model)
-        settings, parameters = settings_of(prompt, self.model), parameters_of(prompt)
+        settings, parameters = self._defaults | settings_of(prompt, self.model), parameters_of(prompt)
         # The run has its own span for this request. pydantic-ai's would count the tokens again.
         if not prompt.stream:
             return await model_request(
@@ -58,6 +65,9 @@ class Exchange:
             return stream.get()
 
     def _explained(self, error: Exception, *, is_late: bool) -> ModelError | UsageError:
+        # botocore looks for credentials only now. It is known by name, since it may not be installed.
+        if type(error).__name__ == "NoCredentialsError":
+            return UsageError("Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE")
         if is_late:
             problem = f"no complete reply within {self._timeout:g} s"
         elif isinstance(error, UnfinishedReply | ModelAPIError | UserError):

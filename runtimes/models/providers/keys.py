@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 _KEY_NAME = re.compile(r"(api[-_]?key|access_key|secret_key|secret|token|authorization)$", re.IGNORECASE)
 # A shorter one is a placeholder, such as "x", and hiding it would garble messages.
@@ -34,8 +34,8 @@ def _keys_in(model: object) -> Iterator[str]:
 
 
 def _members(holder: object) -> list[tuple[str, object]]:
-    if isinstance(holder, Mapping):
-        # Such as headers. A mapping is not searched further: botocore's describe its whole API.
+    if isinstance(holder, dict):
+        # Such as headers. A dict is not searched further: botocore's describe its whole API.
         return [(str(name), value) for name, value in list(holder.items()) if isinstance(value, str)]
     if isinstance(holder, list | tuple):
         return list(zip(getattr(holder, "_fields", [""] * len(holder)), holder, strict=False))

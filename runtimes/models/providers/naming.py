@@ -30,7 +30,8 @@ def find_model(model: str | Model, base_url: str | None) -> Model:
         return infer_model(f"{provider.lower()}:{name}", lambda provider: _provider(provider, base_url))
     except (ImportError, UserError) as error:
         # pydantic-ai's message names the package to install, or the variable to set.
-        raise UsageError(f"Cannot use {model}: {error}") from error
+        advice = " Set AWS_DEFAULT_REGION" if "region_name" in str(error) else ""
+        raise UsageError(f"Cannot use {model}: {error}{advice}") from error
 
 
 def _provider(name: str, base_url: str | None) -> Provider[Any]:

@@ -23,7 +23,7 @@ def read_reply(reply: ai.ModelResponse, prompt: AgentPrompt, model: Model) -> Mo
     # pydantic-ai's totals include cached and reasoning tokens.
     usage = TokenUsage(reply.usage.input_tokens, reply.usage.output_tokens)
     text = "".join(part.content for part in reply.parts if isinstance(part, ai.TextPart))
-    reason = _finish_reason(reply, model, was_streamed=prompt.stream)
+    reason = _finish_reason(reply, model)
     if reason == "refused":
         return ModelResponse(
             str((reply.provider_details or {}).get("refusal") or text), usage=usage, finish_reason=reason
@@ -41,20 +41,18 @@ def _call(part: ai.ToolCallPart) -> ModelToolCall:
     return ModelToolCall(part.tool_name, arguments, part.tool_call_id)
 
 
-def _finish_reason(reply: ai.ModelResponse, model: Model, *, was_streamed: bool) -> FinishReason:
+def _finish_reason(reply: ai.ModelResponse, model: Model) -> FinishReason:
     given = (reply.provider_details or {}).get("finish_reason")
     match reply.finish_reason:
         case "content_filter":
             return "refused"
         case "length":
             return "length"
-        case "stop" | "tool_call" | None if model.system in _DOUBLES:
+        # pydantic-ai also says "stop" when Anthropic only paused, to summarise the conversation.
+        case "stop" | "tool_call" if reply.state == "complete" and given != "compaction":
             return "stop"
-        # pydantic-ai also says "stop" for a Chat Completions stream that was cut, and for a pause to compact.
-        case "stop" | "tool_call" if (
-            (given or not was_streamed) and given != "compaction" and reply.state == "complete"
-        ):
+        case None if model.system in _DOUBLES:
             return "stop"
-    if given:
-        raise UnfinishedReply(f"the model did not finish its reply (its stop reason is {given})")
+    if reason := given or reply.finish_reason:
+        raise UnfinishedReply(f"the model did not finish its reply (its stop reason is {reason})")
     raise UnfinishedReply("the reply was cut short (it has no stop reason)")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
+import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -18,19 +20,25 @@ _REPLY = TypeAdapter(ai.ModelResponse)
 
 def to_provider_data(reply: ai.ModelResponse, model: Model) -> dict[str, Any]:
     data = _REPLY.dump_python(reply, mode="json", include=_FIELDS, exclude_none=True)
-    return {_KEY: {"version": FORMAT, "model": _name_of(model), "reply": data}}
+    return {_KEY: {"version": FORMAT, "model": _name_of(model), "reply": data, "sha256": _digest(data)}}
 
 
 def stored_reply(provider_data: object, model: Model) -> ai.ModelResponse | None:
     """None if it is damaged, newer, or another model's, which could not check its signatures."""
     stored = provider_data.get(_KEY) if isinstance(provider_data, Mapping) else None
-    match stored:
-        case {"version": version, "model": name, "reply": {**data}} if (version, name) == (FORMAT, _name_of(model)):
-            try:
-                return _REPLY.validate_python({key: value for key, value in data.items() if key in _FIELDS})
-            except (ValueError, TypeError):
-                return None
-    return None
+    if not isinstance(stored, Mapping) or (stored.get("version"), stored.get("model")) != (FORMAT, _name_of(model)):
+        return None
+    try:
+        # A damaged signature looks like any other, and the provider would refuse every later request.
+        if _digest(data := stored["reply"]) != stored["sha256"]:
+            return None
+        return _REPLY.validate_python({key: data[key] for key in _FIELDS if key in data})
+    except (ValueError, TypeError, LookupError, RecursionError):
+        return None
+
+
+def _digest(data: object) -> str:
+    return hashlib.sha256(json.dumps(data, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
 
 
 def _name_of(model: Model) -> str:
