@@ -20,7 +20,7 @@ def history_of(messages: Sequence[Message], model: Model) -> list[ai.ModelMessag
     for message in messages:
         if message.role != "assistant":
             earlier = history.pop().parts if history and isinstance(history[-1], ai.ModelRequest) else ()
-            history.append(ai.ModelRequest([*earlier, _request_part(message, tool_names)]))  # type: ignore[list-item]
+            history.append(ai.ModelRequest([*earlier, _request_part(message, tool_names)]))
         # Providers refuse an empty reply, and reasoning that led to nothing.
         elif message.content.strip() or message.tool_calls:
             tool_names = {call.id: wire_name(call.name) for call in message.tool_calls}

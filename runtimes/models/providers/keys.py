@@ -38,5 +38,6 @@ def _members(holder: object) -> list[tuple[str, object]]:
         # Such as headers. A dict is not searched further: botocore's describe its whole API.
         return [(str(name), value) for name, value in list(holder.items()) if isinstance(value, str)]
     if isinstance(holder, list | tuple):
-        return list(zip(getattr(holder, "_fields", [""] * len(holder)), holder, strict=False))
+        # A named tuple, such as the bearer token of botocore, has names for its items.
+        return list(zip(getattr(holder, "__match_args__", [""] * len(holder)), holder, strict=False))
     return [] if callable(holder) else list(getattr(holder, "__dict__", {}).items())
