@@ -52,6 +52,8 @@ PIECES = [
     "python",
 ]
 PIECES += ["</think>", "<think>", "1e999", '"```py\\n', " ", ',"language":', "null"]
+PIECES += ["[THINK]", "[/THINK]", "<|channel|>analysis", "<|end|>", "~~~", "````", "`", "> ", "- ", "'''", "#", "\r"]
+PIECES += ["\\b", "\\frac", "\\nu", "\\u", "$", '{"type":"code","code":"', '{"type":"final","output":"', '"}']
 
 
 @given(st.data())

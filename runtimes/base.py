@@ -12,11 +12,13 @@ from wasm_sandbox.executors import observe_calls
 from .contract import AgentContext, AgentRequest, AgentResult, EventType, Listener, last_event
 from .messages import AgentPrompt, Message, ModelResponse
 from .paused import Resumption, Waiting
+from .reading.reasoning import answer_in, ends_in_reasoning
 from .run.progress import Cancelled, Progress
 from .run.tool_calls import failure, run_tool_calls
 
 # A threading.Event cannot be awaited, so it is polled.
 _CANCEL_POLL_SECONDS = 0.01
+_ONLY_THOUGHT = "This call was not made, because your reasoning section was still open. Close it, and then call"
 
 
 class BaseAgentRuntime:
@@ -147,8 +149,11 @@ class BaseAgentRuntime:
         calls, was_cut = response.tool_calls, response.finish_reason == "length"
         run.messages.append(Message("assistant", response.text, tool_calls=calls, provider_data=response.provider_data))
         if not calls:
-            return run.result("max_tokens" if was_cut else "ok", response.text)
+            return _answered(run, response.text, was_cut)
         step = Waiting(calls=list(calls), pending=[])
+        if ends_in_reasoning(response.text):
+            # A server that knows nothing of reasoning takes a draft for a call, and ends the text there.
+            step.outputs = {call.id: failure(call, _ONLY_THOUGHT) for call in calls}
         if was_cut:
             step.outputs[calls[-1].id] = failure(calls[-1], "Your reply was cut off, so this call was not made")
         return await self._call_tools(run, step, {})
@@ -162,6 +167,14 @@ class BaseAgentRuntime:
     ) -> AgentResult | None:
         """Makes the step's calls, and pauses the run if any waits for approval."""
         return None if await run_tool_calls(run, step, decisions) else await run.pause(self.runtime_name(), step)
+
+
+def _answered(run: Progress, reply: str, was_cut: bool) -> AgentResult:
+    context = run.context
+    answer = answer_in(reply, asked=f"{context.system_prompt} {context.instructions} {context.request.input}")
+    if reply and not answer and not was_cut:
+        return run.result("error", "The model gave its reasoning, but no answer")
+    return run.result("max_tokens" if was_cut else "ok", answer)
 
 
 def _cancelled(run: Progress) -> AgentResult:

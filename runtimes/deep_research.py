@@ -10,6 +10,8 @@ from typing import Protocol
 from .base import BaseAgentRuntime
 from .contract import AgentContext
 from .messages import AgentPrompt, Message
+from .reading.effort import TooTangled
+from .reading.reasoning import read
 from .run.progress import Progress
 
 _LIST_ITEM = re.compile(r"^[ \t]*(?:\d+[.)]|[-*•])[ \t]+(\S.*)", re.MULTILINE)
@@ -48,7 +50,15 @@ class _ModelPlanner(Planner):
         said = [Message(item.role, item.content) for item in context.history if item.role in ("user", "assistant")]
         prompt = AgentPrompt(system=system, messages=[*said, Message("user", goal)], settings=context.model_settings)
         reply = await context.model.complete(prompt, lambda text: None)
-        return [item.strip() for item in _LIST_ITEM.findall(reply.text)][: self.max_items]
+        try:
+            reading = read(reply.text)
+        except TooTangled:
+            return []
+        # A step may name a mark. Only where a list lies within such marks is that part left out.
+        hidden = (reading.text[section.start : section.end] for section in reading.sections if not section.is_sure)
+        has_draft = any(_LIST_ITEM.search(text) for text in hidden)
+        plan = reading.said if has_draft else reading.answer
+        return [item.strip() for item in _LIST_ITEM.findall(plan)][: self.max_items]
 
 
 class DeepResearchRuntime(BaseAgentRuntime):

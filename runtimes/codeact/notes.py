@@ -10,7 +10,8 @@ from wasm_sandbox._support import compact, shorten
 
 from ..contract import AgentRequest
 from ..messages import Message
-from .replies import LANGUAGES, Code, parse_reply
+from ..reading.source import LANGUAGES
+from .replies import Code, parse_reply
 
 _GIVEN = "SESSION: Given with this message: "
 _MAX_CHARACTERS = 2000

@@ -1,27 +1,22 @@
-"""Reads a model's reply in the CodeAct protocol, as models really write it, in linear time."""
+"""Decides what a reply in the CodeAct protocol asks for: code to run, a final answer, or neither."""
 
 from __future__ import annotations
 
 import json
 import re
-import textwrap
 from dataclasses import dataclass
 from typing import Any
 
-_OBJECT_START = re.compile(r'\{\s*"')
-_CODE_FENCE = re.compile(
-    r"^[ \t]*(`{3,})[ \t]*(python3?|py|javascript|js|ecmascript)?[ \t]*\n", re.IGNORECASE | re.MULTILINE
-)
-_MEANT_AS_PROTOCOL = re.compile(r"""["']type["']\s*:\s*["'](code|final)\b|^\s*(```\w*\s*)?\{""", re.IGNORECASE)
-_END_OF_THOUGHT = re.compile(r"^</think>|</think>$", re.MULTILINE)
-_LOOKS_LIKE_AN_ACTION = re.compile(r"""\btype["']?\s*:\s*["'](code|final)["']|<tool_call>""")
-# The names that models give a language, each with the name that an executor has for it.
-LANGUAGES = dict.fromkeys(("python", "python3", "py"), "python") | dict.fromkeys(
-    ("javascript", "js", "ecmascript"), "javascript"
-)
-# Each failure costs time in proportion to the reply's length.
-_MAX_FAILURES = 32
-_decoder = json.JSONDecoder(strict=False)
+from ..reading.effort import Effort, TooTangled
+from ..reading.escapes import UnclearEscape, as_meant
+from ..reading.fences import FENCE, Block, block_at, unindented
+from ..reading.pieces import BrokenJson, JsonObject, Scanner
+from ..reading.reasoning import Reading, read
+from ..reading.source import LANGUAGES, language_name
+
+_MEANT_AS_PROTOCOL = re.compile(r"""["']type["']\s*:\s*["'](code|final)\b|\A(```\w*+\s*)?\{""", re.IGNORECASE)
+_NAMES_A_TYPE = re.compile(r"""\btype["']?\s*:\s*["'](code|final)["']""", re.IGNORECASE)
+_ANNOUNCES_AN_ANSWER = re.compile(r"^[*# ]{0,6}final answer\**:", re.IGNORECASE | re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -49,49 +44,100 @@ Action = Code | Final | Broken
 
 
 def parse_reply(reply: str) -> Action:
-    text = reply.removeprefix("\ufeff").replace("\r\n", "\n").strip()
-    # Some chat templates write the opening tag themselves.
-    if text.startswith("<think>") or _END_OF_THOUGHT.search(text):
-        text = (
-            _END_OF_THOUGHT.split(text, 1)[1].strip() if _END_OF_THOUGHT.search(text) else text.partition("</think>")[2]
-        )
-    if not text:
-        return Broken("it is empty")
-    start, action, problem = _first_object(text)
-    fence_start, fenced = _first_fence(text)
-    if fenced and fence_start < start:
-        if sum(bool(found[2]) for found in _CODE_FENCE.finditer(text)) > 1:
-            return Broken("it has several code blocks, where only one can be run")
-        return fenced
-    if action:
-        return action
-    if (problem and _MEANT_AS_PROTOCOL.search(text)) or _LOOKS_LIKE_AN_ACTION.search(text):
+    try:
+        reading = read(reply)
+        if reading.ends_in_reasoning:
+            return Broken("its reasoning section is cut off, or never closed")
+        return _from_objects(reading) or _from_blocks(reading) or _from_prose(reading)
+    except (TooTangled, UnclearEscape) as error:
+        return Broken(str(error))
+
+
+def _from_objects(reading: Reading) -> Action | None:
+    """An object of the protocol decides. Code blocks beside it are examples."""
+    found = [
+        (piece, action)
+        for piece in reading.pieces
+        if isinstance(piece, JsonObject) and (action := _object_action(reading.text, piece))
+    ]
+    if not found:
+        return None
+    first, action = found[0]
+    if any(other != action for _, other in found):
+        return Broken("it has several JSON objects, where only one can be followed")
+    if any(isinstance(piece, Block) and not piece.is_closed and piece.start < first.start for piece in reading.pieces):
+        return Broken("its code block is cut off")
+    broken = [
+        piece
+        for piece in reading.pieces
+        if isinstance(piece, BrokenJson) and _NAMES_A_TYPE.search(reading.text, piece.start, piece.start + 40)
+    ]
+    # A broken object that was given up is passed over. One that holds this object, or follows it, may be the real one.
+    if broken:
+        before = reading.text[broken[0].start : first.start]
+        if broken[-1].start > first.start or before.count("{") > before.count("}"):
+            return Broken(broken[-1].problem)
+    return action
+
+
+def _from_blocks(reading: Reading) -> Action | None:
+    blocks = [piece for piece in reading.pieces if isinstance(piece, Block)]
+    if not blocks:
+        return None
+    if len(blocks) > 1:
+        return Broken("it has several code blocks, where only one can be run")
+    block = blocks[0]
+    if not block.is_closed:
+        return Broken("its code block is cut off")
+    if not block.content.strip():
+        return Broken("its code block is empty")
+    prose = reading.said.replace(reading.text[block.start : block.end], "\n", 1)
+    if _NAMES_A_TYPE.search(prose):
+        return Broken(_json_problem(reading) or "it has a code block, and an object that is not valid JSON")
+    if _ANNOUNCES_AN_ANSWER.search(prose):
+        return Broken("it has both a code block and a final answer")
+    return Code(block.tag or "python", block.content)
+
+
+def _from_prose(reading: Reading) -> Action:
+    answer, problem = reading.answer, _json_problem(reading)
+    if not answer:
+        return Broken("it has nothing but reasoning" if reading.text else "it is empty")
+    has_unsure_section = not all(section.is_sure for section in reading.sections)
+    if has_unsure_section and (_NAMES_A_TYPE.search(answer) or any(isinstance(p, Block) for p in Scanner(answer))):
+        return Broken("it is unclear which part of it is reasoning")
+    if (problem and _MEANT_AS_PROTOCOL.search(answer)) or _NAMES_A_TYPE.search(answer) or "<tool_call>" in answer:
         return Broken(problem or "it is not valid JSON, or its object lies inside another")
-    return Broken("it is not valid JSON") if text[0] == "{" and "}" not in text else Final(text)
+    return Broken("it is not valid JSON") if answer[0] == "{" and "}" not in answer else Final(answer)
 
 
-def _first_object(text: str) -> tuple[int, Action | None, str | None]:
-    position, failures, problem = 0, 0, None
-    while failures < _MAX_FAILURES and (found := _OBJECT_START.search(text, position)):
-        try:
-            value, position = _decoder.raw_decode(text, found.start())
-        except json.JSONDecodeError as error:
-            position, failures, problem = (
-                found.end(),
-                failures + 1,
-                problem or f"its JSON is broken or cut off ({error})",
-            )
-        except (RecursionError, ValueError):
-            return len(text), None, "its JSON is nested too deeply, or holds a huge number"
-        else:
-            if action := _action({key.lower(): item for key, item in value.items()}):
-                return found.start(), action, None
-    return len(text), None, problem
+def _json_problem(reading: Reading) -> str | None:
+    return next((piece.problem for piece in reading.pieces if isinstance(piece, BrokenJson)), None)
+
+
+def _object_action(text: str, found: JsonObject) -> Action | None:
+    outline = _with_lower_keys(found.outline)
+    if not outline.keys() & {"type", "action", "code"}:
+        return None
+    try:
+        source = as_meant(text[found.start : found.end], str(outline.get("language")))
+        return _action(_with_lower_keys(json.loads(source, strict=False)))
+    except UnclearEscape:
+        # Other JSON is part of an answer in prose, and stays as it was written.
+        if _action(outline):
+            raise
+        return None
+    except (RecursionError, ValueError):
+        return Broken("it is not valid JSON")
+
+
+def _with_lower_keys(fields: dict[str, Any]) -> dict[str, Any]:
+    return {key.lower(): item for key, item in fields.items()}
 
 
 def _action(fields: dict[str, Any]) -> Action | None:
     kind = str(fields.get("type") or fields.get("action") or "").strip().lower()
-    if not kind and "code" in fields and str(fields.get("language")).lower() in LANGUAGES:
+    if not kind and "code" in fields and language_name(str(fields.get("language"))) in LANGUAGES:
         kind = "code"
     if not kind and fields.keys() == {"code"} and re.search(r"[(=\n]", str(fields["code"])):
         return Broken('it has no "type"')
@@ -99,12 +145,7 @@ def _action(fields: dict[str, Any]) -> Action | None:
         code = fields.get("code")
         if not isinstance(code, str) or not code.strip():
             return Broken('its "code" is missing, empty or not a string')
-        start, fenced = _first_fence(code.strip())
-        if isinstance(fenced, Code) and not start:
-            code = fenced.code
-        elif code.lstrip("\n").startswith(" "):
-            code = textwrap.dedent(code)
-        return Code(str(fields.get("language") or "python").strip().lower(), code)
+        return Code(language_name(str(fields.get("language") or "python")), _unfenced(code))
     if kind == "final":
         if (output := fields.get("output")) is None:
             return Broken('its "output" is missing')
@@ -116,13 +157,10 @@ def _action(fields: dict[str, Any]) -> Action | None:
     )
 
 
-def _first_fence(text: str) -> tuple[int, Action | None]:
-    # A fence with no language, among prose, is more likely to show output than to be code.
-    opening = next((found for found in _CODE_FENCE.finditer(text) if found[2] or not found.start()), None)
-    if opening is None or text[opening.end() :].lstrip().startswith("{"):
-        return 0, None
-    closing = re.compile(rf"^[ \t]*{opening[1][:16]}+[ \t]*$", re.MULTILINE).search(text, opening.end())
-    end = closing.start() if closing else len(text.rstrip("`"))
-    if end == len(text):
-        return opening.start(), Broken("its code block is cut off")
-    return opening.start(), Code((opening[2] or "python").lower(), textwrap.dedent(text[opening.end() : end]))
+def _unfenced(code: str) -> str:
+    """The code of an object, which some models put in a fence as well."""
+    text = code.strip()
+    fence = re.match(FENCE, text)
+    block = fence and block_at(text, 0, fence[0], Effort(len(text)))
+    is_whole = block and block.is_closed and not re.search(FENCE, text[block.end :])
+    return block.content if block and is_whole else unindented(code)

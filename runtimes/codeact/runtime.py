@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 
@@ -153,8 +154,7 @@ class CodeActRuntime(BaseAgentRuntime):
     def _is_search(self, run: Progress, step: Waiting, execution: CodeExecutionResult) -> bool:
         """Whether the outcome is for the model. Code that also calls tools and names its result has done the task."""
         has_answered = execution.explicit and len(run.records) > step.first_record
-        action = parse_reply(step.calls[0].arguments)
-        if has_answered or not isinstance(action, Code) or not calls_search(action.code, run.context):
+        if has_answered or not calls_search(json.loads(step.calls[0].arguments)["code"], run.context):
             return False
         return must_search(run.context, describe(run.context.executor), self._max_stub_characters)
 

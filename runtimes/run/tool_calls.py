@@ -11,6 +11,7 @@ from wasm_sandbox._support import compact, shorten
 from ..contract import EventType, ToolOutput
 from ..messages import TOOL_ERROR_PREFIX, Message, ModelToolCall
 from ..paused import Waiting
+from ..reading.escapes import UnclearEscape, as_meant
 from .progress import Cancelled, Progress
 
 MAX_AT_ONCE = 8
@@ -38,10 +39,12 @@ async def run_tool_calls(run: Progress, step: Waiting, decisions: Mapping[str, b
                 was_held = earlier.get(call.id)
                 decision = decisions[was_held.id] if was_held else False
                 answer = await run.context.toolbox.acall_or_hold(
-                    call.name, call.arguments, held=was_held, decision=decision
+                    call.name, as_meant(call.arguments), held=was_held, decision=decision
                 )
         except ToolError as error:
             step.outputs[call.id] = failure(call, str(error))
+        except UnclearEscape as error:
+            step.outputs[call.id] = failure(call, f"The call was not made: {error}")
         except Cancelled:
             return
         else:

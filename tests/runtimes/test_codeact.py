@@ -6,7 +6,6 @@ import pytest
 from agent_scripts import code, codeact, final, told
 
 from runtimes import EventType, ModelResponse
-from runtimes.codeact import replies as codeact_replies
 from runtimes.codeact.replies import Broken, Code, Final, parse_reply
 from wasm_sandbox import CodeExecutionResult, Limits, Sandbox, Tool, ToolCall, UsageError
 
@@ -171,23 +170,6 @@ def test_replies_as_models_write_them(reply, action):
 )
 def test_broken_replies(reply):
     assert isinstance(parse_reply(reply), Broken)
-
-
-@pytest.mark.parametrize("piece", ["{", "}{", '{"', '{"a":"', '{"a":[1],', "{ ", "```\n", "`", '{"a":1}'])
-def test_a_megabyte_of_braces_is_read_a_bounded_number_of_times(piece, monkeypatch):
-    read, native = [], codeact_replies._decoder.raw_decode
-
-    def counting(text, start):
-        end = len(text)  # a failure counts the lines before it
-        try:
-            value, end = native(text, start)
-            return value, end
-        finally:
-            read.append(end - start)
-
-    monkeypatch.setattr(codeact_replies._decoder, "raw_decode", counting)
-    assert parse_reply(piece * (2**20 // len(piece)))
-    assert sum(read) <= 33 * 2**20
 
 
 def test_a_file_may_become_a_folder():
