@@ -10,10 +10,12 @@ from typing import Any
 from ..reading.effort import Effort, TooTangled
 from ..reading.escapes import UnclearEscape, as_meant
 from ..reading.fences import FENCE, Block, block_at, unindented
+from ..reading.marks import marks_in
 from ..reading.pieces import BrokenJson, JsonObject, Scanner
 from ..reading.reasoning import Reading, read
 from ..reading.source import LANGUAGES, language_name
 
+_UNCLEAR_REASONING = "it is unclear which part of it is reasoning"
 _MEANT_AS_PROTOCOL = re.compile(r"""["']type["']\s*:\s*["'](code|final)\b|\A(```\w*+\s*)?\{""", re.IGNORECASE)
 _NAMES_A_TYPE = re.compile(r"""\btype["']?\s*:\s*["'](code|final)["']""", re.IGNORECASE)
 _ANNOUNCES_AN_ANSWER = re.compile(r"^[*# ]{0,6}final answer\**:", re.IGNORECASE | re.MULTILINE)
@@ -94,6 +96,9 @@ def _from_blocks(reading: Reading) -> Action | None:
     prose = reading.said.replace(reading.text[block.start : block.end], "\n", 1)
     if _NAMES_A_TYPE.search(prose):
         return Broken(_json_problem(reading) or "it has a code block, and an object that is not valid JSON")
+    if re.search(FENCE, prose) and any(not mark.opens for mark in marks_in(block.content)):
+        # The block may be a draft that was left open, and was closed by the next block's fence.
+        return Broken(_UNCLEAR_REASONING)
     if _ANNOUNCES_AN_ANSWER.search(prose):
         return Broken("it has both a code block and a final answer")
     return Code(block.tag or "python", block.content)
@@ -105,7 +110,7 @@ def _from_prose(reading: Reading) -> Action:
         return Broken("it has nothing but reasoning" if reading.text else "it is empty")
     has_unsure_section = not all(section.is_sure for section in reading.sections)
     if has_unsure_section and (_NAMES_A_TYPE.search(answer) or any(isinstance(p, Block) for p in Scanner(answer))):
-        return Broken("it is unclear which part of it is reasoning")
+        return Broken(_UNCLEAR_REASONING)
     if (problem and _MEANT_AS_PROTOCOL.search(answer)) or _NAMES_A_TYPE.search(answer) or "<tool_call>" in answer:
         return Broken(problem or "it is not valid JSON, or its object lies inside another")
     return Broken("it is not valid JSON") if answer[0] == "{" and "}" not in answer else Final(answer)

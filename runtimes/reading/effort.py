@@ -11,7 +11,7 @@ class Effort:
     """Counts characters looked at. A block or object that fails is read again from within, so they can add up."""
 
     def __init__(self, length: int) -> None:
-        self._left = 4_000_000 + 4 * length
+        self._left = 2_000_000 + 4 * length
 
     def spend(self, characters: int) -> None:
         self._left -= characters

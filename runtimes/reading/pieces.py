@@ -50,9 +50,9 @@ class Scanner:
         self._after_last_mark = 0
         # The end of the block that is being shown, such as output or Markdown. Fences within it open nothing.
         self._shown_until = 0
-        self._has_opened_in_shown = False
         # Up to here, a mark may be the content of something broken or shown.
         self._unsure_until = 0
+        self._has_unsure_opening = False
 
     def __iter__(self) -> Iterator[Piece | Mark]:
         starts = re.compile(_START)
@@ -71,6 +71,9 @@ class Scanner:
         """Whether nothing has been said since the start, or since the last mark."""
         return start - self._after_last_mark < 100 and not self._text[self._after_last_mark : start].strip()
 
+    def _doubt_marks_until(self, end: int) -> None:
+        self._unsure_until, self._has_unsure_opening = max(self._unsure_until, end), False
+
     def _mark(self, found: re.Match[str]) -> Iterator[Mark]:
         self._effort.spend(40)
         mark = mark_at(self._text, *found.span(), is_after_a_mark=self._is_first(found.start()))
@@ -79,22 +82,19 @@ class Scanner:
         yield replace(mark, is_sure=False) if mark.start < self._unsure_until else mark
         self._after_last_mark = mark.end
         if mark.opens:
-            self._has_opened_in_shown = True
-        elif not self._has_opened_in_shown:
-            # The fence was left open in the reasoning that ends here.
+            self._has_unsure_opening = True
+        elif not self._has_unsure_opening:
+            # The fence or string was left open in the reasoning that ends here.
             self._shown_until = self._unsure_until = 0
 
     def _span(self, found: re.Match[str]) -> None:
         """Skips inline code that is about marks. Any other may hold an object, or be two stray backticks."""
         code = found[0][1:-1]
-        first = next(marks_in(code), None)
-        is_a_section = first and first.start == 0 and first.opens and self._ends_with_a_mark(code)
+        marks = list(marks_in(code))
+        first = marks[0] if marks else None
+        is_a_section = first and first.start == 0 and first.opens and any(mark.end == len(code) for mark in marks)
         if not (is_a_section or (first and not any(marks_in(replace_literals(code, "python", " "))))):
             self._position = found.start() + 1
-
-    @staticmethod
-    def _ends_with_a_mark(code: str) -> bool:
-        return any(mark.end == len(code) for mark in marks_in(code))
 
     def _object(self, start: int) -> JsonObject | BrokenJson:
         try:
@@ -103,7 +103,7 @@ class Scanner:
             reached = len(self._text) if error.msg.startswith("Unterminated") else error.pos
             # An error also counts the lines before it.
             self._effort.spend(200 + reached - start + start // 32)
-            self._unsure_until = max(self._unsure_until, reached)
+            self._doubt_marks_until(reached)
             return BrokenJson(start, self._position, f"its JSON is broken or cut off ({error})")
         except (RecursionError, ValueError):
             raise TooTangled("its JSON is nested too deeply, or holds a huge number") from None
@@ -124,13 +124,13 @@ class Scanner:
                 self._position = self._after_last_mark = block.end
         elif not self._is_program(block):
             if block.is_closed and (block.tag or not holds_an_opening):
-                self._shown_until, self._has_opened_in_shown = block.end, False
-                self._unsure_until = max(self._unsure_until, block.end)
+                self._shown_until = block.end
+                self._doubt_marks_until(block.end)
         elif block.is_closed and not _runs_past_its_section(block, found[0]):
             self._position = block.end
             yield block
         else:
-            self._unsure_until, self._has_opened_in_shown = len(self._text), False
+            self._doubt_marks_until(len(self._text))
             yield replace(block, end=found.end(), is_closed=False)
 
     def _is_program(self, block: Block) -> bool:
@@ -151,6 +151,8 @@ def _runs_past_its_section(block: Block, fence: str) -> bool:
     """Whether a draft's fence was left open, so that the block takes in the mark that ends the reasoning."""
     if not re.search(MARK, block.content):
         return False
+    if re.search(rf"{MARK}[ \t]*{fence[:3]}\w+\n", block.content):
+        return True
     bare = replace_literals(block.content, block.tag, " ")
     first = next(marks_in(bare), None)
     return fence in bare or (first is not None and not first.opens)

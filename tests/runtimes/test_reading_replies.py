@@ -133,6 +133,7 @@ def test_fences_as_models_write_them(reply, source):
         (f"<think>{DRAFT}", "never closed"),
         (f"<think>{DRAFT}</think>", "nothing but reasoning"),
         (f"So I <think> {DRAFT}", "which part of it is reasoning"),
+        ("```python\nmark('draft')  # no</think>\n```\nmark('a')\n```", "which part of it is reasoning"),
         (f"{DRAFT}\n{REAL}", "several code blocks"),
         (code("mark('a')") + final("b"), "several JSON objects"),
         (f'{DRAFT}\n{{"type":"final","output":"Call', "cut off"),
