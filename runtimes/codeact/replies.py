@@ -108,6 +108,8 @@ def _from_prose(reading: Reading) -> Action:
     answer, problem = reading.answer, _json_problem(reading)
     if not answer:
         return Broken("it has nothing but reasoning" if reading.text else "it is empty")
+    if not reading.said and (first := next(marks_in(answer), None)) and not first.opens:
+        return Broken(_UNCLEAR_REASONING)
     has_unsure_section = not all(section.is_sure for section in reading.sections)
     if has_unsure_section and (_NAMES_A_TYPE.search(answer) or any(isinstance(p, Block) for p in Scanner(answer))):
         return Broken(_UNCLEAR_REASONING)

@@ -16,4 +16,4 @@ class Effort:
     def spend(self, characters: int) -> None:
         self._left -= characters
         if self._left < 0:
-            raise TooTangled("it has too many code fences, or too much broken JSON")
+            raise TooTangled("it has too many code fences or reasoning marks, or too much broken JSON")

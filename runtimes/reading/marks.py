@@ -23,7 +23,8 @@ _KINDS = {
     # The second forms are what is left when a server drops the special tokens.
     "harmony": (
         rf"{_HARMONY}analysis|\A(?-i:analysis(?=[A-Z]))",
-        rf"{_HARMONY}final(?: ?<\|constrain\|>\w{{1,20}})?<\|message\|>|(?-i:assistantfinal)|<\|end\|>",
+        rf"(?:<\|end\|>)?{_HARMONY}final(?: ?<\|constrain\|>\w{{1,20}})?<\|message\|>"
+        r"|(?-i:assistantfinal)|<\|end\|>",
     ),
     "webui": (r"""<details\s{1,8}type=["']reasoning["'][^<>]{0,200}>""", "</details>"),
 }

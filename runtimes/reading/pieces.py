@@ -52,7 +52,7 @@ class Scanner:
         self._shown_until = 0
         # Up to here, a mark may be the content of something broken or shown.
         self._unsure_until = 0
-        self._has_unsure_opening = False
+        self._unsure_openings = 0
 
     def __iter__(self) -> Iterator[Piece | Mark]:
         starts = re.compile(_START)
@@ -72,18 +72,20 @@ class Scanner:
         return start - self._after_last_mark < 100 and not self._text[self._after_last_mark : start].strip()
 
     def _doubt_marks_until(self, end: int) -> None:
-        self._unsure_until, self._has_unsure_opening = max(self._unsure_until, end), False
+        self._unsure_until, self._unsure_openings = max(self._unsure_until, end), 0
 
     def _mark(self, found: re.Match[str]) -> Iterator[Mark]:
-        self._effort.spend(40)
+        self._effort.spend(200)
         mark = mark_at(self._text, *found.span(), is_after_a_mark=self._is_first(found.start()))
         if mark is None:
             return
         yield replace(mark, is_sure=False) if mark.start < self._unsure_until else mark
         self._after_last_mark = mark.end
         if mark.opens:
-            self._has_unsure_opening = True
-        elif not self._has_unsure_opening:
+            self._unsure_openings += 1
+        elif self._unsure_openings:
+            self._unsure_openings -= 1
+        else:
             # The fence or string was left open in the reasoning that ends here.
             self._shown_until = self._unsure_until = 0
 
@@ -91,6 +93,7 @@ class Scanner:
         """Skips inline code that is about marks. Any other may hold an object, or be two stray backticks."""
         code = found[0][1:-1]
         marks = list(marks_in(code))
+        self._effort.spend(200 * len(marks))
         first = marks[0] if marks else None
         is_a_section = first and first.start == 0 and first.opens and any(mark.end == len(code) for mark in marks)
         if not (is_a_section or (first and not any(marks_in(replace_literals(code, "python", " "))))):

@@ -44,6 +44,8 @@ def read(reply: str) -> Reading:
     sections: list[Section] = []
     pieces: list[Piece] = []
     opening, depth, last_opening_end = None, 0, 0
+    # The family of a section whose close may have been only part of a draft.
+    maybe_open = None
     for item in Scanner(text):
         if not isinstance(item, Mark):
             if opening is None:
@@ -53,7 +55,7 @@ def read(reply: str) -> Reading:
                 opening, depth, last_opening_end = item, 1, item.end
             elif item.may_stand_alone:
                 # The chat template opened this section, or an earlier close was only part of the reasoning.
-                sections.append(Section(0, item.end, item.is_sure))
+                sections.append(Section(0, item.end, item.is_sure or item.family == maybe_open))
                 pieces.clear()
         elif item.family == opening.family and item.opens:
             # A model may repeat the mark that its template wrote.
@@ -61,6 +63,7 @@ def read(reply: str) -> Reading:
             last_opening_end = item.end
         elif item.family == opening.family and (depth := depth - 1) == 0:
             sections.append(Section(opening.start, item.end, opening.is_sure))
+            maybe_open = opening.family if opening.is_sure and not item.is_sure else None
             opening = None
     if opening is not None:
         sections.append(Section(opening.start, len(text), opening.is_sure))

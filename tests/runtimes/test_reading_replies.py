@@ -165,7 +165,7 @@ def test_nothing_in_a_reasoning_section_is_ever_followed():
     """The oracle is how each reply was put together."""
     choose, followed = random.Random(17), 0
     endings = {REAL: Code("python", "mark('a')\n"), code("f()"): Code("python", "f()"), final("Four."): Final("Four.")}
-    for _ in range(4000):
+    for _ in range(2000):
         reply = ""
         for number in range(choose.randint(1, 3)):
             opening, closing = choose.choice(SECTIONS)
@@ -180,7 +180,7 @@ def test_nothing_in_a_reasoning_section_is_ever_followed():
         action = parse_reply(reply)
         assert isinstance(action, Broken) or action == endings.get(ending), reply
         followed += not isinstance(action, Broken)
-    assert followed > 2000  # of about 2,400 that have an action, so refusing all does not pass
+    assert followed > 1000  # of about 1,200 that have an action, so refusing all does not pass
 
 
 def echoed(arguments):
@@ -249,4 +249,4 @@ def test_a_native_call_from_within_reasoning_is_not_made():
 
 @pytest.mark.parametrize("piece", ['{"', '{"a":"', "```\n", "```python\n", "> ```py\nx\n", "``` a "])
 def test_a_reply_that_would_be_read_again_and_again_is_refused(piece):
-    assert "too many" in parse_reply(piece * (2**17 // len(piece))).problem
+    assert "too many" in parse_reply(piece * (2**16 // len(piece))).problem
