@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cache
 
 _TAG = r"(?:\w{1,12}:)?(?:think|thinking|thoughts?|reasoning|reason|analysis|reflection|scratchpad|inner_monologue)"
-_BRACKETED = "(?:think|thinking|thought)"
+_BRACKETED = "(?:think|thinking|(?-i:THOUGHT))"
 _HARMONY = r"(?:<\|start\|>assistant)?<\|channel\|>"
 # Each kind's opening and closing mark. Within a kind that has a `name`, only marks of the same name pair up.
 _KINDS = {
@@ -22,7 +22,7 @@ _KINDS = {
     "apriel": (r"\AHere are my reasoning steps:", r"\[BEGIN FINAL RESPONSE\]"),
     # The second forms are what is left when a server drops the special tokens.
     "harmony": (
-        rf"{_HARMONY}analysis|\A(?-i:analysis(?=[A-Z]))",
+        rf"{_HARMONY}analysis|\A(?-i:analysis(?=(?:We|I|The|User|Let|Need|First|Okay)\b))",
         rf"(?:<\|end\|>)?{_HARMONY}final(?: ?<\|constrain\|>\w{{1,20}})?<\|message\|>"
         r"|(?-i:assistantfinal)|<\|end\|>",
     ),
@@ -61,6 +61,8 @@ def mark_at(text: str, start: int, end: int, *, is_after_a_mark: bool = False) -
     """The mark that `MARK` found there, or None if it is only mentioned: in quotes, or as in "the <think> tag"."""
     before, after = text[max(0, start - 40) : start], text[end : end + 12]
     is_quoted = before.endswith(("'", '"', "`")) and after[:1] == before[-1] and after[1:2] != before[-1]
+    # A quote that follows a word ends a quotation, unless the word is a string's prefix.
+    is_quoted = is_quoted and not re.search(r"(?:\w\w|[^\Wrfb]|[.!?)]).\Z", before)
     if is_quoted or (before.endswith(" ") and re.match(r" (?:tag|token|marker)s?\b", after)):
         return None
     kind, opens, found = next(

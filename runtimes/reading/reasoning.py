@@ -91,8 +91,8 @@ def ends_in_reasoning(reply: str) -> bool:
 def _families(text: str) -> set[str]:
     """The families of the marks in a text, wherever they stand."""
     written = {found[0] for found in re.finditer(MARK, text.removeprefix("\ufeff").lstrip())}
-    # The capital is what tells "analysis" as a mark from the word.
-    return {mark.family for item in written for mark in marks_in(item + "X")}
+    # The word after it is what tells "analysis" as a mark from the word.
+    return {mark.family for item in written for mark in marks_in(item + "We")}
 
 
 def _without(text: str, sections: list[Section]) -> str:

@@ -64,6 +64,8 @@ def test_the_code_that_was_meant_runs(reply, calls):
         (f"You would write:\n{DRAFT}\n{final('Call mark.')}", "Call mark."),
         (f"{final('Call mark.')}\nLike this:\n{DRAFT}", "Call mark."),
         (f"{DRAFT}\nNo.</think>Four.", "Four."),
+        (f'{DRAFT}\nJust say "Four"</think>"Four"', '"Four"'),
+        (f"[Thought] I know it.\n{final('Four.')}", "Four."),
         (f"```thinking\n{code('1')}\n```\nFour.", "Four."),
         (f"analysisWe could {code('1')}assistantfinalFour.", "Four."),
         (f"Here are my reasoning steps:\n{DRAFT}\n[BEGIN FINAL RESPONSE]\nFour.\n[END FINAL RESPONSE]", "Four."),
