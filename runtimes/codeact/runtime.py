@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 
@@ -18,7 +19,7 @@ from ..run.progress import Progress, new_call_id
 from . import pausing, sessions
 from .execution import execute, resume
 from .prompt import instructions
-from .replies import Broken, Code, Final, parse_reply
+from .replies import Action, Broken, Code, Final, parse_reply
 from .searching import calls_search, must_search
 
 _STOPPED = CodeExecutionResult(error="The run was stopped before the code ended", status="cancelled")
@@ -75,7 +76,7 @@ class CodeActRuntime(BaseAgentRuntime):
 
     async def _act(self, run: Progress, response: ModelResponse) -> AgentResult | None:
         run.messages.append(Message("assistant", response.text, provider_data=response.provider_data))
-        match Broken("tools are called only from code") if response.tool_calls else parse_reply(response.text):
+        match _action_of(response):
             case Final(output):
                 return run.result("max_tokens" if response.finish_reason == "length" else "ok", output)
             case Broken(problem):
@@ -153,11 +154,20 @@ class CodeActRuntime(BaseAgentRuntime):
     def _is_search(self, run: Progress, step: Waiting, execution: CodeExecutionResult) -> bool:
         """Whether the outcome is for the model. Code that also calls tools and names its result has done the task."""
         has_answered = execution.explicit and len(run.records) > step.first_record
-        action = parse_reply(step.calls[0].arguments)
-        if has_answered or not isinstance(action, Code) or not calls_search(action.code, run.context):
+        if has_answered or not calls_search(json.loads(step.calls[0].arguments)["code"], run.context):
             return False
         return must_search(run.context, describe(run.context.executor), self._max_stub_characters)
 
     def _after_failure(self, run: Progress, error: str) -> AgentResult | None:
         run.last_output, run.failures = f"CODE_ERROR: {error}", run.failures + 1
         return run.result("error", run.last_output) if run.failures > self._max_repairs or run.is_last_step else None
+
+
+def _action_of(response: ModelResponse) -> Action:
+    if response.tool_calls:
+        return Broken("tools are called only from code")
+    action = parse_reply(response.text)
+    if isinstance(action, Code) and response.finish_reason == "length":
+        # It may be a draft, in reasoning that the chat template opened and the model had yet to close.
+        return Broken("it was cut off, so its code was not run")
+    return action

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from ..messages import AgentPrompt, ModelToolCall
+from ..reading.escapes import as_meant
 from .schemas import widened
 
 
@@ -28,7 +29,7 @@ def with_real_names(calls: Iterable[ModelToolCall], prompt: AgentPrompt) -> tupl
 def arguments_of(call: ModelToolCall) -> dict[str, Any]:
     """Servers refuse a conversation that holds a call with broken arguments, although it was their model's."""
     try:
-        arguments = json.loads(call.arguments, parse_constant=str)
+        arguments = json.loads(as_meant(call.arguments), parse_constant=str)
     except (ValueError, RecursionError):
         return {}
     return arguments if isinstance(arguments, dict) else {}
