@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 from databases import postgres_server
 from hypothesis import settings
@@ -8,6 +10,7 @@ from wasm_sandbox.cli.main import main
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+GROUPS = ("science", "native", "slow")
 
 
 def pytest_addoption(parser):
@@ -20,8 +23,26 @@ def pytest_addoption(parser):
     )
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The tests import several large frameworks. Searching those for garbage would take a third of the time."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def pytest_ignore_collect(collection_path, config):
+    """A group's run does not import the files that have none of its tests."""
+    if collection_path.match("test_*.py"):
+        marks = [f"mark.{group}".encode() for group in GROUPS if config.getoption(group)]
+        return not all(mark in collection_path.read_bytes() for mark in marks) or None
+
+
 def pytest_collection_modifyitems(config, items):
-    for kind in ("science", "native", "slow"):
+    for kind in GROUPS:
         items[:] = [item for item in items if bool(item.get_closest_marker(kind)) == config.getoption(kind)]
 
 
