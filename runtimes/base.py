@@ -18,6 +18,7 @@ from .run.tool_calls import failure, run_tool_calls
 
 # A threading.Event cannot be awaited, so it is polled.
 _CANCEL_POLL_SECONDS = 0.01
+_CUT_OFF = "Your reply was cut off, so this call was not made"
 _ONLY_THOUGHT = "This call was not made, because your reasoning section was still open. Close it, and then call"
 
 
@@ -151,13 +152,11 @@ class BaseAgentRuntime:
         if not calls:
             return _answered(run, response.text, was_cut)
         step = Waiting(calls=list(calls), pending=[])
-        if ends_in_reasoning(response.text):
+        if was_cut:
+            step.outputs = {call.id: failure(call, _CUT_OFF) for call in calls}
+        elif ends_in_reasoning(response.text):
             # A server that knows nothing of reasoning takes a draft for a call, and ends the text there.
             step.outputs = {call.id: failure(call, _ONLY_THOUGHT) for call in calls}
-        if was_cut:
-            step.outputs = {
-                call.id: failure(call, "Your reply was cut off, so this call was not made") for call in calls
-            }
         return await self._call_tools(run, step, {})
 
     async def _resume(self, run: Progress, resumption: Resumption) -> AgentResult | None:

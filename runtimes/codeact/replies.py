@@ -19,6 +19,11 @@ _UNCLEAR_REASONING = "it is unclear which part of it is reasoning"
 _MEANT_AS_PROTOCOL = re.compile(r"""["']type["']\s*:\s*["'](code|final)\b|\A(```\w*+\s*)?\{""", re.IGNORECASE)
 _NAMES_A_TYPE = re.compile(r"""\btype["']?\s*:\s*["'](code|final)["']""", re.IGNORECASE)
 _ANNOUNCES_AN_ANSWER = re.compile(r"^[*# ]{0,6}final answer\**:", re.IGNORECASE | re.MULTILINE)
+# Before a block, these may be its heading.
+_GIVES_AN_ANSWER = re.compile(
+    r"^[*# ]{0,6}(?:final answer\**$|answer\**:)|\bfinal answer is(?::| [-\d$*\\])|<(?:final_)?answer>",
+    re.IGNORECASE | re.MULTILINE,
+)
 
 
 @dataclass(frozen=True)
@@ -93,13 +98,14 @@ def _from_blocks(reading: Reading) -> Action | None:
         return Broken("its code block is cut off")
     if not block.content.strip():
         return Broken("its code block is empty")
-    prose = reading.said.replace(reading.text[block.start : block.end], "\n", 1)
+    before, _, after = reading.said.partition(reading.text[block.start : block.end].strip())
+    prose = f"{before}\n{after}"
     if _NAMES_A_TYPE.search(prose):
         return Broken(_json_problem(reading) or "it has a code block, and an object that is not valid JSON")
     if re.search(FENCE, prose) and any(not mark.opens for mark in marks_in(block.content)):
         # The block may be a draft that was left open, and was closed by the next block's fence.
         return Broken(_UNCLEAR_REASONING)
-    if _ANNOUNCES_AN_ANSWER.search(prose):
+    if _ANNOUNCES_AN_ANSWER.search(prose) or _GIVES_AN_ANSWER.search(after):
         return Broken("it has both a code block and a final answer")
     return Code(block.tag or "python", block.content)
 

@@ -7,19 +7,24 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 
-_TAG = r"(?:\w{1,12}:)?(?:think|thinking|thoughts?|reasoning|reason|analysis|reflection|scratchpad|inner_monologue)"
+_TAG = (
+    r"(?:\w{1,12}:)?(?:(?:inner_|internal_)?(?:thinking|thoughts?|reasoning)(?:_process)?"
+    r"|(?:inner|internal)_monologue|think|chain_of_thought|reason|analysis|reflection|scratchpad)"
+)
 _BRACKETED = "(?:think|thinking|(?-i:THOUGHT))"
 _HARMONY = r"(?:<\|start\|>assistant)?<\|channel\|>"
 # Each kind's opening and closing mark. Within a kind that has a `name`, only marks of the same name pair up.
 _KINDS = {
     "tag": (rf"<(?P<name>{_TAG})(?:\s[^<>]{{0,200}})?(?<!/)>", rf"</(?P<name>{_TAG})\s{{0,8}}>"),
     "mistral": (rf"\[(?P<name>{_BRACKETED})\](?!\()", rf"\[/(?P<name>{_BRACKETED})\]"),
+    "piped": (r"<\|think(?:ing)?\|>", r"<\|/think(?:ing)?\|>"),
     "kimi": ("◁think▷", "◁/think▷"),
     "openthinker": (r"<\|begin_of_thought\|>", r"<\|end_of_thought\|>"),
     "cohere": (r"<\|start_thinking\|>", r"<\|end_thinking\|>"),
     "gemma": (r"<\|channel>thought", r"<channel\|>"),
     "medgemma": ("<unused94>", "<unused95>"),
-    "apriel": (r"\AHere are my reasoning steps:", r"\[BEGIN FINAL RESPONSE\]"),
+    # Any model may begin with these words, so they are a mark only if the closing one follows.
+    "apriel": (r"\AHere are my reasoning steps:(?=(?s:.*?)\[BEGIN FINAL RESPONSE\])", r"\[BEGIN FINAL RESPONSE\]"),
     # The second forms are what is left when a server drops the special tokens.
     "harmony": (
         rf"{_HARMONY}analysis|\A(?-i:analysis(?=(?:We|I|The|User|Let|Need|First|Okay)\b))",
@@ -32,6 +37,10 @@ _KINDS = {
 _COMMON_CLOSES = ("<|end|>", "</details>")
 # Ordinary XML has these as well. Nothing in them runs, but they stay in an answer.
 _COMMON_TAGS = ("reason", "analysis")
+# So do these, unless they begin the reply.
+_COMMON_LATER_TAGS = ("reasoning", "reflection", "thoughts")
+# What stands on either side of a mark that is written about, as in "(</think>)".
+_SURROUNDINGS = ("()", "**", "||", "\u201c\u201d")
 
 _PATTERNS = [(kind, pattern, pattern == pair[0]) for kind, pair in _KINDS.items() for pattern in pair]
 _ANY = "|".join(pattern.replace("?P<name>", "?:") for _, pattern, _ in _PATTERNS)
@@ -55,6 +64,8 @@ class Mark:
     is_sure: bool = True
     # Whether, as a close with no open, it ends a section that the chat template opened.
     may_stand_alone: bool = False
+    # Whether, as an open that is closed, it may begin an example or a part of an answer in XML.
+    may_be_shown: bool = False
 
 
 def mark_at(text: str, start: int, end: int, *, is_after_a_mark: bool = False) -> Mark | None:
@@ -71,10 +82,19 @@ def mark_at(text: str, start: int, end: int, *, is_after_a_mark: bool = False) -
     name = found.groupdict().get("name", "").lower()
     if opens:
         is_sure = is_after_a_mark or before.rstrip(" \t")[-1:] in ("", "\n", ".", "!", "?", "}", "`")
+        is_sure = is_sure and not after.startswith((" is a ", " is the ", " and <", " or <"))
     else:
         is_sure = not (before.endswith(" ") and re.match(r"[ ,.;:)][^\n]|\.", after))
-    is_sure = is_sure and name not in _COMMON_TAGS
-    return Mark(start, end, f"{kind} {name}", opens, is_sure, not opens and found[0].lower() not in _COMMON_CLOSES)
+    is_introduced = before.rstrip().endswith(":") or before.endswith("\n    ")
+    return Mark(
+        start,
+        end,
+        f"{kind} {name}",
+        opens,
+        is_sure=is_sure and name not in _COMMON_TAGS and before[-1:] + after[:1] not in _SURROUNDINGS,
+        may_stand_alone=not opens and found[0].lower() not in _COMMON_CLOSES,
+        may_be_shown=not is_after_a_mark and (is_introduced or name in _COMMON_LATER_TAGS),
+    )
 
 
 def marks_in(text: str) -> Iterator[Mark]:

@@ -62,7 +62,7 @@ def read(reply: str) -> Reading:
             depth += bool(text[last_opening_end : item.start].strip())
             last_opening_end = item.end
         elif item.family == opening.family and (depth := depth - 1) == 0:
-            sections.append(Section(opening.start, item.end, opening.is_sure))
+            sections.append(Section(opening.start, item.end, opening.is_sure and not opening.may_be_shown))
             maybe_open = opening.family if opening.is_sure and not item.is_sure else None
             opening = None
     if opening is not None:

@@ -36,6 +36,12 @@ def replace_literals(code: str, language: str, replacement: str) -> str:
     return _literals(language).sub(lambda found: replacement if found.lastindex else found[0], code)
 
 
+def replace_outside_literals(code: str, language: str, replacements: dict[str, str]) -> str:
+    """The code, with each replacement made everywhere but in its strings and comments."""
+    pattern = "|".join([_literals(language).pattern, *map(re.escape, replacements)])
+    return re.sub(pattern, lambda found: replacements.get(found[0], found[0]), code, flags=re.DOTALL)
+
+
 def plain_strings(code: str, language: str) -> Iterator[re.Match[str]]:
     """The strings in which a backslash starts an escape."""
     for found in _literals(language).finditer(code):

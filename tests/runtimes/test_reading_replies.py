@@ -13,6 +13,10 @@ SECTIONS = [
     ('<thought step="1">', "</thought>"),
     ("<reasoning>", "</reasoning>"),
     ("<seed:think>", "</seed:think>"),
+    ("<thought_process>", "</thought_process>"),
+    ("<internal_reasoning>", "</internal_reasoning>"),
+    ("<chain_of_thought>", "</chain_of_thought>"),
+    ("<|thinking|>", "<|/thinking|>"),
     ("[THINK]", "[/THINK]"),
     ("◁think▷", "◁/think▷"),
     ("<|begin_of_thought|>", "<|end_of_thought|>"),
@@ -84,6 +88,13 @@ def test_an_answer_runs_nothing(reply, answer):
         "Models write <think> and </think> around it.",
         "It ends at `</think>`, as in `text.split('a</think>')`.",
         "<error><reason>late</reason></error>",
+        "<result>\n<reasoning>Clear prose</reasoning>\n<score>3</score>\n</result>",
+        "Have it write this:\n<thinking>\nsteps\n</thinking>\nand then answer.",
+        "It looks so.\n\n    <think>a</think>\n\nThat is all.",
+        "It always ends with **</think>** there.",
+        "Split at the closing mark (</think>) first.",
+        "<think> is a tag that Qwen uses.",
+        "Here are my reasoning steps:\n1. Add.\nSo it is 4.",
         "Like this:\n```xml\n<think>a</think>\n```",
         "```Paris``` is the capital.",
         "Use a ```python block for that.",
@@ -103,6 +114,7 @@ def test_prose_that_only_shows_marks_or_fences_stays_whole(reply):
         ("```python f()```", "f()"),
         ("Now: ```py f()``` and we see.", "f()"),
         ("```f()```", "f()"),
+        ("Answer:\n```python\nf()\n```\nThe final answer is what it returns.", "f()"),
         ("```python x = 1\nf(x)\n```", "x = 1\nf(x)"),
         ('```python title="a.py"\nf()\n```', "f()"),
         ("```python\nf()```", "f()"),
@@ -141,6 +153,9 @@ def test_fences_as_models_write_them(reply, source):
         (f'{DRAFT}\n{{"type":"final","output":"Call', "cut off"),
         (f"{DRAFT}\n{{'type': 'final', 'output': 'a'}}", "not valid JSON"),
         (f"{DRAFT}\nFinal answer: call mark.", "both"),
+        (f"{DRAFT}\n## Final Answer\n4", "both"),
+        (f"{DRAFT}\nSo the final answer is 4.", "both"),
+        (f"{DRAFT}\n<answer>4</answer>", "both"),
         ('{"type":"final","output":"Send ' + code("mark('a')") + '"}', "broken"),
         (r'{"type":"final","output":"x \to y"}', "two ways"),
         (r"""{"type":"code","code":"mark('\bword')"}""", "two ways"),
@@ -219,6 +234,31 @@ def test_real_newlines_and_tabs_stay(text):
     assert parse_reply(final(text)) == Final(text)
     assert parse_reply(code(text)) == Code("python", text)
     assert echoed(json.dumps({"text": text})) == text
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "lo, hi = 0, 9\nmid = (lo + hi) // 2",
+        "# halve it\nmid = 4\nparallel = True\nleq = 1",
+        "a = s.replace('$', '')\ni = 0\nb = s.strip('$')",
+        "a = '$5'\nu = 2\nb = 'x$'",
+        "price ($)\ne-mail\ncost ($)",
+        "Steps: \ni. first \ne.g. this  \nu too",
+        "name\tau\tnz",
+        "one\fTwo",
+    ],
+)
+def test_ordinary_lines_are_not_taken_for_latex(text):
+    assert parse_reply(final(text)) == Final(text)
+    assert echoed(json.dumps({"text": text})) == text
+    if "\f" not in text:
+        assert parse_reply(code(text)) == Code("python", text)
+
+
+def test_code_has_no_latex_outside_its_strings_and_comments():
+    source = "if x:\n\tau = 1\n\tan(3)\nabla = 2"
+    assert parse_reply(code(source)) == Code("python", source)
 
 
 @pytest.mark.parametrize("text", [r"\alpha\nu", r"C:\temp\new", r"C:\Users\tom", r"\begin{matrix} a \\ b", r"a\fpage"])
