@@ -76,6 +76,8 @@ def mark_at(text: str, start: int, end: int, *, is_after_a_mark: bool = False) -
     is_quoted = is_quoted and not re.search(r"(?:\w\w|[^\Wrfb]|[.!?)]).\Z", before)
     if is_quoted or (before.endswith(" ") and re.match(r" (?:tag|token|marker)s?\b", after)):
         return None
+    if before[-1:].isalnum() and re.fullmatch("<[A-Z][a-z]+>", text[start:end]):
+        return None  # a type, as in List<Thought>
     kind, opens, found = next(
         (kind, opens, found) for kind, pattern, opens in _compiled() if (found := pattern.match(text, start))
     )

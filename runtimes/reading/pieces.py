@@ -50,6 +50,8 @@ class Scanner:
         self._after_last_mark = 0
         # The end of the block that is being shown, such as output or Markdown. Fences within it open nothing.
         self._shown_until = 0
+        # Whether that block is an example, such as a shell command, and not just a fence around an object.
+        self._shows_an_example = False
         # Up to here, a mark may be the content of something broken or shown.
         self._unsure_until = 0
         self._unsure_openings = 0
@@ -61,7 +63,9 @@ class Scanner:
             if found["mark"]:
                 yield from self._mark(found)
             elif found["object"]:
-                yield self._object(found.start())
+                piece = self._object(found.start())
+                if not (self._shows_an_example and piece.start < self._shown_until):
+                    yield piece
             elif found["span"]:
                 self._span(found)
             elif found.start() >= self._shown_until:
@@ -127,7 +131,7 @@ class Scanner:
                 self._position = self._after_last_mark = block.end
         elif not self._is_program(block):
             if block.is_closed and (block.tag or not holds_an_opening):
-                self._shown_until = block.end
+                self._shown_until, self._shows_an_example = block.end, _is_an_example(block)
                 self._doubt_marks_until(block.end)
         elif block.is_closed and not _runs_past_its_section(block, found[0]):
             self._position = block.end
@@ -148,6 +152,13 @@ class Scanner:
         if not self._is_first(block.start) or re.match(MARK, content) or _is_json_object(content):
             return False
         return not block.is_on_one_line or ("(" in content and block.end == len(self._text))
+
+
+def _is_an_example(block: Block) -> bool:
+    if block.tag in ("markdown", "md"):
+        return True
+    may_hold_the_reply = not block.tag or block.tag.startswith("json")
+    return not may_hold_the_reply and not block.content.lstrip().startswith(("{", "["))
 
 
 def _runs_past_its_section(block: Block, fence: str) -> bool:

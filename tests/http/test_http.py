@@ -205,6 +205,8 @@ def test_ordinary_charsets(charset, text):
         ('<meta charset="windows-1251">да', "cp1251", "text/html"),
         ("<!DOCTYPE html>\r\n<HEAD><META CHARSET=Shift_JIS />東京①", "cp932", "TEXT/HTML"),
         ("<meta content='text/html; charset=gb2312' http-equiv=Content-Type>北京喆", "gbk", "text/html"),
+        ("<meta charset=x-gbk>北京", "gbk", "text/html"),
+        ("<meta charset=ISO-8859-8-I>שלום", "iso8859_8", "text/html"),
         ("<meta charset=iso-8859-1>“5 €”", "cp1252", "text/html"),
         ("<!-- <meta charset=gbk> --><script>'<meta charset=gbk>'</script><meta charset=koi8-r>да", "koi8_r", "text/html"),
         (" " * 3000 + "<meta charset=nonsense><meta charset=koi8-r>да<![broken]>", "koi8_r", "text/html"),

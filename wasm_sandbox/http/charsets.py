@@ -19,11 +19,13 @@ _SAFE = re.compile(
 # Browsers read these names as the larger sets, and pages rely on that.
 _IN_BROWSERS = {
     "latin_1": "cp1252",
+    "iso_8859_8_i": "iso8859_8",
     "iso8859_9": "cp1254",
     "tis_620": "cp874",
     "windows_874": "cp874",
     "gb2312": "gb18030",
     "gbk": "gb18030",
+    "x_gbk": "gb18030",
     "shift_jis": "cp932",
     "x_sjis": "cp932",
     "windows_31j": "cp932",
@@ -64,7 +66,7 @@ class _MetaTags(HTMLParser):
     @classmethod
     def labels_in(cls, page: str) -> list[str]:
         parser = cls()
-        # So the parser reports some broken markup.
+        # The parser raises these for some broken markup.
         with suppress(AssertionError, ValueError):
             parser.feed(page)
         return parser._labels
