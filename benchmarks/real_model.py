@@ -8,6 +8,7 @@ Each line of the transcript has one reply and our reading of it. To find the mis
 
 import argparse
 import json
+import logging
 import os
 import re
 from collections import Counter, defaultdict
@@ -176,6 +177,8 @@ def main():
     parser.add_argument("--max-steps", type=int, default=3)
     parser.add_argument("--rotate", action="store_true", help="give each task to one client and mode, not to all four")
     options = parser.parse_args()
+    # The model often passes wrong arguments, and the transcript has those errors already.
+    logging.getLogger("wasm_sandbox").addHandler(logging.NullHandler())
     clients = make_clients(options.url, options.model)
     ways = list(product(clients, (False, True)))
     runs = defaultdict(list)
