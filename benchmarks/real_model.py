@@ -165,7 +165,8 @@ def print_table(runs):
         records = [record for of_run in records for record in of_run]
         faults = sum(not (record["deltas_match"] and all(record["tokens"])) for record in records)
         readings = tally(record["reading"] for record in records)
-        print("", *way, len(group), tally(statuses), sum(rights), readings, faults, sep=" | ", end=" |\n")
+        print("| ", end="")
+        print(*way, len(group), tally(statuses), sum(rights), readings, faults, sep=" | ", end=" |\n")
 
 
 def main():
