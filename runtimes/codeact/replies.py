@@ -24,6 +24,10 @@ _GIVES_AN_ANSWER = re.compile(
     r"^[*# ]{0,6}(?:final answer\**$|answer\**:)|\bfinal answer is(?::| [-\d$*\\])|<(?:final_)?answer>",
     re.IGNORECASE | re.MULTILINE,
 )
+_STARTS_AS_PYTHON = re.compile(
+    r"(import [\w.]++( as \w++|(, [\w.]++)*+)|from [\w.]++ import [\w*(][\w, ()]*+"
+    r"|(async )?def \w++\(.*|print\(.*\))\s*?(\n|\Z)"
+)
 
 
 @dataclass(frozen=True)
@@ -121,6 +125,8 @@ def _from_prose(reading: Reading) -> Action:
         return Broken(_UNCLEAR_REASONING)
     if (problem and _MEANT_AS_PROTOCOL.search(answer)) or _NAMES_A_TYPE.search(answer) or "<tool_call>" in answer:
         return Broken(problem or "it is not valid JSON, or its object lies inside another")
+    if _STARTS_AS_PYTHON.match(answer):
+        return Broken("it is code with no object or fence around it, so it may be meant to run or as the answer")
     return Broken("it is not valid JSON") if answer[0] == "{" and "}" not in answer else Final(answer)
 
 

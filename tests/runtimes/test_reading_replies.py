@@ -304,3 +304,17 @@ def test_code_in_a_reply_that_was_cut_off_may_be_a_draft_and_does_not_run():
     result = agent.run("q")
     assert (result.output, result.tool_calls) == ("done", ())
     assert "cut off" in model.prompts[1].messages[-1].content
+
+
+@pytest.mark.parametrize(
+    "start", ["import os, re", "import numpy as np", "from a.b import c", "async def f(", "print(1)"]
+)
+def test_bare_code_is_neither_run_nor_the_answer(start):
+    assert isinstance(parse_reply(start), Broken) and isinstance(parse_reply(f"{start}\r\nx = 1"), Broken)
+
+
+@pytest.mark.parametrize(
+    "reply", ["import duties rose by 4%", "print(x) shows x.", "O(n)", "from Oslo import tolls apply."]
+)
+def test_prose_that_starts_like_code_is_the_answer(reply):
+    assert parse_reply(reply) == Final(reply)
