@@ -4,15 +4,19 @@ import asyncio
 import base64
 import json
 import os
+import socket
 import struct
 import zlib
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 
 import pytest
+import trustme
 from servers import serving
 
 from runtimes import AgentPrompt, Message, PydanticAIModel
+from runtimes.models.providers import connections
 from wasm_sandbox import ToolSpec
 
 KEY = "dummy-key-0123456789"
@@ -303,6 +307,8 @@ def answer(request, reply):
     body = body if isinstance(body, bytes) else body.encode()
     kind = "application/vnd.amazon.eventstream" if write is bedrock else "text/event-stream"
     request.protocol_version, request.close_connection = "HTTP/1.1", False
+    # The headers and the body are two writes, and the second would wait for an acknowledgement.
+    request.connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
     request.reply(
         200,
         body,
@@ -318,6 +324,8 @@ def provider_server(*replies):
 
     def respond(request):
         server.bodies.append(json.loads(request.body))
+        # On a reused connection too, a reply that gives no length ends when the connection does.
+        request.protocol_version, request.close_connection = "HTTP/1.0", True
         reply = replies[min(len(server.bodies), len(replies)) - 1]
         reply(request) if callable(reply) else answer(request, reply)
 
@@ -352,8 +360,18 @@ MARKS = [pytest.mark.usefixtures("dummy_keys"), pytest.mark.filterwarnings("igno
 QUESTION = Message("user", "q")
 
 
+@cache
+def one_certificate(folder):
+    trustme.CA().cert_pem.write_to_path(path := folder / "one-certificate.pem")
+    return str(path)
+
+
 @pytest.fixture
-def dummy_keys(monkeypatch):
+def dummy_keys(monkeypatch, tmp_path_factory):
+    # Each new client would spend 0.1 s on loading the system's certificates.
+    monkeypatch.setenv("SSL_CERT_FILE", one_certificate(tmp_path_factory.getbasetemp()))
+    # No connection outlasts its test by much.
+    monkeypatch.setattr(connections, "IDLE_SECONDS", 0.01)
     for name in list(os.environ):
         if name.startswith(("OPENAI_", "ANTHROPIC_", "GOOGLE_", "GEMINI_", "AWS_")):
             monkeypatch.delenv(name)

@@ -1,24 +1,21 @@
-"""Keeps connections to models' servers open between requests.
-
-A connection belongs to one event loop, and callers' loops come and go. So all requests run on a loop of their own,
-and a model client belongs to no loop and needs no closing.
-"""
+"""Keeps the built-in clients' connections open between requests."""
 
 from __future__ import annotations
 
 import asyncio
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import aclosing, asynccontextmanager, suppress
+from contextlib import aclosing, asynccontextmanager
 from contextvars import Context
 from typing import NamedTuple, TypeVar
 
 import httpx
 
-from wasm_sandbox._support import BackgroundLoop, off_loop, tls_context
+from wasm_sandbox._support import off_loop, tls_context
+
+from .request_loop import Emit, on_request_loop
 
 T = TypeVar("T")
-Emit = Callable[[str], object]
 IDLE_SECONDS = 60.0
 MAX_IDLE_CONNECTIONS = 64
 _CONNECT_SECONDS = 10.0
@@ -71,35 +68,21 @@ class _Pool:
         task.add_done_callback(self._closing.discard)
 
 
-_loop = BackgroundLoop()
 # A forked child gets a new loop, and so a new pool. The old one stays untouched: its sockets are the parent's.
 _pools: defaultdict[asyncio.AbstractEventLoop, _Pool] = defaultdict(_Pool)
 
 
 async def exchange(request: httpx.Request, read: Callable[[httpx.Response, Emit], Awaitable[T]], on_text: Emit) -> T:
     """Sends the request, and gives what `read` makes of the response. What it emits goes to `on_text`, here."""
-    caller = asyncio.get_running_loop()
-    texts: asyncio.Queue[str | None] = asyncio.Queue()
 
-    def emit(text: str | None) -> None:
-        with suppress(RuntimeError):  # the caller gave up, and closed its loop
-            caller.call_soon_threadsafe(texts.put_nowait, text)
-
-    async def work() -> T:
+    async def work(emit: Emit) -> T:
         async with (
             _pools[asyncio.get_running_loop()].borrow(request.url) as client,
             aclosing(await _send(client, request)) as response,
         ):
             return await read(response, emit)
 
-    outcome = _loop.submit(work())
-    outcome.add_done_callback(lambda _: emit(None))
-    try:
-        while (text := await texts.get()) is not None:
-            on_text(text)
-        return outcome.result()
-    finally:
-        outcome.cancel()
+    return await on_request_loop(work, on_text)
 
 
 async def _send(client: httpx.AsyncClient, request: httpx.Request) -> httpx.Response:

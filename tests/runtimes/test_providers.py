@@ -1,12 +1,13 @@
 """PydanticAIModel, with each provider's own SDK against a local server."""
 
 import asyncio
-import gc
 import json
+import multiprocessing
 import socket
 import sys
 import threading
 import traceback
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -29,6 +30,7 @@ from support import python
 from runtimes import (
     Agent,
     AgentPrompt,
+    AnthropicMessages,
     EventType,
     Message,
     ModelError,
@@ -38,6 +40,7 @@ from runtimes import (
     TokenUsage,
 )
 from runtimes.cli import main
+from runtimes.models.providers import connections
 from wasm_sandbox import Tool, UsageError
 
 pytestmark = MARKS
@@ -300,9 +303,75 @@ def test_one_client_serves_many_loops_and_threads(provider):
             lambda: "".join(event.payload for event in agent.stream("q") if event.type is EventType.MODEL_DELTA),
         ]
         assert [ways[1](), *pool.map(lambda way: way(), ways), ways[1]()] == ["It is 5."] * 5
-    # A socket that was left open warns now.
-    agent = None
-    gc.collect()
+
+
+@every_provider
+def test_a_connection_is_reused_but_not_by_a_forked_child(provider, monkeypatch):
+    monkeypatch.setattr(connections, "IDLE_SECONDS", 60)
+    with provider_server(Reply()) as server:
+        model = client(provider, server)
+        ask(model)
+        child = multiprocessing.get_context("fork").Process(target=ask, args=(model,))
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # of forking with threads
+            child.start()
+        child.join()
+        ask(model)
+        # A request's handler lasts as long as its connection.
+        first, childs, last = server.requests
+        first.connection.shutdown(socket.SHUT_RDWR)
+    assert (child.exitcode, first is last, first is childs) == (0, True, False)
+
+
+@pytest.mark.parametrize("is_named", [True, False])
+def test_an_idle_connection_closes(is_named):
+    from pydantic_ai.models import infer_model
+
+    hung_up = threading.Event()
+
+    def answer_and_wait(request):
+        answer(request, Reply())
+        request.rfile.read(1)
+        hung_up.set()
+
+    with provider_server(answer_and_wait) as server, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("OPENAI_BASE_URL", server.url)
+        ask(model := PydanticAIModel(NAMES["openai"] if is_named else infer_model(NAMES["openai"])))
+        assert hung_up.wait(30)
+        assert ask(model).text == "It is 5."
+
+
+def test_a_cancel_does_not_cut_the_closing_short():
+    from pydantic_ai.models.test import TestModel
+
+    closing, cancelled, closed = threading.Event(), threading.Event(), threading.Event()
+
+    class SlowToClose(TestModel):
+        async def __aexit__(self, *_):
+            closing.set()
+            await asyncio.to_thread(cancelled.wait, 30)
+            closed.set()
+
+    async def cancel():
+        task = asyncio.create_task(PydanticAIModel(SlowToClose()).complete(AgentPrompt(messages=[QUESTION]), print))
+        await asyncio.to_thread(closing.wait, 30)
+        task.cancel()
+        await asyncio.wait([task])
+
+    asyncio.run(cancel())
+    cancelled.set()
+    assert closed.wait(30)
+
+
+@pytest.mark.parametrize("provider", [*NAMES, "built-in anthropic"])
+def test_latex_reaches_a_tool_as_it_was_meant(provider):
+    """Some providers parse the model's JSON themselves, and send the control characters that it then holds."""
+    shown, meant = [], r"\frac{1}{2} \beta"
+    calls = tuple(("show", {"text": text}) for text in ("\frac{1}{2} \beta", meant))
+    with provider_server(*[Reply(calls=calls), Reply()] * 2) as server:
+        model = client(provider, server) if provider in NAMES else AnthropicMessages("m", base_url=server.url)
+        for stream in (False, True):
+            run(Agent(model, tools=[Tool(lambda text: shown.append(text), name="show")]), stream)
+    assert shown == [meant] * 4
 
 
 def test_pydantic_ais_test_double():

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-import asyncio
+import os
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING
 
 from wasm_sandbox import UsageError
-from wasm_sandbox._support import check_duration, shared_loop
+from wasm_sandbox._support import check_duration
 
 from ...messages import AgentPrompt, ModelResponse
+from ..request_loop import on_request_loop
 
 if TYPE_CHECKING:
     from pydantic_ai.models import Model
@@ -25,22 +27,13 @@ class PydanticAIModel:
         except ImportError as error:
             advice = "Install the extra providers: in a clone of wasm-sandbox, pip install '.[providers]'"
             raise UsageError(f"PydanticAIModel needs pydantic-ai ({error}). {advice}") from error
-        self._exchange = Exchange(model, base_url, timeout)
-        self.model = self._exchange.model.model_name
-        self.provider = self._exchange.model.system
+        self._new_exchange = partial(Exchange, model, base_url, timeout)
+        exchange = self._new_exchange()
+        # A forked child makes its own. On its parent's connections it would read its parent's replies.
+        self._exchange_by_process = {os.getpid(): exchange}
+        self.model, self.provider = exchange.model.model_name, exchange.model.system
 
     async def complete(self, prompt: AgentPrompt, on_delta: Callable[[str], object]) -> ModelResponse:
-        # An SDK's connections work only on the loop that opened them, and callers come with any loop.
-        own_loop = asyncio.get_running_loop()
-        pieces: asyncio.Queue[str | None] = asyncio.Queue()
-        asking = self._exchange.ask(prompt, lambda piece: own_loop.call_soon_threadsafe(pieces.put_nowait, piece))
-        request = asyncio.run_coroutine_threadsafe(asking, shared_loop())
-        reply = asyncio.wrap_future(request)
-        reply.add_done_callback(lambda _: pieces.put_nowait(None))
-        try:
-            while (piece := await pieces.get()) is not None:
-                on_delta(piece)
-            return await reply
-        finally:
-            request.cancel()
-            reply.cancel()
+        if (process := os.getpid()) not in self._exchange_by_process:
+            self._exchange_by_process[process] = self._new_exchange()
+        return await on_request_loop(partial(self._exchange_by_process[process].ask, prompt), on_delta)

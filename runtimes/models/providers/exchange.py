@@ -15,6 +15,7 @@ from wasm_sandbox import UsageError
 from wasm_sandbox._support import shorten
 
 from ...messages import AgentPrompt, ModelError, ModelResponse
+from .connections import connected
 from .history import history_of
 from .keys import without_keys
 from .naming import find_model
@@ -31,13 +32,14 @@ class Exchange:
         # Google's SDK would not retry at all. A Model object keeps what its owner chose.
         may_retry = isinstance(model, str) and "max_retries" not in self.model.unsupported_settings
         self._defaults = ModelSettings(max_retries=_MAX_RETRIES) if may_retry else ModelSettings()
+        # A forked child cannot make a Model object anew, so that must have no connection to inherit.
+        self._keeps_connections = isinstance(model, str)
         self._timeout = timeout
 
     async def ask(self, prompt: AgentPrompt, on_delta: Callable[[str], object]) -> ModelResponse:
         deadline = asyncio.timeout(self._timeout)
         try:
-            # Leaving the model closes its connections, unless another request is using them.
-            async with deadline, self.model:
+            async with deadline, connected(self.model, keep_open=self._keeps_connections):
                 reply = await self._request(prompt, on_delta)
             return read_reply(reply, prompt, self.model)
         except UsageError:
