@@ -11,13 +11,13 @@ from contextlib import contextmanager
 
 import psycopg
 from replicas import free_port
-from support import eventually
+from support import eventually, need
 
 
 def _programs():
     """Debian keeps them off the PATH."""
     found = shutil.which("initdb") or max(glob.glob("/usr/lib/postgresql/*/bin/initdb"), default=None)
-    assert found, "This test needs PostgreSQL: apt-get install postgresql"
+    need(found, "it needs PostgreSQL: apt-get install postgresql")
     return os.path.dirname(os.path.realpath(found))
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import httpx
-from support import ROOT, environment, eventually
+from support import ROOT, environment, eventually, need
 
 TOKEN = "a-token-for-the-tests"
 AUTHORIZED = {"authorization": f"Bearer {TOKEN}"}
@@ -52,7 +52,7 @@ def is_listening(port):
 @contextmanager
 def nginx(folder, http_block, port):
     program = shutil.which("nginx") or shutil.which("nginx", path="/usr/sbin")
-    assert program, "This test needs nginx: apt-get install nginx"
+    need(program, "it needs nginx: apt-get install nginx")
     paths = "".join(
         f"{kind}_temp_path {folder}/{kind};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
     )

@@ -20,6 +20,14 @@ def raw(name, arguments, number=[1000]):
 """
 
 
+def need(is_there, reason):
+    """Skips a test that this machine is not equipped for. CI sets the variable, so that nothing is skipped there unseen."""
+    import pytest  # Not at the top, since the tests' child processes import this module too.
+
+    if not is_there:
+        (pytest.fail if os.environ.get("WASM_SANDBOX_TESTS_REQUIRE_ALL") else pytest.skip)(reason)
+
+
 def python(script, *arguments, env=None, timeout=240, **options):
     """Runs a script in a new host process."""
     command = [sys.executable, "-c", textwrap.dedent(script), *map(str, arguments)]

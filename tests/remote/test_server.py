@@ -13,7 +13,7 @@ from contextlib import suppress
 import httpx
 import pytest
 from replicas import AUTHORIZED, COMMAND, TOKEN, replica
-from support import FOREVER, environment, eventually
+from support import FOREVER, environment, eventually, need
 
 from wasm_sandbox import Limits, Mount, RemoteExecutor, UsageError
 
@@ -227,8 +227,8 @@ def test_a_client_that_leaves_with_a_request_pipelined_frees_its_place():
         eventually(lambda: server.metric("runs_in_flight") == 0)
 
 
-@pytest.mark.skipif(not shutil.which("schemathesis"), reason="needs schemathesis on the PATH, as .ci/run puts it")
 def test_schemathesis_finds_no_server_error(server, tmp_path):
+    need(shutil.which("schemathesis"), "it needs schemathesis on the PATH: pipx install schemathesis")
     command = f"schemathesis run {server.url}/openapi.json --checks not_a_server_error --max-examples 300 --seed 1"
     header = ["-H", f"Authorization: Bearer {TOKEN}"]
     before = server.metric("runs_total")

@@ -16,7 +16,7 @@ from urllib.parse import quote
 import httpx
 import pytest
 from replicas import AUTHORIZED, TOKEN, replica
-from support import FOREVER, eventually
+from support import FOREVER, eventually, need
 
 from wasm_sandbox import Limits, LoadError, Mount, RemoteExecutor, Sandbox, SetupError, StoreError, Tool, UsageError
 from wasm_sandbox.remote.client import relayed
@@ -277,8 +277,8 @@ def test_a_server_with_no_store_says_so():
         assert (response.status_code, "--store" in response.json()["detail"]) == (404, True)
 
 
-@pytest.mark.skipif(not shutil.which("schemathesis"), reason="needs schemathesis on the PATH, as .ci/run puts it")
 def test_schemathesis_finds_no_server_error_and_no_answer_outside_the_schema(server, client, tmp_path, user):
+    need(shutil.which("schemathesis"), "it needs schemathesis on the PATH: pipx install schemathesis")
     """Most of its requests go to a session that exists."""
     run(client, "open('a', 'w').close()")
     settings = f'[[operations]]\ninclude-path-regex = "id./"\nparameters = {{ "path.id" = "chat", user = "{user}" }}'
