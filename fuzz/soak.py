@@ -7,6 +7,7 @@ and the process's memory, descriptors and threads stay level, as does the size o
 import logging
 import os
 import random
+import statistics
 import sys
 import tempfile
 import threading
@@ -141,17 +142,18 @@ class Soak:
         return Level(resident, len(os.listdir("/proc/self/fd")), threads, self.database.stat().st_size >> 20)
 
     def rounds(self, runs):
-        """Gives the level after each round."""
+        """Gives each round's median level. One reading would depend on which instances happen to stand ready."""
         started = 0
         with self.sandbox, ThreadPoolExecutor(THREADS) as pool:
             for number in range(1, ROUNDS + 1):
+                readings = []
                 while (left := runs * number // ROUNDS - self.runs.total()) > 0:
                     # In batches, so that the soak's own futures are not what it measures.
                     batch = range(started, started := started + min(left, 1000))
                     for scenario, made in pool.map(self.one, batch):
                         self.runs[scenario] += made
-                time.sleep(0.3)
-                yield self.level()
+                    readings.append(self.level())
+                yield Level(*map(statistics.median_high, zip(*readings, strict=True)))
         self.store.close()
 
 

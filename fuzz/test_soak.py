@@ -1,12 +1,15 @@
+import os
+
 from soak import Level, Soak, what_grows
 
 
 def test_a_short_soak(tmp_path):
+    before = len(os.listdir("/proc/self/fd"))
     soak = Soak(tmp_path)
     levels = list(soak.rounds(1000))
     assert soak.runs.keys() == {"fresh", "in_memory", "paused_and_saved", "stored"}
-    # So few runs do not yet fill the pools, and those take memory and threads.
-    assert "descriptors" not in what_grows(levels)
+    # So few runs do not yet fill the pools of instances, threads and connections. Full, they hold about 30 descriptors.
+    assert levels[-1].descriptors - before < 40
 
 
 def test_a_leak_of_one_descriptor_a_round_is_seen():

@@ -61,6 +61,7 @@ def test_a_limit_rolls_back_and_names_the_calls(session, code, fields, status):
         f"{USE}\nopen('b', 'w').write('x'); send(); send()\n{code}", tools=tools, cancel=cancel, **fields
     )
     assert (result.status, result.files) == (status, {})
+    assert result.exit_code == (1 if status == "error" else None)
     assert "rolled back" in result.error
     assert "did happen: send (2 times)" in result.error
     assert session.save(compact=True) == before

@@ -113,9 +113,10 @@ class Attempt:
     def roll_back(self, result: CodeExecutionResult, earlier: Iterable[str] = ()) -> CodeExecutionResult:
         note = f"{ROLLED_BACK}. {calls_note(result.tool_calls, earlier)}"
         self.give_up(note)
-        status = "error" if result.status == "ok" else result.status
+        if result.status == "ok":
+            result = replace(result, status="error", exit_code=1)
         error = f"{result.error or 'The code ended the interpreter'}\n{note}"
-        return replace(result, status=status, error=error, files={}, removed_files=(), rolled_back=True)
+        return replace(result, error=error, files={}, removed_files=(), rolled_back=True)
 
     def give_up(self, note: str) -> None:
         """Leaves the session at the turn before the run."""
