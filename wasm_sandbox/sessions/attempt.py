@@ -114,9 +114,8 @@ class Attempt:
         note = f"{ROLLED_BACK}. {calls_note(result.tool_calls, earlier)}"
         self.give_up(note)
         if result.status == "ok":
-            result = replace(result, status="error", exit_code=1)
-        error = f"{result.error or 'The code ended the interpreter'}\n{note}"
-        return replace(result, error=error, files={}, removed_files=(), rolled_back=True)
+            result = replace(result, status="error", error="The code ended the interpreter", exit_code=1)
+        return replace(result, error=f"{result.error}\n{note}", files={}, removed_files=(), rolled_back=True)
 
     def give_up(self, note: str) -> None:
         """Leaves the session at the turn before the run."""
