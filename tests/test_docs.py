@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from support import ROOT, environment, python
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 INSTALLED = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
 
 
