@@ -8,6 +8,7 @@ import os
 import resource
 import socket
 import sys
+from functools import partial
 from typing import Any
 
 from pydantic import TypeAdapter
@@ -62,7 +63,13 @@ async def _set_up(connection: Connection, setup: Setup) -> Sandbox:
     try:
         with connection.beating():
             options: dict[str, Any] = setup.model_dump(include={"packages", "preload", "guest"})
-            sandbox = await asyncio.to_thread(Sandbox, mounts=setup.mounts, **options)
+            make = partial(Sandbox, mounts=setup.mounts, **options)
+            if setup.walls is None:
+                sandbox = await asyncio.to_thread(make)
+            else:
+                from .confinement.entering import confined
+
+                sandbox = await confined(make, setup.walls)
             # Compiling takes more memory than a run may.
             await asyncio.to_thread(sandbox._compile)
     except Exception as error:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal, TypedDict, Unpack
 
 from ..._util.threads import off_loop
 from ...audit.log import AuditLog
-from ...contract import CodeExecutionResult, ExecutorInfo, Values
+from ...contract import CodeExecutionResult, Values
 from ...engine import cache
 from ...errors import UsageError
 from ...limits import MIB, Limits, require_count, tighter
@@ -19,6 +19,7 @@ from ...sandbox import Sandbox
 from ...sessions.state import State
 from ...tools.gate import Approver
 from ...tools.tool import ToolLike
+from ..confinement.policy import Policy, ProcessInfo
 from ..protocol.connection import Lost
 from ..protocol.messages import Setup, max_result_bytes
 from .relay import Relay
@@ -51,16 +52,26 @@ class ProcessExecutor(Relay):
 
     _host = "its worker process"
 
-    def __init__(self, *, workers: int | None = None, **options: Unpack[_SandboxOptions]) -> None:
+    def __init__(
+        self,
+        *,
+        workers: int | None = None,
+        confinement: Literal["auto", "required", "off"] = "auto",
+        **options: Unpack[_SandboxOptions],
+    ) -> None:
+        """On Linux, workers are confined as far as the machine allows. `required` raises unless that is all the way."""
         if sys.platform == "win32":
             raise UsageError("ProcessExecutor needs OS limits that Windows does not have")
         require_count("workers", workers := os.cpu_count() or 1 if workers is None else workers)
+        self._policy = Policy(confinement, str(cache.folder()))
+        self._policy.check(())
         # It checks the options, describes them and keeps the sessions. It never runs a request's code.
         self._sandbox = sandbox = Sandbox(**options)
         limits = sandbox._settings.limits
         self._workers = min(workers, options.get("max_concurrency", workers))
         # With every field set, so that a worker chooses none.
         super().__init__(replace(sandbox._settings, limits=tighter(limits, limits)), 4 * self._workers)
+        self._policy.check(self._settings.mounts.values())
         self._folder = os.getcwd()
         self._setup = Setup(
             **sandbox._environment.options,
@@ -72,11 +83,12 @@ class ProcessExecutor(Relay):
         self._busy = 0
         self._pid: int | None = None
 
-    def describe(self) -> ExecutorInfo:
-        return self._sandbox.describe()
+    def describe(self) -> ProcessInfo:
+        """Its `confinement` says what is in force on the workers."""
+        return self._policy.describe(self._sandbox.describe(), self._settings.mounts.values())
 
     def _home(self) -> WorkerHome:
-        return WorkerHome(self._sandbox._home(), self)
+        return WorkerHome(self._sandbox._home(), self, self._policy)
 
     async def _carry_out(self, run: RelayedRun) -> CodeExecutionResult:
         self._sandbox._source.check(run.plan)
@@ -96,7 +108,9 @@ class ProcessExecutor(Relay):
 
     async def _on_a_worker(self, run: RelayedRun, room: int) -> CodeExecutionResult:
         session = run.state.key if isinstance(run, WorkerTurn) else None
-        while worker := self._idle.take(room, session, self._workers - self._busy):
+        mounts = run.plan.mounts.values()
+        grants = await off_loop(self._policy.grants, mounts) if mounts else frozenset()
+        while worker := self._idle.take(room, grants, session, self._workers - self._busy):
             try:
                 return await self._follow(worker, run, None)
             except Lost:
@@ -106,7 +120,8 @@ class ProcessExecutor(Relay):
         if self._sandbox._environment.may_link:
             # Here, since a worker has none of the variables that tell pip where to download from.
             await off_loop(self._sandbox._compile)
-        return await self._follow(Worker(self._folder, room), run, self._setup.model_copy(update={"room_bytes": room}))
+        walls = await off_loop(self._policy.walls)
+        return await self._follow(Worker(self._folder, room, walls, grants), run, self._setup)
 
     async def _follow(self, worker: Worker, run: RelayedRun, setup: Setup | None) -> CodeExecutionResult:
         can_continue = False

@@ -13,9 +13,10 @@ from ..._util.threads import off_loop, tool_threads
 from ...contract import CodeExecutionResult
 from ...engine.threads import on_guest_thread
 from ...errors import LoadError
+from ...guests.foreign import foreign_guest
 from ...mount import Mount
 from ...run.mailbox import Mailbox
-from ...run.plan import Plan, RunInfo
+from ...run.plan import Plan, RunInfo, Settings
 from ...sessions import difference
 from ...sessions.attempt import ROLLED_BACK, Attempt
 from ...sessions.home import LocalHome
@@ -23,6 +24,7 @@ from ...sessions.snapshot import Snapshot
 from ...sessions.snapshot_state import SnapshotState
 from ...sessions.state import Resumption, State
 from ...tools.call import calls_note
+from ..confinement.policy import Policy, ProcessInfo
 from ..protocol import connection as connections
 from ..protocol.connection import Connection, Lost
 from ..protocol.messages import Call, Loan
@@ -33,9 +35,13 @@ from .workers import Worker
 
 
 class WorkerHome(LocalHome):
-    def __init__(self, local: LocalHome, relay: Relay) -> None:
+    def __init__(self, local: LocalHome, relay: Relay, policy: Policy) -> None:
         super().__init__(local.environment, local.scheduler, local.stored)
         self._relay = relay
+        self._policy = policy
+
+    def describe(self, settings: Settings) -> ProcessInfo:
+        return self._policy.describe(super().describe(settings), settings.mounts.values())
 
     def submit(self, plan: Plan, state: State, resumption: Resumption | None, mailbox: Mailbox) -> None:
         assert isinstance(state, SnapshotState)
@@ -111,8 +117,13 @@ class WorkerTurn(RelayedTurn):
         guest = before.guest
         assert guest is not None
         if held is None or not difference.can_follow(held, before):
-            sends_guest |= guest is not on_guest_thread(partial(self.state.environment.load, self.state.language))
+            own = on_guest_thread(partial(self.state.environment.load, self.state.language))
+            sends_guest |= guest is not own
             parts = {name: part.packed() for name, part in guest.parts.items() if part.packed and sends_guest}
+            if parts:
+                # This puts them into the cache, which a confined worker can only read.
+                carried = {name: memoryview(part) for name, part in parts.items()}
+                on_guest_thread(partial(foreign_guest, own, guest.part_ids, carried))
             held, described = Snapshot(guest), (guest.kind, guest.part_ids, parts)
         loan = Loan(guest=described, room=vars(self.state.room), mounts=self._mounts)
         return difference.difference(held, before), self.start_message(self._in_session(loan=loan))

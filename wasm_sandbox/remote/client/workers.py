@@ -7,13 +7,18 @@ import socket
 import subprocess
 import sys
 import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from ..._util import real
 from ...errors import SetupError
 from ...limits import MIB
 from ...sessions.snapshot import Snapshot
+from ..confinement import permissions, stderr
+from ..confinement.grants import Grants, writable_folders
+from ..confinement.trial import Confinement
 from ..protocol.connection import Connection, Lost
-from ..protocol.messages import FROM_HOST, Alive, Raised, Setup
+from ..protocol.messages import FROM_HOST, Alive, Raised, Setup, Walls
 from ..protocol.sockets import SocketLink
 
 _BOOT = "import sys; sys.path[:] = sys.argv[2:]; from wasm_sandbox.remote.worker import main; main(int(sys.argv[1]))"
@@ -26,22 +31,23 @@ class Worker:
     session: str | None = None
     holds: Snapshot | None = None
 
-    def __init__(self, folder: str, room: int) -> None:
+    def __init__(self, folder: str, room: int, confinement: Confinement, grants: Grants) -> None:
         self.room = room
+        self.grants = grants
         try:
             near, far = socket.socketpair()
-            with far:
+            with far, _walls(confinement, grants) as (self._walls, descriptors):
                 process = real.subprocess().Popen(
                     [sys.executable, "-I", "-c", _BOOT, str(far.fileno()), *map(os.path.abspath, sys.path)],
                     env={},
                     cwd=folder,
                     stdin=subprocess.DEVNULL,
                     stdout=subprocess.DEVNULL,
-                    pass_fds=[far.fileno()],
+                    pass_fds=[far.fileno(), *descriptors],
                     # Ctrl-C is for the parent.
                     start_new_session=True,
                 )
-        except OSError as error:
+        except (OSError, RuntimeError) as error:
             raise SetupError(f"Cannot start a worker: {error}") from error
         self.kill = weakref.finalize(self, _kill, process, near, os.getpid())
         self.link = SocketLink(near, expects_heartbeat=True)
@@ -49,7 +55,7 @@ class Worker:
         self.connection = Connection(self.link)
 
     async def set_up(self, setup: Setup) -> None:
-        self.connection.post(setup)
+        self.connection.post(setup.model_copy(update={"room_bytes": self.room, "walls": self._walls}))
         try:
             while isinstance(message := await self.connection.receive(FROM_HOST), Alive):
                 pass
@@ -57,6 +63,30 @@ class Worker:
             raise Lost(f"{loss} while it started") from None
         if isinstance(message, Raised):
             raise message.exception()
+
+
+@contextmanager
+def _walls(confinement: Confinement, grants: Grants) -> Iterator[tuple[Walls | None, list[int]]]:
+    """With the descriptors to start the worker with, which are closed here afterwards."""
+    if not (confinement.seccomp or confinement.landlock):
+        yield None, []
+        return
+    descriptors = [stderr.relay()]
+    try:
+        asks_through = None
+        if confinement.seccomp and (folders := writable_folders(grants)):
+            descriptors.append(asks_through := permissions.serve(folders))
+        walls = Walls(
+            seccomp=confinement.seccomp,
+            landlock=confinement.landlock > 0,
+            grants=list(grants),
+            stderr=descriptors[0],
+            permissions=asks_through,
+        )
+        yield walls, descriptors
+    finally:
+        for descriptor in descriptors:
+            os.close(descriptor)
 
 
 def _kill(process: subprocess.Popen[bytes], near: socket.socket, parent: int) -> None:
@@ -75,12 +105,13 @@ class IdleWorkers:
         self._usual_room = usual_room
         self._workers: list[Worker] = []
 
-    def take(self, room: int, session: str | None, places: int) -> Worker | None:
+    def take(self, room: int, grants: Grants, session: str | None, places: int) -> Worker | None:
         """A session goes back to the worker that holds it, and pushes another out only once the pool is full.
 
-        `places` is how many workers may be idle while this run is under way.
+        `places` is how many workers may be idle while this run is under way. A worker cannot be granted more files
+        later, and must have no more than the run needs, so its `grants` must be the same.
         """
-        fitting = [each for each in self._workers if each.room == room]
+        fitting = [each for each in self._workers if each.room == room and each.grants == grants]
         shared = fitting if room == self._usual_room else []
         if session is None:
             suited = ([each for each in shared if each.session is None] or shared)[::-1]

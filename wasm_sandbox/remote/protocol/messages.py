@@ -13,6 +13,7 @@ from ...limits import MIB, Limits
 from ...mount import Mount
 from ...tools.call import CallOutcome
 from ...tools.validation.arguments import InvalidArguments
+from ..confinement.grants import Grant
 from .failures import failure_named
 
 T = TypeVar("T")
@@ -29,6 +30,17 @@ class Message(BaseModel):
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
 
+class Walls(Message):
+    """How a worker is to confine itself."""
+
+    seccomp: bool
+    landlock: bool
+    grants: list[Grant]
+    # Descriptors that it was started with.
+    stderr: int
+    permissions: int | None
+
+
 class Setup(Message):
     """A parent's first message to its worker, which answers Ended or Raised."""
 
@@ -38,6 +50,7 @@ class Setup(Message):
     mounts: list[Mount]
     cache: str
     room_bytes: int
+    walls: Walls | None = None
 
 
 class Loan(Message):
