@@ -84,6 +84,8 @@ def _cache_can_be_filled() -> bool:
 async def _fill_cache(sandbox: Sandbox) -> None:
     reading, writing = os.pipe()
     worker = os.getpid()
+    # If the parent ignores this signal, so does its worker, which then could not wait for a child.
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     if not (child := os.fork()):
         _compile_and_exit(sandbox, worker, writing)
     os.close(writing)

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 from contextlib import suppress
 from functools import partial
 
@@ -34,5 +35,7 @@ def _keep_passing_on(reading: int) -> None:
     with open(reading, "rb", buffering=0) as pipe:
         while room > 0 and (chunk := pipe.read(min(room, 4096))):
             room -= len(chunk)
-            with suppress(OSError):
-                os.write(2, _NOT_PLAIN.sub(b"?", chunk))
+            # In a process that started without stderr, that number may be any file's.
+            if sys.__stderr__ is not None:
+                with suppress(OSError):
+                    os.write(2, _NOT_PLAIN.sub(b"?", chunk))

@@ -36,7 +36,7 @@ _PR_SET_NAME = 15
 
 
 def allow_list(*, may_save: bool) -> Filter:
-    """For this process. A call through the 32-bit interface kills it, and one of x32 has a number that is not listed."""
+    """For this process. A call through the 32-bit interface kills it, and x32's numbers are not listed."""
     rules = Filter(Action.ERRNO | errno.ENOSYS)
     for name in _on_this_processor(f"{_ALWAYS} {_SAVING}" if may_save else _ALWAYS):
         rules.allow(name)

@@ -53,16 +53,16 @@ def _try_both() -> Confinement:
 
 
 def _start(name: str) -> subprocess.Popen[bytes]:
-    command = [sys.executable, "-I", "-c", _BOOT, name, *map(os.path.abspath, sys.path)]
     streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     try:
+        command = [sys.executable, "-I", "-c", _BOOT, name, *map(os.path.abspath, sys.path)]
         return real.subprocess().Popen(command, env={}, start_new_session=True, **streams)  # type: ignore[no-any-return]
     except OSError as error:
         raise SetupError(f"Cannot start a worker: {error}") from error
 
 
 def _answer(status: int, output: bytes, errors: bytes) -> int | str:
-    """A number if it works, or else the cause. Any other failure raises, so that it is not taken for the machine's no."""
+    """A number if it works, or else the cause. Any other failure raises, and is not taken for a refusal."""
     if status == -signal.SIGSYS:
         return "a filter around this process kills whoever tries it"
     if not output:
