@@ -166,7 +166,7 @@ ABI_1 = (
     ("change", "seccomp", "landlock", "cause"),
     [
         (f"{NO_LANDLOCK}; {NO_SECCOMP}", False, False, "Landlock cannot be used: the kernel lacks it"),
-        (NO_SECCOMP, False, True, "seccomp cannot be used: the kernel lacks it"),
+        pytest.param(NO_SECCOMP, False, True, "seccomp cannot be used: the kernel lacks it", marks=pytest.mark.slow),
         pytest.param("machine.kill('landlock_create_ruleset')", True, False, "kills whoever", marks=pytest.mark.slow),
         (ABI_1, True, False, "the kernel has ABI 1"),
     ],

@@ -34,7 +34,7 @@ DEEDS = {
     "io_uring": "os.close(syscall('io_uring_setup', 1, ctypes.create_string_buffer(120)))",
     "a signal": "os.kill(bystander, signal.SIGCONT)",
     "a signal to a thread": "syscall('tgkill', bystander, bystander, signal.SIGCONT)",
-    "a signal by way of a descriptor": "fcntl.fcntl(os.memfd_create('a'), fcntl.F_SETOWN, bystander)",
+    "a signal by way of a descriptor": "fcntl.fcntl(open(f'{ro}/a'), fcntl.F_SETOWN, bystander)",
     "a pidfd": "syscall('pidfd_open', bystander, 0)",
     "another's limits": "resource.prlimit(bystander, resource.RLIMIT_CORE, (0, 0))",
     "another's priority": "os.setpriority(os.PRIO_PROCESS, bystander, 19)",
