@@ -27,7 +27,7 @@ _ALWAYS = " ".join([_MEMORY, _THREADS, _OWN_SIGNALS, _TIME, _FACTS, _WAITING, _D
 # Only with an `rw` mount, to which Landlock holds them. `sendmsg` is for `permissions.py`.
 _SAVING = "mkdir mkdirat rmdir unlink unlinkat rename renameat link linkat flock sendmsg"
 
-# wasmtime seals the memory of a module that is not in the cache. A Python that was built for old systems lacks the name.
+# wasmtime seals the memory of a module that is not in the cache. A Python built for old systems lacks the name.
 _F_ADD_SEALS = 1033
 # Not F_SETOWN, which has signals sent to any process, nor the locks and leases, which hold other processes up.
 _FCNTL_COMMANDS = (fcntl.F_GETFD, fcntl.F_SETFD, fcntl.F_GETFL, fcntl.F_SETFL, fcntl.F_DUPFD_CLOEXEC, _F_ADD_SEALS)
