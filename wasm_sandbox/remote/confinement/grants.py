@@ -5,20 +5,9 @@ from __future__ import annotations
 import os
 import stat
 from collections.abc import Iterable, Iterator
-from typing import Literal, NamedTuple
 
 from ...mount import Mount
-
-
-class Grant(NamedTuple):
-    # With no link in it.
-    path: str
-    # `list` shows the names in a folder, and no content.
-    access: Literal["list", "read", "write"]
-    # Landlock's rule is on the inode. So when another takes that path, a run needs another worker.
-    device: int
-    inode: int
-
+from ..protocol.grant import Grant
 
 Grants = frozenset[Grant]
 

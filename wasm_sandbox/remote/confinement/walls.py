@@ -12,7 +12,7 @@ import landlockpy
 import seccompy
 from landlockpy import AccessFS, Ruleset, Scope
 
-from .grants import Grant
+from ..protocol.grant import Grant
 from .system_calls import allow_list
 
 # Under ABI 1 no file can be renamed into another folder, so an `rw` mount could not be saved.

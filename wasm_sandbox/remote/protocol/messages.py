@@ -13,8 +13,8 @@ from ...limits import MIB, Limits
 from ...mount import Mount
 from ...tools.call import CallOutcome
 from ...tools.validation.arguments import InvalidArguments
-from ..confinement.grants import Grant
 from .failures import failure_named
+from .grant import Grant
 
 T = TypeVar("T")
 HEARTBEAT_SECONDS = 2.0
