@@ -14,6 +14,7 @@ from ...mount import Mount
 from ...tools.call import CallOutcome
 from ...tools.validation.arguments import InvalidArguments
 from .failures import failure_named
+from .grant import Grant
 
 T = TypeVar("T")
 HEARTBEAT_SECONDS = 2.0
@@ -29,6 +30,17 @@ class Message(BaseModel):
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
 
+class Walls(Message):
+    """How a worker is to confine itself."""
+
+    seccomp: bool
+    landlock: bool
+    grants: list[Grant]
+    # Descriptors that it was started with.
+    stderr: int
+    permissions: int | None
+
+
 class Setup(Message):
     """A parent's first message to its worker, which answers Ended or Raised."""
 
@@ -38,6 +50,7 @@ class Setup(Message):
     mounts: list[Mount]
     cache: str
     room_bytes: int
+    walls: Walls | None = None
 
 
 class Loan(Message):
