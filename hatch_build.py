@@ -11,5 +11,8 @@ class GuestBuildHook(BuildHookInterface):  # type: ignore[type-arg]
         sys.path.insert(0, self.root)
         from python_wasm import guest_files
 
-        guest_files()
+        built = guest_files().module.parent
         build_data["artifacts"].append("/python_wasm/_built/")
+        # These texts exist only once the guest does, so `license-files` cannot name them. They go beside those it names.
+        dist_info = f"{self.metadata.name.replace('-', '_')}-{self.metadata.version}.dist-info"
+        build_data["force_include"][str(built / "licences")] = f"{dist_info}/licenses/licences"

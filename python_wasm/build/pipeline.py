@@ -40,7 +40,10 @@ componentize_py.componentize([wit], ["guest"], [], False, None, folders, [], app
 
 
 def build(target: Path, sources_hash: str) -> dict[str, str]:
-    """Replaces `target` with a new build, and returns its manifest."""
+    """Replaces `target` with a new build, and returns its manifest. The caller holds the lock on `target`."""
+    # A build that was killed leaves its scratch folder.
+    for stale in filter(Path.is_dir, target.parent.glob(target.name + ".*")):
+        shutil.rmtree(stale, ignore_errors=True)
     for package in PINS:
         require_pinned(package)
     with tempfile.TemporaryDirectory(dir=target.parent, prefix=target.name + ".") as name, ThreadPoolExecutor() as pool:
@@ -120,8 +123,8 @@ def _library(library: Path) -> bytes:
 
 
 def _write_licences(library: Path, target: Path) -> None:
+    """The texts that come with what the guest is built from. The project's NOTICE lists these and the others."""
     target.mkdir()
-    shutil.copy(HERE / "NOTICE.md", target)
     shutil.copy(library / "LICENSE.txt", target / "cpython.txt")
     for package in PINS:
         for file in metadata.files(package) or ():

@@ -151,9 +151,7 @@ def test_a_stale_guest_is_rebuilt_and_differs_only_by_what_changed(stale, monkey
         content = zlib.decompress(file.read_bytes())
         assert hashlib.sha256(content).hexdigest() == file_hash
         assert str(stale).encode() not in content
-    assert {"NOTICE.md", "cpython.txt", "tzdata-LICENSE"} <= {
-        path.name for path in (stale / "_built/licences").iterdir()
-    }
+    assert {"cpython.txt", "tzdata-LICENSE"} <= {path.name for path in (stale / "_built/licences").iterdir()}
 
 
 @pytest.mark.parametrize("package", ["componentize-py", "tzdata"])
@@ -161,3 +159,13 @@ def test_another_version_of_what_the_guest_holds_is_refused(tmp_path, monkeypatc
     monkeypatch.setitem(pipeline.PINS, package, "0.0.1")
     with pytest.raises(python_wasm.BuildError, match=rf"{package} 0\.0\.1"):
         pipeline.build(tmp_path / "built", "hash")
+
+
+def test_a_build_removes_what_a_killed_one_left(tmp_path, monkeypatch):
+    for name in ("_built/manifest.json", "_built.x1y2/output/half", "_built.lock", "_builtin/kept"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    monkeypatch.setitem(pipeline.PINS, "tzdata", "0.0.1")
+    with pytest.raises(python_wasm.BuildError):
+        pipeline.build(tmp_path / "_built", "hash")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["_built", "_built.lock", "_builtin"]
