@@ -9,4 +9,6 @@ ENV PATH=/opt/venv/bin:$PATH WASM_SANDBOX_CACHE=/opt/wasm-sandbox
 RUN install -d -m 755 $WASM_SANDBOX_CACHE && wasm-sandbox prepare
 USER 65534:65534
 EXPOSE 8000
+# The base image has no curl. Unlike urllib, http.client uses no proxy.
+HEALTHCHECK --start-period=60s CMD ["python", "-c", "import http.client as h; c = h.HTTPConnection('127.0.0.1', 8000); c.request('GET', '/health'); assert c.getresponse().status == 200"]
 ENTRYPOINT ["wasm-sandbox", "serve", "--host", "0.0.0.0"]

@@ -13,6 +13,6 @@ class GuestBuildHook(BuildHookInterface):  # type: ignore[type-arg]
 
         built = guest_files().module.parent
         build_data["artifacts"].append("/python_wasm/_built/")
-        # These texts exist only once the guest does, so `license-files` cannot name them. They go beside those it names.
+        # `license-files` cannot name these, since they are made with the guest. They go beside those that it names.
         dist_info = f"{self.metadata.name.replace('-', '_')}-{self.metadata.version}.dist-info"
         build_data["force_include"][str(built / "licences")] = f"{dist_info}/licenses/licences"

@@ -14,7 +14,10 @@ from service import post_rate
 from workloads import TOOL_LOOP, WORKLOADS
 
 HERE = Path(__file__).resolve().parent
-BASELINE = "8a97dab"
+sys.path.append(str(HERE.parent / "tests"))
+import released  # noqa: E402
+
+BASELINE = released.RELEASE
 FIRST_RESULT = "import wasm_sandbox; wasm_sandbox.Sandbox().run('print(1+1)')"
 LISTING = "import os; print(len(os.listdir('/data')))"
 
@@ -25,12 +28,11 @@ def environment(checkout):
     return inherited | {"PYTHONPATH": str(checkout)}
 
 
-def export(commit, folder):
-    """Its guest is built when it is first used."""
-    archive = subprocess.run(["git", "archive", commit], cwd=HERE.parent, capture_output=True, check=True).stdout
-    folder.mkdir()
-    subprocess.run(["tar", "-x"], cwd=folder, input=archive, check=True)
-    return folder
+def checkout_of(baseline, scratch):
+    """`baseline` is a commit, or the folder of a checkout. The tests keep one of the release, with its guest built."""
+    if os.path.isdir(baseline):
+        return Path(baseline).resolve()
+    return released.checkout() if baseline == BASELINE else released.export(baseline, scratch / "earlier")
 
 
 @contextmanager
@@ -86,9 +88,8 @@ def rows(checkouts, scratch):
 
 
 def main(baseline):
-    """`baseline` is a commit, or the folder of a checkout."""
     with tempfile.TemporaryDirectory() as scratch:
-        earlier = Path(baseline).resolve() if os.path.isdir(baseline) else export(baseline, Path(scratch, "earlier"))
+        earlier = checkout_of(baseline, Path(scratch))
         print(f"| Work | {Path(baseline).name} | This checkout | Ratio |\n|---|---|---|---|", flush=True)
         for label, unit, (before, now) in rows([earlier, HERE.parent], Path(scratch)):
             print(f"| {label} | {shown(before)} {unit} | {shown(now)} {unit} | {now / before:.2f}x |", flush=True)

@@ -20,7 +20,7 @@ BUNDLED = [
     ("code that it incorporates", b"genrand_uint32", "Makoto Matsumoto"),
     ("code that it incorporates", b"_Py_dg_strtod", "Lucent Technologies"),
     ("code that it incorporates", b"_Py_qsbr_poll", "Jeffrey Roberson"),
-    ("code that it incorporates", b"pysiphash", "Marek Majkowski"),
+    ("code that it incorporates", b"_Py_KeyedHash", "Marek Majkowski"),
     ("code that it incorporates", b"asyncio/sslproto.py", "MagicStack"),
     ("Expat", b"expat_2.", "Thai Open Source Software Center"),
     ("libmpdec", b"mpd_qadd", "Stefan Krah"),
@@ -68,7 +68,7 @@ def check_the_metadata(wheel):
 def check_each_notice(wheel):
     guest, notice = built(wheel, MODULE) + built(wheel, LIBRARY), text(wheel, "NOTICE")
     for name, trace, words in BUNDLED:
-        assert trace in guest, f"{name} may no longer be bundled"
+        assert guest.count(trace), f"{name} may no longer be bundled"
         file = re.search(rf"(?m)^ *{re.escape(name)} .*  (licences/\S+|LICENSE)", notice)[1]
         assert words in text(wheel, file), name
 

@@ -1,29 +1,20 @@
 """Sessions that the released commit saved with its scientific guest, whose module they only name."""
 
-import subprocess
 from pathlib import Path
 
 import pytest
-from support import ROOT, python
+import released
+from support import need, python
 
 from wasm_sandbox import Sandbox, Tool
 from wasm_sandbox.cli.main import main
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1200)]
-RELEASE = "8a97dab"
 SAVE = """
-import pathlib, wasmtime._ffi
+import pathlib
 from wasm_sandbox import Sandbox, Tool
-from wasm_sandbox.engine.engine import Engine
 from wasm_sandbox.guests import science
 
-def compiling_quickly(self, usual=Engine._config, **extra):
-    config = usual(self, **extra)
-    config.cranelift_opt_level = "none"
-    wasmtime._ffi.wasmtime_config_cranelift_regalloc_algorithm_set(config.ptr(), 1)
-    return config
-
-Engine._config = compiling_quickly
 science.download()
 pay = Tool(lambda cents: cents, name="pay", needs_approval=True)
 session = Sandbox(guest="science", tools=[pay]).session()
@@ -36,12 +27,10 @@ pathlib.Path("paused").write_bytes(session.save(key="k"))
 
 @pytest.fixture(scope="module")
 def blobs(tmp_path_factory):
+    need(released.is_in_history(), released.NO_HISTORY)
     assert main(["prepare", "--guest", "science"]) == 0
     folder = tmp_path_factory.mktemp("release")
-    archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, capture_output=True, check=True).stdout
-    subprocess.run(["tar", "-x"], cwd=folder, input=archive, check=True)
-    environment = {"PYTHONPATH": str(folder), "WASM_SANDBOX_CACHE": str(folder / "cache")}
-    finished = python(SAVE, cwd=folder, env=environment, timeout=550)
+    finished = python(released.COMPILE_QUICKLY + SAVE, cwd=folder, env=released.environment(), timeout=550)
     assert finished.returncode == 0, finished.stderr
     return {name: Path(folder, name).read_bytes() for name in ("idle", "paused")}
 
