@@ -7,6 +7,8 @@ FROM python:3.13-slim
 COPY --from=build /opt/venv /opt/venv
 ENV PATH=/opt/venv/bin:$PATH WASM_SANDBOX_CACHE=/opt/wasm-sandbox
 RUN install -d -m 755 $WASM_SANDBOX_CACHE && wasm-sandbox prepare
+# The first session to be stored adds its guest, compressed, to the cache. The user below could not write that.
+RUN python -c "from wasm_sandbox import Sandbox; [Sandbox().session(language=name).save() for name in ('python', 'js')]"
 USER 65534:65534
 EXPOSE 8000
 # The base image has no curl. Unlike urllib, http.client uses no proxy.
