@@ -9,13 +9,15 @@ import signal
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..errors import SandboxError, UsageError
-from ..limits import MIB, require_count, size_text
+from ..limits import MIB, check_duration, require_count, size_text
 from ..sandbox import Sandbox
 from .options import STORE_VARIABLE, add_sandbox_options, add_store_options, sandbox_from, size
+from .serve import add_client_timeout
 
 if TYPE_CHECKING:
     from ..integrations.mcp.upstream.servers import Servers
@@ -34,6 +36,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--file", action="append", default=[], metavar="PATH", help="a file to hand to the code")
     parser.add_argument("--http", type=address, metavar="[HOST:]PORT", help="serve streamable HTTP at /mcp, not stdio")
     parser.add_argument("--max-request", type=size, default=4 * MIB, metavar="SIZE", help="over HTTP (default: 4 MiB)")
+    add_client_timeout(parser)
     add_sandbox_options(parser)
     add_store_options(parser)
     # The variable alone must not turn state on.
@@ -46,13 +49,15 @@ def main(options: argparse.Namespace) -> int:
 
     from ..integrations.code import Options
     from ..integrations.mcp.serving.code_server import CodeServer
-    from ..integrations.mcp.serving.http import listen, serve_http
+    from ..integrations.mcp.serving.http import has_token, http_app, is_listening
     from ..integrations.mcp.serving.stdio import serve_stdio
     from ..remote.protocol.token import clean_token
+    from ..remote.server.guard.server import GuardedServer, listen
 
     if options.stateful and options.store is None:
         options.store = os.environ.get(STORE_VARIABLE) or None
     require_count("--max-request", options.max_request)
+    check_duration("--client-timeout", options.client_timeout)
     token = clean_token(None) if options.http else ""
     with ExitStack() as stack:
         listener = stack.enter_context(listen(*options.http)) if options.http else None
@@ -67,7 +72,18 @@ def main(options: argparse.Namespace) -> int:
             stack.enter_context(upstream)
         threading.Thread(target=_compile, args=[sandbox], daemon=True).start()
         if listener:
-            serve_http(server, listener, token=token, max_request_bytes=options.max_request)
+            host = listener.getsockname()[0]
+            GuardedServer(
+                http_app(server, host, token=token, max_request_bytes=options.max_request),
+                listener,
+                has_token=partial(has_token, token),
+                client_timeout=options.client_timeout,
+                is_listening=is_listening,
+                # Of uvicorn's parsers, only this one bounds a request's headers.
+                http="h11",
+                ws="none",
+                log_config=None,
+            ).run_until_signal(host, "/mcp")
         else:
             _exit_on_signals(upstream.close if upstream else lambda: None)
             asyncio.run(serve_stdio(server))

@@ -6,7 +6,7 @@ import argparse
 
 from .._util.extras import needing
 from ..errors import UsageError
-from ..limits import MIB, require_count
+from ..limits import MIB, check_duration, require_count
 from .options import add_sandbox_options, add_store_options, count, sandbox_from, seconds, size
 
 
@@ -18,9 +18,20 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--drain", type=seconds, default=35, metavar="SECONDS", help="how long SIGTERM waits for runs (default: 35)"
     )
+    add_client_timeout(parser)
     add_sandbox_options(parser, with_tools=False)
     add_store_options(parser)
     parser.epilog = "WASM_SANDBOX_TOKEN holds the bearer token. The limits are the most that a client can ask for."
+
+
+def add_client_timeout(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--client-timeout",
+        type=seconds,
+        default=20,
+        metavar="SECONDS",
+        help="how long an HTTP client may stall in sending or reading (default: 20)",
+    )
 
 
 def main(options: argparse.Namespace) -> int:
@@ -36,11 +47,18 @@ def main(options: argparse.Namespace) -> int:
     if any(mount.mode == "rw" for mount in options.mount):
         raise UsageError("A server's mounts are ro or overlay, since all clients share them and a run may be retried")
     require_count("--max-concurrency", options.max_concurrency)
+    check_duration("--client-timeout", options.client_timeout)
     admission = Admission(clean_token(None), options.max_concurrency)
     drain = float("inf") if options.drain is None else options.drain
     with sandbox_from(options, with_tools=False, max_concurrency=options.max_concurrency) as sandbox:
         sandbox._compile()
         serve(
-            sandbox, admission, options.host, options.port, max_request_bytes=options.max_request, drain_seconds=drain
+            sandbox,
+            admission,
+            options.host,
+            options.port,
+            max_request_bytes=options.max_request,
+            drain_seconds=drain,
+            client_timeout=options.client_timeout,
         )
     return 0

@@ -21,7 +21,7 @@ from ...sandbox import Sandbox
 from ..hosting import HostedRun, as_raised
 from ..protocol.connection import Connection, Lost
 from ..protocol.failures import FAILURES, name_of
-from ..protocol.messages import FROM_CALLER, MAX_REQUEST_HEADER, TRANSFER_SECONDS, Start
+from ..protocol.messages import FROM_CALLER, MAX_REQUEST_HEADER, Start
 from .admission import Admission, Refusal
 from .bodies import json_body, problems, request_schema
 from .run_route import RunRoute
@@ -32,6 +32,7 @@ T = TypeVar("T")
 
 def make_app(sandbox: Sandbox, admission: Admission, max_request_bytes: int) -> FastAPI:
     app = FastAPI(title="wasm-sandbox", version="1", docs_url=None, redoc_url=None)
+    app.add_middleware(admission.freeing_places)
 
     async def authorized(request: Request, _: Annotated[object, Depends(_BEARER)]) -> None:
         admission.require_token(request.headers.get("authorization"))
@@ -94,14 +95,13 @@ def make_app(sandbox: Sandbox, admission: Admission, max_request_bytes: int) -> 
         connection = Connection(_ServerLink(socket))
         try:
             admission.require_token(socket.headers.get("authorization"))
-            with admission.place():
-                await socket.accept(headers=[(MAX_REQUEST_HEADER.encode(), b"%d" % max_request_bytes)])
-                await _host_one_run(sandbox, admission, connection, max_request_bytes)
-                async with asyncio.timeout(TRANSFER_SECONDS):
-                    await connection.flush()
+            admission.take_place(socket.scope)
+            await socket.accept(headers=[(MAX_REQUEST_HEADER.encode(), b"%d" % max_request_bytes)])
+            await _host_one_run(sandbox, admission, connection, max_request_bytes)
+            await connection.flush()
         except Refusal as refusal:
             await socket.send_denial_response(refuse(refusal))
-        except (Lost, TimeoutError, WebSocketDisconnect, OSError):
+        except (Lost, WebSocketDisconnect, OSError):
             pass
         finally:
             await connection.stop_writing()
@@ -129,9 +129,8 @@ async def _host_one_run(sandbox: Sandbox, admission: Admission, connection: Conn
             await asyncio.sleep(0)
 
     try:
-        async with asyncio.timeout(TRANSFER_SECONDS):
-            with connection.beating():
-                start = await connection.receive(FROM_CALLER, max_request_bytes)
+        with connection.beating():
+            start = await connection.receive(FROM_CALLER, max_request_bytes)
         if not isinstance(start, Start):
             raise Lost("it did not begin with a start")
     except Lost as loss:

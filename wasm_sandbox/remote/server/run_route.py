@@ -13,7 +13,6 @@ from ...contract import CodeExecutionRequest, CodeExecutionResult, as_json
 from ...errors import UsageError
 from ...limits import size_text
 from ...sandbox import Sandbox
-from ..protocol.messages import TRANSFER_SECONDS
 from .admission import Admission, Refusal
 from .bodies import read_request
 
@@ -38,9 +37,9 @@ class RunRoute:
         self._admission.require_token(request.headers.get("authorization"))
         # The parser lets any number of leading zeros pass, and `int` does not.
         self._require_room(int(request.headers.get("content-length", "").lstrip("0") or 0))
+        self._admission.take_place(request.scope)
         try:
-            with self._admission.place():
-                result = await self._read_and_execute(request, execute)
+            result = await self._read_and_execute(request, execute)
         except UsageError as error:
             raise Refusal(400, str(error), "usage") from None
         except (TimeoutError, ClientDisconnect):
@@ -53,10 +52,9 @@ class RunRoute:
         return Response(as_json(result), media_type="application/json")
 
     async def _read_and_execute(self, request: Request, execute: Execute) -> CodeExecutionResult:
-        """Raises TimeoutError if the body is late, or if the client leaves during the run, which stops the guest."""
-        async with asyncio.timeout(TRANSFER_SECONDS) as timeout:
-            body = await self._read_body(request.stream())
-            timeout.reschedule(None)
+        """Raises TimeoutError if the client leaves during the run, which stops the guest."""
+        body = await self._read_body(request.stream())
+        async with asyncio.timeout(None) as timeout:
             with _expiring_on_disconnect(timeout, request):
                 return await execute(read_request(body, self._sandbox._settings.limits))
 

@@ -1,7 +1,7 @@
 """Which request goes to which of the session routes, and the checks that all of them share."""
 
 import inspect
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import Awaitable, Callable
 from typing import Any
 from urllib.parse import unquote_to_bytes
 
@@ -66,9 +66,8 @@ def session_router(sandbox: Sandbox, stored: StoredSessions, admission: Admissio
     routes = SessionRoutes(sandbox, stored, runs)
     router = APIRouter(prefix="/v1/sessions", responses=problems(400, 401, 404, 408, 409, 413, 422, 429, 500, 503))
 
-    async def place() -> AsyncIterator[None]:
-        with admission.place():
-            yield
+    async def place(request: Request) -> None:
+        admission.take_place(request.scope)
 
     def add(method: str, path: str, endpoint: Callable[..., Any], *, takes_place: bool = True, **options: Any) -> None:
         checks = [Depends(_plain_address(endpoint)), *([Depends(place)] if takes_place else [])]

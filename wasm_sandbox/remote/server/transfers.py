@@ -1,37 +1,20 @@
-"""Large bodies, in both directions. Each has a time limit, so that a slow client gives its place back."""
+"""Large bodies, in both directions. `guard` drops a client that is too slow with one."""
 
 from __future__ import annotations
 
-import asyncio
 from functools import partial
 
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
-from starlette.types import Receive, Scope, Send
 
-from ...limits import MIB, size_text
-from ..protocol.messages import TRANSFER_SECONDS
+from ...limits import size_text
 from .admission import Refusal
 
 
 class Download(Response):
-    """Sent piece by piece, as fast as the client reads, and within a time limit."""
-
-    media_type = "application/octet-stream"
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+    def __init__(self, content: bytes) -> None:
         # A guest wrote these bytes, so no browser may take them for a page.
-        headers = [*self.raw_headers, (b"x-content-type-options", b"nosniff")]
-        await send({"type": "http.response.start", "status": self.status_code, "headers": headers})
-        try:
-            async with asyncio.timeout(TRANSFER_SECONDS):
-                for start in range(0, len(self.body), MIB):
-                    await send(
-                        {"type": "http.response.body", "body": self.body[start : start + MIB], "more_body": True}
-                    )
-                await send({"type": "http.response.body"})
-        except TimeoutError:
-            return
+        super().__init__(content, headers={"x-content-type-options": "nosniff"}, media_type="application/octet-stream")
 
 
 def _require_bare(request: Request) -> None:
@@ -51,11 +34,10 @@ async def receive_body(request: Request, most: int, limit: str) -> bytes:
         raise too_large()
     body = bytearray()
     try:
-        async with asyncio.timeout(TRANSFER_SECONDS):
-            async for piece in request.stream():
-                body += piece
-                if len(body) > most:
-                    raise too_large()
-    except (TimeoutError, ClientDisconnect):
+        async for piece in request.stream():
+            body += piece
+            if len(body) > most:
+                raise too_large()
+    except ClientDisconnect:
         raise Refusal(408, "The request did not arrive in time, or its client left") from None
     return bytes(body)

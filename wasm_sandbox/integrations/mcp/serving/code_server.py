@@ -36,6 +36,7 @@ from ..upstream.servers import Servers
 from . import approval, identity
 from .changes import Changes
 from .identity import Caller, Context, Handles, Lifespan, UnknownConversation
+from .large import wait_to_download
 from .resources import Resources
 from .turns import Turns
 
@@ -261,6 +262,7 @@ class CodeServer:
     async def _read_resource(
         self, context: Context, params: types.ReadResourceRequestParams
     ) -> types.ReadResourceResult:
+        await wait_to_download(context, self._resources.size(params.uri))
         try:
             return self._resources.read(params.uri, identity.caller_of(context, self._options))
         except UnknownConversation as error:

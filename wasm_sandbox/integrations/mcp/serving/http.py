@@ -1,41 +1,26 @@
-"""Serves streamable HTTP at /mcp, to those who have the token."""
+"""The application that serves streamable HTTP at /mcp, to those who have the token."""
 
 from __future__ import annotations
 
 import hmac
 import ipaddress
-import signal
-import socket
-import sys
 from typing import Any
 
-import uvicorn
 from mcp.server.lowlevel import Server
 from mcp.server.transport_security import TransportSecuritySettings
 from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from wasm_sandbox import SetupError
-
 from .changes import MAX_SESSIONS
+from .large import LargeTransfers
 
 _IDLE_SECONDS = 30 * 60
 _LOCAL_NAMES = ("localhost", "127.0.0.1", "[::1]")
 
 
-def listen(host: str, port: int) -> socket.socket:
-    try:
-        family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
-        listener = socket.create_server(address, family=family)
-    except (OSError, UnicodeError) as error:
-        raise SetupError(f"Cannot listen on {host}:{port}: {error}") from error
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener
-
-
-def serve_http(server: Server[Any], listener: socket.socket, *, token: str, max_request_bytes: int) -> None:
-    address, port = listener.getsockname()[:2]
+def http_app(server: Server[Any], address: str, *, token: str, max_request_bytes: int) -> ASGIApp:
+    """`address` is the IP address that it is served on."""
     host = f"[{address}]" if ":" in address else address
     hosts = [name + any_port for name in (*_LOCAL_NAMES, host) for any_port in ("", ":*")]
     security = TransportSecuritySettings(
@@ -50,28 +35,24 @@ def serve_http(server: Server[Any], listener: socket.socket, *, token: str, max_
         session_idle_timeout=_IDLE_SECONDS,
         max_sessions=MAX_SESSIONS,
     )
-    config = uvicorn.Config(
-        _requiring(token, app),
-        ws="none",
-        log_config=None,
-        access_log=False,
-        server_header=False,
-        timeout_graceful_shutdown=2,
-    )
-    http = uvicorn.Server(config)
-    # uvicorn raises the signal again once it has stopped, and the other servers have yet to be ended then.
-    signal.signal(signal.SIGTERM, lambda *_: setattr(http, "should_exit", True))
-    print(f"Serving on http://{host}:{port}/mcp", file=sys.stderr, flush=True)
-    http.run([listener])
+    return _requiring(token, LargeTransfers(app))
+
+
+def has_token(token: str, authorization: str) -> bool:
+    scheme, _, given = authorization.partition(" ")
+    return scheme.lower() == "bearer" and hmac.compare_digest(given.strip().encode(), token.encode())
+
+
+def is_listening(scope: Scope) -> bool:
+    """Whether a request only waits for notifications. Its client can open such a stream again, and loses no call."""
+    return scope["method"] == "GET" or Headers(scope=scope).get("mcp-method") == "subscriptions/listen"
 
 
 def _requiring(token: str, app: ASGIApp) -> ASGIApp:
     async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "lifespan":
-            scheme, _, given = Headers(scope=scope).get("authorization", "").partition(" ")
-            if scheme.lower() != "bearer" or not hmac.compare_digest(given.strip().encode(), token.encode()):
-                detail = {"detail": "The token is missing or wrong. Send the header Authorization: Bearer TOKEN"}
-                return await JSONResponse(detail, 401, {"WWW-Authenticate": "Bearer"})(scope, receive, send)
+        if scope["type"] != "lifespan" and not has_token(token, Headers(scope=scope).get("authorization", "")):
+            detail = {"detail": "The token is missing or wrong. Send the header Authorization: Bearer TOKEN"}
+            return await JSONResponse(detail, 401, {"WWW-Authenticate": "Bearer"})(scope, receive, send)
         await app(scope, receive, send)
 
     return guarded

@@ -61,6 +61,10 @@ class Resources:
             blocks.append(types.TextContent(text=note))
         return blocks
 
+    def size(self, uri: str) -> int:
+        kept = self._files.get(uri)
+        return len(kept.file.content) if kept else 0
+
     def read(self, uri: str, owner: Caller) -> types.ReadResourceResult:
         kept = self._files.get(uri)
         if kept is None or kept.owner != owner:
