@@ -134,6 +134,11 @@ class Client(asyncio.Protocol):
 
     # What the server calls.
 
+    @property
+    def is_idle(self) -> bool:
+        """Whether it has no request with the token under way, nor the end of such a request's answer."""
+        return not (self._last_had_token and (self.exchange or self._wire.get_write_buffer_size()))
+
     def awaited(self) -> Reason | None:
         """What the client would be dropped for. None if the server does not wait for it."""
         if self._wire.get_write_buffer_size():

@@ -107,10 +107,9 @@ class Clients:
         await asyncio.sleep(0)
 
     def _idle(self) -> list[Client]:
-        """Those with no request that has the token, the oldest first."""
         latest = time.monotonic() - _GRACE_SECONDS
-        idle = [client for client in self._open() if not (client.exchange and client.exchange.has_token)]
-        return sorted((client for client in idle if client.idle_since < latest), key=lambda client: client.idle_since)
+        idle = [client for client in self._open() if client.is_idle and client.idle_since < latest]
+        return sorted(idle, key=lambda client: client.idle_since)
 
     def _stalled(self) -> list[Client]:
         stalled = [client for client in self._open() if client.pace.seconds_behind > _STALLED_SECONDS]

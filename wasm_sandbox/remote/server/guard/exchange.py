@@ -6,6 +6,7 @@ from typing import Protocol
 
 from starlette.types import Message, Receive, Scope, Send
 
+_SMALL_BYTES = 32 << 10
 _PIECE_BYTES = 256 << 10
 
 
@@ -63,13 +64,15 @@ class Exchange:
     async def send(self, message: Message) -> None:
         self.has_begun_answer = True
         is_body = message["type"] == "http.response.body"
-        if is_body and len(body := message.get("body", b"")) > _PIECE_BYTES:
+        if is_body and len(body := message.get("body", b"")) > _SMALL_BYTES:
             # In pieces, so that neither uvicorn nor the event loop copies the whole.
             for start in range(0, len(body), _PIECE_BYTES):
                 await self._send({**message, "body": body[start : start + _PIECE_BYTES], "more_body": True})
                 await self._peer.drain()
             message = {**message, "body": b""}
         await self._send(message)
-        await self._peer.drain()
         if is_body and not message.get("more_body"):
+            # No wait here: uvicorn now starts any pipelined request, which may need this one's place.
             self._peer.end(self)
+        else:
+            await self._peer.drain()
