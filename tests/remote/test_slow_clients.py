@@ -1,5 +1,8 @@
 import base64
 import json
+import os
+import socket
+import struct
 import sys
 import time
 from contextlib import ExitStack, suppress
@@ -204,12 +207,26 @@ def test_an_unread_answer_keeps_its_place(small, ask):
     wait_for_places(small, 0)
 
 
-def test_a_websocket_cannot_leave_its_result_behind_without_a_place(small):
-    with websocket(small, start(LARGE)) as client:
+@pytest.mark.parametrize("last_words", [frame(b"", Opcode.CLOSE), frame(b"nonsense")], ids=["close", "nonsense"])
+def test_a_websocket_that_ends_with_its_result_unread_is_cut_off(server, last_words):
+    with websocket(server, start(LARGE)) as client:
         eventually(lambda: len(client.recv(4096)) == 4096)
-        client.sendall(frame(b"", Opcode.CLOSE))
-        assert small.metric("runs_in_flight") == 1
+        client.sendall(last_words)
+        wait_until_cut_off(client)
+    wait_for_places(server, 0)
+
+
+def test_connections_that_are_reset_at_once_leave_nothing_behind(small):
+    def open_files():
+        with os.scandir(f"/proc/{small.process.pid}/fd") as descriptors:
+            return len(list(descriptors))
+
+    before = open_files()
+    for sent in (b"", request("GET /health"), HANDSHAKE) * 100:
+        with connect(small, sent) as client:
+            client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
     wait_for_places(small, 0)
+    eventually(lambda: open_files() <= before)
 
 
 def test_pipelined_requests_share_one_place(small):

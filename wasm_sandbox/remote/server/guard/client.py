@@ -169,13 +169,12 @@ class Client(asyncio.Protocol):
         """The application finds that the client has left."""
         if not self.is_open:
             return
-        self.is_open = False
         self._on_drop(reason)
         exchange = self.exchange
         if reason == "slow_request" and exchange and not exchange.is_websocket and not exchange.has_begun_answer:
             self._wire.write(_LATE_ANSWER)
-            # The event loop gets the time to send it.
+            # If not even this can be sent, the next check finds an unread answer.
             self._wire.close()
-            self._loop.call_later(0.1, self._wire.abort)
         else:
+            self.is_open = False
             self._wire.abort()
