@@ -136,6 +136,7 @@ def stalling_requests(line, *headers):
         "idle after an answer": (request(line), b"", refused),
         "half a second head": (request(line) + head[:30], b"", refused),
         "dripping second head": (request(line) + head[:-2] + b"a: ", b"a", refused),
+        "too many headers": (request(line, *["a: b"] * 300), b"", b"HTTP/1.1 400"),
         "no body": (head, b"", late),
         "fast start, then nothing": (head + b" " * 90_000, b"", late),
         "dripping body": (head, b" ", late),

@@ -109,6 +109,7 @@ def wait_for_places(server, taken):
 
 def test_a_client_that_stalls_in_sending_is_cut_off(server):
     cases = stalling_requests("POST /v1/run") | {"half a handshake": (HANDSHAKE[:-9], b"", b"")}
+    cases["too many headers, unfinished"] = (HANDSHAKE[:-2] + b"a: b\r\n" * 300, b"", b"HTTP/1.1 400")
     for line in (f"PUT {FILE}", "POST /v1/sessions/new/blob", "POST /v1/sessions/chat/fork"):
         cases[line] = stalling_requests(line)["fast start, then nothing"]
     assert_all_are_cut_off(server, cases)
@@ -238,7 +239,7 @@ def test_pipelined_requests_share_one_place(small):
 
 @pytest.mark.parametrize("offer", [(), HTTP2_OFFER], ids=["httptools", "h11"])
 def test_pipelined_requests_do_not_pile_up(small, offer):
-    first, flood = request("GET /health", *offer), request("GET /health", "a: " + "a" * 1000) * 1000
+    first, flood = request("GET /health", *offer), request("POST /v1/run", WITH_TOKEN, body=b" " * 1000) * 1000
     before = resident_mib(small)
     with connect(small, first) as client, suppress(TimeoutError):
         client.settimeout(0.5)
@@ -246,6 +247,12 @@ def test_pipelined_requests_do_not_pile_up(small, offer):
             client.sendall(flood)
         pytest.fail("the server took 200 MB of requests whose answers nobody read")
     assert resident_mib(small) - before < 30
+
+
+def test_only_a_few_connections_may_have_a_long_pipeline(small):
+    with ExitStack() as stack:
+        clients = [stack.enter_context(connect(small, request("GET /openapi.json") * 200)) for _ in range(20)]
+        assert sorted(map(status_of, clients)) == [200] * 16 + [400] * 4
 
 
 def test_pings_whose_answers_nobody_reads_do_not_pile_up(small):

@@ -9,8 +9,12 @@ from httptools import HttpParserUpgrade
 from uvicorn.protocols.http.h11_impl import H11Protocol
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
+from .guard.server import MAX_HEADERS, TOO_MANY_HEADERS
+
 MAX_HEAD_BYTES = 64 * 1024
 MAX_PIPELINED_REQUESTS = 1024
+# A waiting request takes far more memory than its text, so only a few connections may have many.
+_SHORT_PIPELINE, _MAX_LONG_PIPELINES = 16, 16
 
 
 class HttpProtocol(HttpToolsProtocol):
@@ -33,17 +37,27 @@ class HttpProtocol(HttpToolsProtocol):
             return
         if self._held_bytes > MAX_HEAD_BYTES:
             self.send_400_response(f"The request's headers are over {MAX_HEAD_BYTES:,} bytes.")
+        elif len(self.headers or ()) > MAX_HEADERS:
+            self.send_400_response(TOO_MANY_HEADERS)
         elif self._head_end is not None and (rest := data[self._head_end :]):
             self.transport.get_protocol().data_received(rest)  # type: ignore[attr-defined]
 
     def on_headers_complete(self) -> None:
         """An exception here gives the client 400."""
         self._held_bytes = 0
-        if len(self.pipeline) >= MAX_PIPELINED_REQUESTS:
+        if len(self.headers) > MAX_HEADERS:
+            raise ValueError(TOO_MANY_HEADERS)
+        if self._is_pipeline_full():
             raise ValueError("too many requests are waiting")
         if self.parser.should_upgrade() and self.cycle and not self.cycle.response_complete:
             raise ValueError("h11 would answer this request ahead of an earlier one")
         super().on_headers_complete()
+
+    def _is_pipeline_full(self) -> bool:
+        if len(self.pipeline) == _SHORT_PIPELINE:
+            pipelines = (other.pipeline for other in self.connections if isinstance(other, HttpProtocol))
+            return sum(len(pipeline) > _SHORT_PIPELINE for pipeline in pipelines) >= _MAX_LONG_PIPELINES
+        return len(self.pipeline) >= MAX_PIPELINED_REQUESTS
 
     def on_body(self, body: bytes) -> None:
         self._held_bytes = 0

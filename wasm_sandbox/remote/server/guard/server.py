@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 import uvicorn
+from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ....errors import SetupError
@@ -18,6 +19,9 @@ from .client import Client, Reason
 from .clients import Clients, room_for_connections
 from .exchange import Exchange
 
+# Parsed, short headers take thirty times their size, for as long as their connection is kept.
+MAX_HEADERS = 256
+TOO_MANY_HEADERS = f"The request has over {MAX_HEADERS} headers."
 _BACKLOG = 2048
 # After this, uvicorn cancels the requests that are left.
 _SHUTDOWN_SECONDS = 2
@@ -106,7 +110,10 @@ class GuardedServer(uvicorn.Server):
         authorization = next((value for name, value in scope["headers"] if name == b"authorization"), b"")
         exchange = Exchange(client, scope, receive, send, has_token=self._has_token(authorization.decode("latin-1")))
         client.begin(exchange)
+        app = self._app
+        if len(scope["headers"]) > MAX_HEADERS:
+            app = PlainTextResponse(TOO_MANY_HEADERS, 400, {"connection": "close"})
         try:
-            await self._app(scope, exchange.receive, exchange.send)
+            await app(scope, exchange.receive, exchange.send)
         finally:
             client.end(exchange)
