@@ -239,7 +239,9 @@ def test_pipelined_requests_share_one_place(small):
 
 @pytest.mark.parametrize("offer", [(), HTTP2_OFFER], ids=["httptools", "h11"])
 def test_pipelined_requests_do_not_pile_up(small, offer):
-    first, flood = request("GET /health", *offer), request("POST /v1/run", WITH_TOKEN, body=b" " * 1000) * 1000
+    first, flood = request("GET /health", *offer), run("1", "a: " + "a" * 1000) * 1000
+    with connect(small, run("'so that the first run costs nothing below'")) as client:
+        assert status_of(client) == 200
     before = resident_mib(small)
     with connect(small, first) as client, suppress(TimeoutError):
         client.settimeout(0.5)
