@@ -89,7 +89,9 @@ class SQLiteDatabase(Database):
     def _connect(self) -> sqlite3.Connection:
         self._before_acknowledging()
         address = f"{Path(self.place).as_uri()}?mode=rw"
-        connection = sqlite3.connect(address, self.wait, isolation_level=None, check_same_thread=False, uri=True)
+        connection = sqlite3.connect(
+            address, timeout=self.wait, isolation_level=None, check_same_thread=False, uri=True
+        )
         try:
             connection.execute("PRAGMA trusted_schema = OFF")
             connection.execute(f"PRAGMA journal_size_limit = {_MAX_LOG_BYTES}")
