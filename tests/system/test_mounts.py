@@ -6,7 +6,7 @@ import pytest
 from support import FOREVER, cli
 
 from wasm_sandbox import Limits, Mount, Sandbox, Tool, UsageError
-from wasm_sandbox.system import commit
+from wasm_sandbox.system import changes
 from wasm_sandbox.system.host_folder import HostFolder
 
 
@@ -276,7 +276,7 @@ def test_staging_stops_with_the_run(sandbox, data, monkeypatch, status):
 
 
 def test_a_huge_folder_is_not_moved(sandbox, data, monkeypatch):
-    monkeypatch.setattr(commit, "MAX_MOVED_ENTRIES", 1)
+    monkeypatch.setattr(changes, "MAX_MOVED_ENTRIES", 1)
     (data / "sub" / "b").touch()
     before = tree(data)
     error = sandbox.run("import os; os.rename('sub', 'new')", mounts=[Mount(data, "/work", "rw")]).error

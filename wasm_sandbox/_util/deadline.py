@@ -59,6 +59,12 @@ class Deadline:
                 self._time_left += seconds
 
     @property
+    def seconds_left(self) -> float:
+        """Infinite without a time limit, and negative past it."""
+        with self._lock:
+            return self._due - self._now() if self._time_left is None else self._time_left
+
+    @property
     def is_asking(self) -> bool:
         return bool(self._questions)
 

@@ -9,6 +9,7 @@ from struct import Struct
 
 from python_wasm.runner.process.reserved import MAX_DESCRIPTORS
 
+from .._util.pacing import paced
 from ..engine.faults import GuestFault
 from ..system import requests, streams
 from ..system.files import Descriptor, file_of
@@ -147,7 +148,7 @@ def _read_file(host: Host, descriptor: Descriptor, vectors: int, count: int, off
     total = 0
     for address, size in _vectors(host, vectors, count):
         done = 0
-        while done < size:
+        for _ in paced(range(0, size, MAX_TRANSFER_BYTES), system.check):
             piece = streams.read(system, descriptor, offset + total + done, min(size - done, MAX_TRANSFER_BYTES))
             host.memory.write(address + done, piece)
             done += len(piece)
@@ -325,6 +326,7 @@ def read_directory(host: Host, handle: int, buffer_out: int, room: int, cookie: 
         host.system.start_listing(descriptor, directory)
     listing, room = descriptor.listing or (), min(room, MAX_TRANSFER_BYTES)
     while cookie < len(listing) and len(entries) < room:
+        host.system.check()
         name, cookie = listing[cookie], cookie + 1
         if node := host.system.files.tree.child(directory, name):
             entries += _ENTRY.pack(cookie, node.inode, len(name.encode()), _type(node)) + name.encode()

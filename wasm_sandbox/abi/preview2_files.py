@@ -228,6 +228,7 @@ def read_directory_entry(host: Host, handle: int) -> Values:
     opened = host.system.handles.get(handle, Cursor).descriptor
     directory, descriptor = _directory(host, opened), host.system.descriptor(opened)
     while descriptor.listing and descriptor.position < len(descriptor.listing):
+        host.system.check()
         name = descriptor.listing[descriptor.position]
         descriptor.position += 1
         if node := host.system.files.tree.child(directory, name):

@@ -23,19 +23,18 @@ class AuditLog:
     def __init__(
         self, path: str | os.PathLike[str], *, full: bool = False, redact: Callable[[Record], Record] | None = None
     ) -> None:
+        from .lines import Appender, open_to_append
+
         if not isinstance(path, str | os.PathLike) or not (redact is None or callable(redact)):
             raise UsageError("An audit log takes a path, and for redact a function")
         self.path = os.path.abspath(os.path.expanduser(path))
         self.full = full
         self._redact = redact
+        self._appender = Appender(self.path)
         try:
-            os.close(self._open())
+            os.close(open_to_append(self.path))
         except OSError as error:
             raise UsageError(f"Cannot write the audit log {self.path}: {error.strerror}") from error
-
-    def _open(self) -> int:
-        """For each record, so that the file can be rotated."""
-        return os.open(self.path, os.O_WRONLY | os.O_APPEND | os.O_CREAT | getattr(os, "O_BINARY", 0), 0o600)
 
     def _add(self, plan: Plan, outcome: CodeExecutionResult | BaseException, facts: Callable[[], RunInfo]) -> None:
         from .record import as_line, make_record
@@ -48,10 +47,7 @@ class AuditLog:
             except Exception:
                 logger().exception("The audit record %s could not be redacted, so most of it is left out", bare["id"])
                 line = as_line(bare | {"redaction_failed": True})
-            with open(self._open(), "wb", buffering=0) as file:
-                # One write, so that the lines of several processes do not mix.
-                if file.write(line) < len(line):
-                    raise OSError("the line was cut short")
+            self._appender.append(line)
         except Exception:
             logger().exception("An audit record could not be written to %s", self.path)
 

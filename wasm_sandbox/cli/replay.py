@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import json
 import sys
 from typing import Any
 
@@ -41,18 +40,29 @@ def main(options: argparse.Namespace) -> int:
 
 
 def _find(path: str, wanted: str) -> dict[str, Any]:
-    found = None
+    """The last whole record whose id starts with `wanted`."""
+    from ..audit.lines import read_lines
+
+    found, torn_line = None, None
     try:
-        with open(path, "rb") as lines:
-            for number, line in enumerate(lines, 1):
-                try:
-                    record = json.loads(line) if line.strip() else None
-                except (ValueError, RecursionError):
-                    print(f"wasm-sandbox: line {number} of {path} is not JSON, and is skipped", file=sys.stderr)
-                    continue
-                found = record if isinstance(record, dict) and str(record.get("id")).startswith(wanted) else found
+        for line in read_lines(path):
+            if line.is_torn:
+                rest = "Only the whole record in it is read" if line.records else "It is skipped"
+                _warn(f"line {line.number} of {path} is not JSON, as after a kill or on a full disk. {rest}")
+                torn_line = line.number if line.torn_id.startswith(wanted) else torn_line
+            for record in line.records:
+                if str(record.get("id")).startswith(wanted):
+                    found, torn_line = record, None
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}") from error
+    if found is None and torn_line is not None:
+        raise LoadError(f"The record on line {torn_line} of {path} is torn, so it cannot be replayed")
     if found is None:
         raise LoadError(f"{path} has no record" + (f" with the id {wanted}" if wanted else ""))
+    if torn_line is not None:
+        _warn(f"the latest record is torn, so this replays an earlier one, {found.get('id')!a:.40}")
     return found
+
+
+def _warn(text: str) -> None:
+    print(f"wasm-sandbox: {text}", file=sys.stderr)

@@ -25,6 +25,8 @@ from .._util.logs import logger
 FORMAT = 1
 ENVIRONMENT_VARIABLE = "WASM_SANDBOX_CACHE"
 _UNUSED_SECONDS = 30 * 86400
+# A half-written entry that nobody has written to for this long was left by a process that was killed.
+_ABANDONED_SECONDS = 3600
 # How often the use of an entry is recorded. Doing so changes its times, so it is then checked again.
 _TOUCH_SECONDS = 86400
 # File times are coarse: a file changed this lately could change again and keep them.
@@ -153,7 +155,7 @@ def _checksum(file: FileIO) -> int:
 def _store(place: Path, stem: str, content: Content) -> Path:
     import tempfile
 
-    _prune(place)
+    _prune(place, stem)
     path = place / _name(stem, zlib.crc32(content))
     descriptor, partial = tempfile.mkstemp(".partial", stem, place)
     try:
@@ -167,8 +169,11 @@ def _store(place: Path, stem: str, content: Content) -> Path:
     return path
 
 
-def _prune(place: Path) -> None:
+def _prune(place: Path, locked_stem: str) -> None:
     for path in place.glob("*-" + "[0-9a-f]" * 40 + "*"):
         with suppress(OSError):
-            if path.suffix in _SUFFIXES and time.time() - path.stat().st_mtime > _UNUSED_SECONDS:
+            age = time.time() - path.stat().st_mtime
+            # Nobody else can be writing the entry whose lock we hold.
+            is_abandoned = path.suffix == ".partial" and (age > _ABANDONED_SECONDS or path.name.startswith(locked_stem))
+            if is_abandoned or (path.suffix in _SUFFIXES and age > _UNUSED_SECONDS):
                 path.unlink()

@@ -5,11 +5,11 @@ from __future__ import annotations
 import hashlib
 import os
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 
-from .._util.deadline import Deadline, Stopped
+from .._util.deadline import Deadline
 from ..errors import UsageError
-from ..guests.outcome import Outcome, interrupted
+from ..guests.outcome import Outcome
 from ..limits import Limits
 from ..mount import Mount
 from ..system.commit import Commit
@@ -18,9 +18,11 @@ from ..system.files import Descriptor
 from ..system.host_folder import HostFolder
 from ..system.host_io import Diverged, HostIO
 from ..system.layers import Parts, is_host_version
+from ..system.live_io import LiveIO
 from ..system.nodes import Directory, File, Source
 from ..system.system import System
 from ..system.tree import MountKind, Tree, walk
+from .write_back import sweep, write_back
 
 _NO_DIGEST = bytes(DIGEST_BYTES)
 
@@ -118,24 +120,18 @@ class Mounts:
 
     def settle(self, outcome: Outcome, deadline: Deadline, limits: Limits) -> Outcome:
         """Writes to the host if the run ended well."""
-        if outcome.status != "ok" or not self._writable:
+        if not self._writable:
             return outcome
-        saved = "none was"
-        try:
-            with ExitStack() as clean_up:
-                commits = {
-                    path: Commit(self._tree, path, folder, clean_up, deadline.check)
-                    for path, folder in self._writable.items()
-                }
-                saved = "only some were"
-                for path, commit in commits.items():
-                    commit.apply()
-                    self._applied[path] = commit
-        except Stopped as stop:
-            return interrupted(stop, limits, memory_is_full=False)
-        except OSError as error:
-            text = f"The code ran, but of its changes to mounted files {saved} saved: {error.strerror}"
-            return Outcome("error", text, 1, can_continue=False)
+        sweep(self._writable, deadline)
+        if outcome.status != "ok":
+            return outcome
+        for folder in self._writable.values():
+            # A replay saves nothing, so the journal must not hold what saving looks at.
+            folder.report_to(LiveIO(deadline, limits))
+        saved = write_back(self._tree, self._writable, deadline, limits)
+        if isinstance(saved, Outcome):
+            return saved
+        self._applied = saved
         return outcome
 
 

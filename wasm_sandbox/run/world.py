@@ -106,6 +106,7 @@ class RunWorld:
             make_state=start.system and partial(thaw, start.system, limits, kinds),
             had_open_writers=bool(start.system and start.system.layout.descriptors),
             times=start.times,
+            check=self._deadline.check,
         )
         self.has_system = True
         return system

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from python_wasm.runner.process.reserved import PIPE
 
+from . import buffers
 from .layers import Version
 from .nodes import Directory, File, Node, failure
 from .quota import Quota
@@ -110,7 +111,7 @@ class Files:
         """Writes all of `data` or none of it."""
         file = file_of(descriptor, descriptor.writable)
         if data:
-            self._resize(file, max(file.size, offset + len(data)))[offset : offset + len(data)] = data
+            buffers.overwrite(self._resize(file, max(file.size, offset + len(data))), offset, data)
 
     def set_size(self, descriptor: Descriptor, size: int) -> None:
         if not descriptor.writable or file_of(descriptor, True).kind != "file":
@@ -134,21 +135,22 @@ class Files:
         self.quota.add_bytes(growth)
         try:
             content = self._own_content(file, size)
-        except OSError:
+            buffers.resize(content, size, self.tree.check)
+        except BaseException:
             self.quota.add_bytes(-growth)
             raise
         self.tree.effort += abs(growth) if content is file.data else size
         file.copied = size > 0 and (file.copied or file.source is not None)
-        del content[size:]
-        content += bytes(size - len(content))
         file.data, file.source, file.modified_ns = content, None, self._now_ns()
         return content
 
     def _own_content(self, file: File, size: int) -> bytearray:
         if file.source is not None and size:
             layer = self.tree.layers[file.source.layer]
-            return bytearray(layer.read(file.source.path, 0, min(size, file.size), file.version))
-        return file.data if isinstance(file.data, bytearray) else bytearray(memoryview(file.data)[:size])
+            return buffers.copy(layer.read(file.source.path, 0, min(size, file.size), file.version), self.tree.check)
+        if isinstance(file.data, bytearray):
+            return file.data
+        return buffers.copy(memoryview(file.data)[:size], self.tree.check)
 
     def put(self, base: Directory, path: str, content: bytes) -> None:
         """Sets a file's content for the host, making its folders. The bytes are shared, not copied."""
@@ -283,7 +285,7 @@ class Files:
 
     def _holds_links(self, node: File | Directory) -> bool:
         """A commit takes each file in a mount for a plain one with one name."""
-        nodes = [inner for _, inner in walk(node)] if isinstance(node, Directory) else [node]
+        nodes = [inner for _, inner in walk(node, self.tree.check)] if isinstance(node, Directory) else [node]
         self.tree.charge_for_entries(len(nodes))
         return any(isinstance(item, File) and (item.kind != "file" or item.links > 1) for item in nodes)
 

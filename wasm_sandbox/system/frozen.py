@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from .._util.pacing import to_bytes
 from ..limits import Limits
 from .files import Descriptor
 from .handles import Cursor, Handles, Timer
@@ -77,7 +78,7 @@ def freeze(state: State) -> Frozen:
     tree, resources = state.tree, state.handles.resources
     opened = {handle: item for handle, item in resources.items() if isinstance(item, Descriptor)}
     held = dict.fromkeys(item.node for item in opened.values())
-    forgettable = dict(_untouched(tree.root, held))
+    forgettable = _untouched(tree.root, held)
     kinds = {node: tree.kinds[layer] for layer, node in tree.mounts.items()}
     indexes: dict[File | Directory, int] = {}
     nodes, contents = list[FrozenNode](), list[bytes]()
@@ -94,7 +95,7 @@ def freeze(state: State) -> Frozen:
             content = (node.size, node.version, node.origin, node.copied, ())
             rest = (mode, node.kind, None, accessed_ns, node.digest)
             nodes.append(FrozenNode(parent, name, False, *common, *content, *rest))
-            contents.append(bytes(node.data))
+            contents.append(to_bytes(node.data))
             return
         hidden = tuple(sorted(node.hidden))
         nodes.append(FrozenNode(parent, name, True, *common, hidden=hidden, mode=mode, accessed_ns=accessed_ns))
@@ -125,16 +126,23 @@ def freeze(state: State) -> Frozen:
     return Frozen(layout, contents)
 
 
-def _untouched(folder: Directory, held: Mapping[File | Directory, None]) -> Iterator[tuple[File | Directory, Source]]:
+def _untouched(root: Directory, held: Mapping[File | Directory, None]) -> dict[File | Directory, Source]:
     """What was only looked up in a layer. The next run looks again, and so sees what the host has changed."""
-    for name, node in folder.entries.items():
-        below = dict(_untouched(node, held)) if isinstance(node, Directory) else {}
-        yield from below.items()
-        place = folder.source and Source(folder.source.layer, (*folder.source.path, name))
-        in_place = place and node.source == place and name not in folder.hidden and not node.pinned
-        unchanged = isinstance(node, File) or (not node.hidden and all(item in below for item in node.entries.values()))
-        if place and in_place and unchanged and node not in held:
-            yield node, place
+    untouched: dict[File | Directory, Source] = {}
+    folders = [root]
+    for folder in folders:
+        folders += (node for node in folder.entries.values() if isinstance(node, Directory))
+    # From the bottom up, since a folder is untouched only if all that is in it is.
+    for folder in reversed(folders):
+        if folder.source is None:
+            continue
+        for name, node in folder.entries.items():
+            place = Source(folder.source.layer, (*folder.source.path, name))
+            in_place = node.source == place and name not in folder.hidden and not node.pinned
+            unchanged = isinstance(node, File) or (not node.hidden and untouched.keys() >= {*node.entries.values()})
+            if in_place and unchanged and node not in held:
+                untouched[node] = place
+    return untouched
 
 
 def _belongs(node: FrozenNode, layer: str, mounts: Mapping[str, MountKind]) -> bool:

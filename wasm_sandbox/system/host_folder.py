@@ -1,4 +1,4 @@
-"""A folder of the host, as a layer. Only regular files and folders are visible.
+"""A folder of the host, as a layer. Only regular files and folders are visible, and none that a commit has staged.
 
 Each operation opens its way down from the folder one name at a time and follows no link, so neither a path nor a
 race leads outside. No descriptor stays open between operations.
@@ -9,6 +9,7 @@ from __future__ import annotations
 import errno
 import hashlib
 import os
+import re
 import stat
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -20,7 +21,10 @@ from .host_io import HostIO
 from .layers import Info, Parts, Version, host_info
 from .nodes import failure
 
-_INVISIBLE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
+STAGING_PREFIX = ".wasm-sandbox-"
+# The first release's names are the stem alone. A user's `.wasm-sandbox-notes` is a file like any other.
+STAGING_NAME = re.compile(rf"(?P<stem>{re.escape(STAGING_PREFIX)}[0-9a-f]{{16}})(\.lock|-[0-9]+(\.moved)?)?")
+INVISIBLE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 _CHUNK_BYTES = 1 << 20
 
 
@@ -31,6 +35,8 @@ class HostFolder:
         self.copies = Copies()
         # The files that the guest came across since the run last paused, and whether it read from each.
         self.seen: dict[Parts, bool] = {}
+        # The folders in whose listings a staged entry was passed over.
+        self.folders_with_staging: set[Parts] = set()
         self._writable = writable
         self._root = os.path.realpath(path)
         # The place in the layer that is mounted: the whole folder, or one file in it.
@@ -40,6 +46,9 @@ class HostFolder:
             self.top = (name,)
         self._identity = os.stat(self._root)
 
+    def report_to(self, io: HostIO) -> None:
+        self._io = io
+
     @contextmanager
     def folder(self, path: Parts) -> Iterator[int]:
         descriptor = os.open(self._root, os.O_RDONLY | os.O_DIRECTORY)
@@ -47,12 +56,7 @@ class HostFolder:
             if not os.path.samestat(os.fstat(descriptor), self._identity):
                 raise failure(errno.ENOENT)
             for name in path:
-                if name in ("", ".", "..") or "/" in name:
-                    raise failure(errno.ENOENT)
-                outer, descriptor = (
-                    descriptor,
-                    os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=descriptor),
-                )
+                outer, descriptor = descriptor, open_inner_folder(descriptor, name)
                 os.close(outer)
             yield descriptor
         finally:
@@ -78,12 +82,12 @@ class HostFolder:
             with self.folder(path[:-1]) as parent:
                 return os.stat(path[-1], dir_fd=parent, follow_symlinks=False) if path else os.fstat(parent)
         except OSError as error:
-            if error.errno in _INVISIBLE:
+            if error.errno in INVISIBLE:
                 return None
             raise
 
     def info(self, path: Parts) -> Info | None:
-        status = self.status(path)
+        status = None if _is_staged(path) else self.status(path)
         if status is not None and stat.S_ISDIR(status.st_mode):
             return self._io.record_info(host_info(status.st_mtime_ns))
         if status is None or not stat.S_ISREG(status.st_mode):
@@ -115,6 +119,7 @@ class HostFolder:
     def hides(self, path: Parts) -> bool:
         status = self.status(path) if self._writable else None
         hidden = status is not None and not (stat.S_ISDIR(status.st_mode) or stat.S_ISREG(status.st_mode))
+        hidden |= self._writable and _is_staged(path)
         self._io.record_read(hidden)
         return hidden
 
@@ -132,6 +137,9 @@ class HostFolder:
             is_directory = {entry.name: entry.is_dir(follow_symlinks=False) for entry in visible}
             if next(entries, None) is not None:
                 raise failure(errno.ENOMEM)
+        for name in list(filter(STAGING_NAME.fullmatch, is_directory)):
+            del is_directory[name]
+            self.folders_with_staging.add(path)
         return {name: is_directory[name] for name in sorted(is_directory)}
 
     def read(self, path: Parts, offset: int, size: int, version: Version = ()) -> bytes:
@@ -146,6 +154,16 @@ class HostFolder:
         self._io.record_read(data)
         self.seen[path] = True
         return data
+
+
+def open_inner_folder(parent: int, name: str) -> int:
+    if name in ("", ".", "..") or "/" in name:
+        raise failure(errno.ENOENT)
+    return os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
+
+
+def _is_staged(path: Parts) -> bool:
+    return bool(path and STAGING_NAME.fullmatch(path[-1]))
 
 
 def version_of(status: os.stat_result) -> Version:

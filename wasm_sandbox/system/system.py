@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from .._util.objects import lazy
+from .._util.pacing import Check, never_stop, to_bytes
 from ..limits import Limits
 from . import tree
 from .clock import Clock
@@ -74,13 +75,16 @@ class System:
         times: Times | None = None,
         stdin: bytes = b"",
         outputs: tuple[Output, Output] | None = None,
+        check: Check = never_stop,
     ) -> None:
         """Each layer's name is the path at which it is mounted. `outputs` are stdout and stderr.
 
-        `make_state`, `had_open_writers` and `times` are what a session's last run left.
+        `make_state`, `had_open_writers` and `times` are what a session's last run left. `check` is called during
+        a long file operation, and raises to stop the run.
         """
         self.io = io
         self.had_open_writers = had_open_writers
+        self.check = check
         self._limits = limits
         self._given_layers = layers
         self._make_state = make_state
@@ -116,6 +120,7 @@ class System:
         state = self._make_state() if self._make_state else new_state(self._limits, self._started_ns)
         self.has_state, state.tree.layers = True, self.layers
         state.tree.is_extended = self.is_extended
+        state.tree.check = self.check
         for name in ("work", "tmp"):
             state.tree.add_scratch(name)
         for layer in self.layers:
@@ -215,7 +220,7 @@ def _files_under_work(state: State) -> dict[str, bytes]:
     found = {}
     for path, node in walk(_work(state)):
         if isinstance(node, File) and node.source is None and node.kind == "file":
-            found["/".join(path)] = node.data = bytes(node.data)
+            found["/".join(path)] = node.data = to_bytes(node.data)
     return found
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from python_wasm.runner.process.reserved import FILE, FOLDER, LINK, OTHER, REMOVED
 
+from .._util.pacing import Check, give_way, never_stop, paced
 from .bounds import MAX_DEPTH, MAX_NAME_BYTES, MAX_PATH_BYTES
 from .devices import device_folder
 from .layers import Layer, Parts
@@ -18,6 +19,8 @@ MAX_LINKS_FOLLOWED = 40
 # How much of its mounts one run may make the host remember: entries looked at, and names in open listings.
 MAX_KNOWN_ENTRIES = 300_000
 _ENTRY_EFFORT = 5000
+# Work on this many entries holds the GIL long enough for other runs to notice.
+_MANY_ENTRIES = 500
 
 
 class Place(NamedTuple):
@@ -56,6 +59,8 @@ class Tree:
         # The guest's working folder, while it moves or removes something.
         self.watched = self.root
         self.pages = Pages()
+        # Called during a long operation. It raises if the run must stop.
+        self.check: Check = never_stop
 
     def new_inode(self) -> int:
         self.last_inode += 1
@@ -63,6 +68,9 @@ class Tree:
 
     def charge_for_entries(self, count: int) -> None:
         self.effort += _ENTRY_EFFORT * count
+        if count >= _MANY_ENTRIES:
+            self.check()
+            give_way()
 
     def locate(self, base: Directory, path: str, *, follow: bool = False, creates: bool = False) -> Place:
         """`follow` is for a link at the end of the path. A link leads through this tree, never the host's."""
@@ -190,7 +198,7 @@ class Tree:
             in_layer = {name: FOLDER if is_directory else FILE for name, is_directory in kinds.items()}
         self.charge_for_entries(len(in_layer) + len(directory.entries))
         marks = {name: mark for name, mark in in_layer.items() if name not in directory.hidden}
-        for name, known in list(directory.entries.items()):
+        for name, known in paced(list(directory.entries.items()), self.check):
             # Where the layer disagrees, the host may have removed or replaced the file.
             if node := known if in_layer.get(name) == _mark(known) else self.child(directory, name):
                 marks[name] = _mark(node)
@@ -222,9 +230,9 @@ class Tree:
         if parent not in self.parents and parent is not self.root:
             raise failure(errno.ENOENT)
         prefix = (*(folder for _, folder in self.ancestry(parent)), name)
-        below = [path for path, _ in walk(node)] if isinstance(node, Directory) else []
+        below = [path for path, _ in walk(node, self.check)] if isinstance(node, Directory) else []
         self.charge_for_entries(len(below))
-        for path in ((), *below):
+        for path in paced(((), *below), self.check) if below else [()]:
             if len(prefix + path) > MAX_DEPTH or len("/".join(prefix + path).encode()) >= MAX_PATH_BYTES:
                 raise failure(errno.ENAMETOOLONG)
         if self._is_hidden(parent, name):
@@ -287,8 +295,12 @@ def check_path(path: str) -> None:
         raise failure(errno.ENAMETOOLONG)
 
 
-def walk(top: Directory) -> Iterator[tuple[Parts, File | Directory]]:
+def walk(top: Directory, check: Check = never_stop) -> Iterator[tuple[Parts, File | Directory]]:
     """Each entry that the guest has made or looked at, parents first. Other mounts are left out."""
+    return paced(_entries_below(top), check)
+
+
+def _entries_below(top: Directory) -> Iterator[tuple[Parts, File | Directory]]:
     waiting: list[tuple[Parts, Directory]] = [((), top)]
     while waiting:
         prefix, directory = waiting.pop()

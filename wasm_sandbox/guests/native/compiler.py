@@ -11,7 +11,6 @@ import os
 import posixpath
 import re
 import sys
-import tempfile
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
@@ -25,6 +24,7 @@ from python_wasm.build.wasm.binary import sections
 from python_wasm.build.wasm.module import HEADER, Section
 
 from ..._util import real
+from ..._util.scratch import scratch_folder
 from ...errors import SetupError
 from .headers import python_headers
 from .recipes import Recipe
@@ -166,7 +166,7 @@ def _starts_threads(library: bytes) -> bool:
 def compiling(files: Mapping[str, bytes]) -> Iterator[Compiler]:
     """`files` is the source tree."""
     try:
-        with tempfile.TemporaryDirectory(prefix="wasm-sandbox-") as folder:
-            yield Compiler(Path(folder), files)
+        with scratch_folder() as folder:
+            yield Compiler(folder, files)
     except OSError as error:
         raise SetupError(f"Cannot run the compiler: {error}") from error

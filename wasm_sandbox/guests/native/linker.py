@@ -5,16 +5,15 @@ from __future__ import annotations
 import json
 import os
 import sys
-import tempfile
 import zlib
 from collections.abc import Iterable
 from hashlib import sha256
-from pathlib import Path
 
 from python_wasm import BuildError, emscripten
 from python_wasm.native import SUFFIX, guest_path
 
 from ..._util import real
+from ..._util.scratch import scratch_folder
 from ...errors import SetupError
 from .build import Build
 
@@ -54,12 +53,11 @@ def _run_linker(names: list[str], libraries: Iterable[bytes]) -> bytes:
     """In a process of its own, since it takes much memory, and would hold the GIL for many seconds."""
     subprocess = real.subprocess()
     try:
-        with tempfile.TemporaryDirectory(prefix="wasm-sandbox-") as name:
-            folder = Path(name)
+        with scratch_folder() as folder:
             (folder / "names").write_text(json.dumps(names))
             for number, library in enumerate(libraries):
                 (folder / str(number)).write_bytes(library)
-            command = [sys.executable, "-P", "-m", "python_wasm.native.link", name]
+            command = [sys.executable, "-P", "-m", "python_wasm.native.link", str(folder)]
             search_path = os.pathsep.join(map(os.path.abspath, sys.path))
             # A backtrace of componentize-py would bury the cause.
             variables = os.environ | {"PYTHONPATH": search_path, "RUST_LIB_BACKTRACE": "0"}
