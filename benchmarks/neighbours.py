@@ -39,6 +39,9 @@ CASES = {
     "rename a tree": "fill('a', 5000); os.makedirs(deep)\nwhile True: os.rename('a', deep); os.rename(deep, 'a')",
     "long paths": "while True: os.stat('./' * 2000 + 'f')",
     "chains of links": "os.symlink('./' * 2000 + 'l', 'l')\nwhile True: os.path.exists('l')",
+    "large tool calls": "rows = list(range(200_000))\nwhile True: count(rows)",
+    "a large result": "list(range(1_000_000))",
+    "keep much memory": "data = b'x' * (200 << 20)",
     "keep a large file": "f.truncate(size)",
     "keep a deep tree": "fill('a', 5000); os.makedirs(deep); os.rename('a', deep + '/a')",
     "save files": "for n in range(1500): open(f'/m/{n}', 'w').close()",
@@ -47,6 +50,10 @@ CASES = {
     "save a move": "os.rename('/m/many', '/m/moved')",
     "save a deep tree": "fill('/m/a', 2000); os.makedirs('/m/' + deep); os.rename('/m/a', f'/m/{deep}/a')",
 }
+
+
+def count(rows: list[int]) -> int:
+    return len(rows)
 
 
 def measure(sandbox: Sandbox, code: str) -> str:
@@ -74,7 +81,7 @@ def measure(sandbox: Sandbox, code: str) -> str:
 
 
 if __name__ == "__main__":
-    with Sandbox() as shared:
+    with Sandbox(tools=[count]) as shared:
         shared.run("1")
         print(f"{'case':26} status    ended in    median       worst")
         for name, case in CASES.items():

@@ -97,7 +97,8 @@ def _type(node: File | Directory) -> int:
 def _vectors(host: Host, vectors: int, count: int) -> Iterator[tuple[int, int]]:
     if count > _MAX_VECTORS:
         raise failure(errno.EINVAL)
-    return (item for item in POINTER_AND_SIZE.iter_unpack(host.memory.read(vectors, 8 * count)) if item[1])
+    listed = POINTER_AND_SIZE.iter_unpack(host.memory.read(vectors, 8 * count))
+    return paced((item for item in listed if item[1]), host.system.check)
 
 
 def _read_into(host: Host, vectors: int, count: int, out: int, read: Callable[[int, int], bytes]) -> int:
