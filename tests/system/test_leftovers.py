@@ -70,7 +70,13 @@ def test_after_a_kill_no_guest_sees_the_staging_and_the_next_rw_run_removes_it(v
     assert tree(data) == left
     value("1", mounts=[Mount(data, "/m", "rw")])
     assert tree(data) == before
-    assert "was cut off while it saved" in caplog.text
+    assert "may have saved only a part" in caplog.text
+
+
+def test_a_file_that_a_killed_run_was_moving_can_be_appended_to(value, data):
+    kill_while_saving(data, "os.rename('sub', 'moved')")
+    value("open('/m/sub/b', 'a').write('!')", mounts=[Mount(data, "/m", "rw")])
+    assert tree(data) == {"a": "one", "sub": False, "sub/b": "two!"}
 
 
 def test_the_staging_of_a_live_process_is_hidden_and_left_alone(value, data, monkeypatch):

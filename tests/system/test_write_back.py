@@ -102,6 +102,24 @@ def test_a_clean_up_that_runs_out_of_time_is_finished_by_the_next_run(sandbox, d
     assert (run(sandbox, data, "").status, tree(data)) == ("ok", before)
 
 
+def test_a_large_landing_frees_nothing_so_a_slow_disk_cannot_leave_it_half_done(sandbox, data, monkeypatch):
+    (data / "gone" / "in").mkdir(parents=True)
+    (data / "kept").mkdir()
+    (data / "kept" / "link").symlink_to("nowhere")
+    for n in range(20):
+        (data / "gone" / "in" / str(n)).touch()
+    cancel = threading.Event()
+    monkeypatch.setattr(write_back, "LANDING_SECONDS", 0)
+    monkeypatch.setattr(write_back, "CLEAN_UP_SECONDS", 0)
+    after_each(monkeypatch, "unlink", cancel.set), after_each(monkeypatch, "rmdir", cancel.set)
+    with (data / "old" / "19").open() as replaced:
+        code = f"shutil.rmtree('gone'); os.rmdir('kept')\n{CHANGES['files'][1]}"
+        assert run(sandbox, data, code, cancel=cancel).status == "ok"
+        assert (os.fstat(replaced.fileno()).st_nlink, (data / "gone").exists()) == (1, False)
+    assert run(sandbox, data, "os.listdir()").value == ["kept", "old"]
+    assert tree(data) == {"kept": False, "kept/link": False, "old": False} | {f"old/{n}": "" for n in range(20)}
+
+
 def test_a_deep_tree_takes_few_opens_and_one_rename(sandbox, data, monkeypatch):
     opens, renames = after_each(monkeypatch, "open", tuple), after_each(monkeypatch, "replace", tuple)
     monkeypatch.setattr(os, "supports_dir_fd", {os.open})

@@ -47,6 +47,10 @@ class Mounts:
             if mount.mode == "rw":
                 self._writable[path] = folder
 
+    def remove_leftovers(self, deadline: Deadline) -> None:
+        """Before the guest looks, since removing a staged link changes the version of the file that it leads to."""
+        sweep(self._writable.values(), deadline)
+
     def attach(self, system: System) -> None:
         for path, kind in self.kinds.items():
             # A replay keeps what its run kept, wherever the folder is now.
@@ -120,10 +124,8 @@ class Mounts:
 
     def settle(self, outcome: Outcome, deadline: Deadline, limits: Limits) -> Outcome:
         """Writes to the host if the run ended well."""
-        if not self._writable:
-            return outcome
-        sweep(self._writable, deadline)
-        if outcome.status != "ok":
+        sweep([folder for folder in self._writable.values() if folder.folders_with_staging], deadline)
+        if outcome.status != "ok" or not self._writable:
             return outcome
         for folder in self._writable.values():
             # A replay saves nothing, so the journal must not hold what saving looks at.

@@ -64,6 +64,8 @@ class RunWorld:
             from .mounts import Mounts
 
             self.mounts = Mounts(plan.mounts, self.player or self.recorder or self._io, plan.own_mounts)
+            if plan.replay is None:
+                self.mounts.remove_leftovers(self._deadline)
         if self._is_recorded:
             _ = self.system.origin  # a journal starts with it
         if self.mounts is not None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import ExitStack, suppress
 from functools import partial
 from time import monotonic
@@ -17,9 +17,9 @@ from ..system.tree import Tree
 
 # Stopping in the middle of landing leaves a mount half written, so landing may go on for a while after the run is
 # stopped. All of these count from that moment, and end before a ProcessExecutor gives its worker up.
-PLANNED_LANDING_SECONDS = 0.75
-LANDING_SECONDS = 1.75
-CLEAN_UP_SECONDS = 2.25
+PLANNED_LANDING_SECONDS = 0.5
+LANDING_SECONDS = 1.5
+CLEAN_UP_SECONDS = 1.75
 # What one run spends on the leftovers of others. Later runs do the rest.
 _SWEEP_SECONDS = 2.0
 
@@ -40,8 +40,10 @@ class _Overtime:
                 raise
 
 
-def sweep(folders: Mapping[str, HostFolder], deadline: Deadline) -> None:
+def sweep(folders: Collection[HostFolder], deadline: Deadline) -> None:
     """Removes what killed processes left. That is not this run's doing, so its clock stands still."""
+    if not folders:
+        return
     own = Deadline()
     own.start_clock(_SWEEP_SECONDS)
 
@@ -52,7 +54,7 @@ def sweep(folders: Mapping[str, HostFolder], deadline: Deadline) -> None:
     with suppress(Stopped):
         deadline.check()
         with deadline.suspended():
-            for folder in folders.values():
+            for folder in folders:
                 remove_leftovers(folder, folder.folders_with_staging, check)
 
 

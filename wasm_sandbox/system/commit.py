@@ -24,8 +24,11 @@ from .staging import Staging, remove_tree
 from .tree import Tree
 
 _CHUNK_BYTES = 1 << 20
-# A rename or a removal takes about this long on a fast disk.
-_LEAST_STEP_SECONDS = 25e-6
+# A step of a landing takes about this long on a fast disk.
+_LEAST_STEP_SECONDS = 40e-6
+# On some disks freeing a file takes a hundred times as long as a rename. So a landing of more steps than this frees
+# nothing: it puts what it removes or replaces in the trash, which can be emptied later.
+_MOST_STEPS_WITHOUT_TRASH = 32
 
 
 class Commit:
@@ -49,16 +52,18 @@ class Commit:
         self._places: dict[Parts, Parts] = {(): ()}
         # The staged entries that hold a moved file whose old name does not last until they have landed.
         self._only_copies: set[Parts] = set()
+        self._replaced_files: set[Parts] = set()
         self._copying_seconds = 0.0
         started = monotonic()
         count = self._stage_all(layer)
         self._step_seconds = (monotonic() - started - self._copying_seconds) / max(count, 1)
+        self._steps = len(self._staging.waiting) + len(self._only_copies) + len(self._changes.gone)
+        self._uses_trash = self._steps > _MOST_STEPS_WITHOUT_TRASH
 
     @property
     def landing_seconds(self) -> float:
         """An estimate, from how fast this file system was during staging."""
-        steps = len(self._staging.waiting) + len(self._only_copies) + len(self._changes.gone)
-        return steps * max(self._step_seconds, _LEAST_STEP_SECONDS)
+        return self._steps * max(self._step_seconds, _LEAST_STEP_SECONDS)
 
     # Staging.
 
@@ -144,10 +149,13 @@ class Commit:
         replaced = self._require_free(path, stat.S_ISREG)
         if replaced is not None and not os.access(path[-1], os.W_OK, dir_fd=self._folders.open(path[:-1])):
             raise OSError(errno.EACCES, f"{'/'.join(path)} is read-only")
+        if replaced is not None:
+            self._replaced_files.add(path)
         staged = self._new_path(path)
         if self._loses_its_old_name(path, file):
             depth = next(depth for depth in range(1, len(path) + 1) if path[:depth] in self._staging.waiting)
             self._only_copies.add(path[:depth])
+        # A file that was only moved need not be copied.
         if file.source is not None and self._link(file.source.path, staged):
             return
         origin = self._folders.status(file.origin.path) if file.origin else None
@@ -178,7 +186,7 @@ class Commit:
                 yield chunk
 
     def _link(self, source: Parts, staged: Parts) -> bool:
-        """A file that was only moved need not be copied."""
+        """Gives a file a second name, where the file system allows that."""
         with suppress(OSError):
             old, new = self._folders.open(source[:-1]), self._folders.open(staged[:-1])
             os.link(source[-1], staged[-1], src_dir_fd=old, dst_dir_fd=new, follow_symlinks=False)
@@ -200,6 +208,9 @@ class Commit:
                 check()
                 _copy_permissions(model, self._folders.open(path))
         for path in sorted(waiting, key=lambda path: path not in self._only_copies):
+            if self._uses_trash and path in self._replaced_files:
+                with suppress(OSError):
+                    self._link(path, self._staging.add_trash(path[:-1]))
             self._land(waiting[path], path, check)
             del waiting[path]
         # Last, so that a failure on the way loses no file that was moved.
@@ -221,12 +232,29 @@ class Commit:
     def _remove(self, paths: list[Parts], check: Check) -> None:
         for path in reversed(paths):
             check()
+            if self._uses_trash and self._move_to_trash(path):
+                continue
             try:
                 (os.rmdir if self._changes.found[path] else os.unlink)(path[-1], dir_fd=self._folders.open(path[:-1]))
             except OSError as error:
                 # A folder stays if it holds what the guest never saw.
                 if error.errno not in (errno.ENOENT, errno.ENOTEMPTY):
                     raise
+
+    def _move_to_trash(self, path: Parts) -> bool:
+        """Takes only what `unlink` or `rmdir` would."""
+        place = path[:-1]
+        while place and not (self._changes.stays(place) and self._changes.found[place]):
+            place = place[:-1]
+        with suppress(OSError):
+            status = self._folders.status(path)
+            if status is None or stat.S_ISDIR(status.st_mode) != self._changes.found[path]:
+                return False
+            trash = self._staging.add_trash(place)
+            if not (self._changes.found[path] and os.listdir(self._folders.open(path))):
+                self._folders.rename(path, trash)
+                return True
+        return False
 
     def rebase(self, tree: Tree, layer: str) -> None:
         """After `apply`, for a run that another will follow: the host now holds these entries."""

@@ -82,7 +82,7 @@ class _Sweep:
                     self._discard_all((*top, *listed), stem)
             os.unlink(name, dir_fd=self._folders.open(top))
         if status.st_size:
-            logger().warning("An earlier run was cut off while it saved to a mount, so it may have saved only a part")
+            logger().warning("Removed a run's staging from a mount. If it was killed, it may have saved only a part")
 
     def _discard_all(self, folder: Parts, stem: str) -> None:
         if (status := self._folders.status(folder)) is not None and stat.S_ISDIR(status.st_mode):
@@ -112,7 +112,7 @@ def _is_old(moment: float) -> bool:
 
 
 def _folder_in(line: bytes) -> Parts | None:
-    """None for a torn line, or for anything else that is no path inside the mount."""
+    """None for a blank or torn line, or for anything else that is no path inside the mount."""
     with suppress(ValueError, RecursionError):
         names = json.loads(line)
         if isinstance(names, list) and all(isinstance(name, str) and _is_name(name) for name in names):

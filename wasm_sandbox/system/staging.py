@@ -1,4 +1,4 @@
-"""The hidden entries in which new content waits until it is renamed into place. docs/formats.md has their names.
+"""The hidden entries in which new content waits to land, and old content to be freed. docs/formats.md has their names.
 
 A ledger at the top of the mount lists the folders that hold them. Its writer keeps it locked, so whoever finds it
 unlocked knows that the writer is gone, and where to clean up (`leftovers.py`).
@@ -40,21 +40,30 @@ class Staging:
         self._ledger: int | None = None
         self._listed_folders: set[Parts] = set()
         self._count = 0
+        self._trash: list[Parts] = []
         # By destination, where each entry waits.
         self.waiting: dict[Parts, Parts] = {}
 
     def add(self, destination: Parts) -> Parts:
         """Gives the path at which to make the entry. That is beside its destination, so on the same file system."""
-        folder = destination[:-1]
-        if not self._listed_folders:
+        self.waiting[destination] = self._new_path(destination[:-1])
+        return self.waiting[destination]
+
+    def add_trash(self, folder: Parts) -> Parts:
+        """Gives a path in that folder for something that is to be removed at `close`."""
+        self._trash.append(self._new_path(folder))
+        return self._trash[-1]
+
+    def _new_path(self, folder: Parts) -> Parts:
+        if not self._listed_folders and self._ledger is None:
             self._start_ledger()
         if self._ledger is not None and folder not in self._listed_folders:
             with open(self._ledger, "ab", closefd=False) as ledger:
-                ledger.write(json.dumps(folder).encode() + b"\n")
+                # The line end comes first, so that a line that a full disk tore does not swallow this one.
+                ledger.write(b"\n" + json.dumps(folder).encode())
         self._listed_folders.add(folder)
         self._count += 1
-        self.waiting[destination] = (*folder, f"{self._stem}-{self._count}")
-        return self.waiting[destination]
+        return (*folder, f"{self._stem}-{self._count}")
 
     def _start_ledger(self) -> None:
         """The top of a mount may be read-only. Without a ledger, leftovers are told by their age."""
@@ -77,9 +86,10 @@ class Staging:
         self.waiting[destination] = new
 
     def close(self, check: Check) -> None:
-        """Discards what still waits. If that cannot be finished, the ledger stays, and a later run does the rest."""
+        """Discards what still waits, and the trash. If that is cut short, the ledger stays for a later run."""
         try:
-            for path in sorted(self.waiting.values(), key=lambda path: not path[-1].endswith(MOVED_SUFFIX)):
+            moved_first = sorted(self.waiting.values(), key=lambda path: not path[-1].endswith(MOVED_SUFFIX))
+            for path in (*moved_first, *self._trash):
                 discard(self._folders, path, check)
             if self._ledger is not None:
                 os.unlink(self._stem + LEDGER_SUFFIX, dir_fd=self._folders.open(()))
