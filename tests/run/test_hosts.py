@@ -55,6 +55,20 @@ def test_under_gevent(script, expected):
     assert (finished.stdout.strip(), finished.stderr, finished.returncode) == (expected, "", 0)
 
 
+def test_under_gevent_threads_and_greenlets_can_import_one_module_at_once(tmp_path):
+    """As the first runs of a process do, if they come together."""
+    for n in range(10):
+        (tmp_path / f"slow_{n}.py").write_text("import time\ntime.sleep(0.01)\nis_whole = True")
+    script = """
+def load() -> bool:
+    return all(__import__(f"slow_{n}").is_whole for n in range(10))
+runs = [gevent.spawn(lambda: sandbox.run("load()", tools=[load]).value) for _ in range(8)]
+print({run.get(timeout=30) for run in [*runs, gevent.spawn(load), gevent.spawn(load)]})
+"""
+    finished = python(UNDER_GEVENT + script, cwd=tmp_path)
+    assert (finished.stdout, finished.stderr) == ("{True}\n", "")
+
+
 def test_a_forked_child_sees_a_sessions_last_run():
     finished = python(
         """

@@ -29,6 +29,10 @@ atexit.register(_until_exit.acquire, timeout=1)
 
 def start_thread(task: Task, stack_bytes: int = HOST_STACK_BYTES) -> None:
     """The interpreter does not wait for it at exit. Raises RuntimeError if the system has no thread to give."""
+    if (gevent := sys.modules.get("gevent.monkey")) and gevent.is_module_patched("_thread"):
+        from .import_locks import replace_green_import_locks
+
+        replace_green_import_locks()
     while True:
         go_ahead: real.SimpleQueue[bool] = real.SimpleQueue()
         with _stack_size_lock:
