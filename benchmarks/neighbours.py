@@ -39,7 +39,7 @@ CASES = {
     "rename a tree": "fill('a', 5000); os.makedirs(deep)\nwhile True: os.rename('a', deep); os.rename(deep, 'a')",
     "long paths": "while True: os.stat('./' * 2000 + 'f')",
     "chains of links": "os.symlink('./' * 2000 + 'l', 'l')\nwhile True: os.path.exists('l')",
-    "large tool calls": "rows = list(range(200_000))\nwhile True: count(rows)",
+    "large tool calls": "rows = list(range(50_000))\nwhile True: count(rows)",
     "a large result": "list(range(1_000_000))",
     "keep much memory": "data = b'x' * (200 << 20)",
     "keep a large file": "f.truncate(size)",

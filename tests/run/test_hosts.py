@@ -55,15 +55,15 @@ def test_under_gevent(script, expected):
     assert (finished.stdout.strip(), finished.stderr, finished.returncode) == (expected, "", 0)
 
 
-def test_under_gevent_threads_and_greenlets_can_import_one_module_at_once(tmp_path):
-    """As the first runs of a process do, if they come together."""
-    for n in range(10):
-        (tmp_path / f"slow_{n}.py").write_text("import time\ntime.sleep(0.01)\nis_whole = True")
+def test_under_gevent_the_first_runs_may_come_together(tmp_path):
+    """Their threads import the same modules at once, and greenlets must still wait for each other's imports."""
+    (tmp_path / "slow.py").write_text("import time\ntime.sleep(0.05)\nis_whole = True")
     script = """
-def load() -> bool:
-    return all(__import__(f"slow_{n}").is_whole for n in range(10))
-runs = [gevent.spawn(lambda: sandbox.run("load()", tools=[load]).value) for _ in range(8)]
-print({run.get(timeout=30) for run in [*runs, gevent.spawn(load), gevent.spawn(load)]})
+from wasm_sandbox import Mount
+sandbox = Sandbox(mounts=[Mount(".", "/m", "rw")], audit="audit.jsonl")
+runs = [gevent.spawn(lambda n: sandbox.run(f"import os; os.mkdir('/m/{n}')").is_success, n) for n in range(32)]
+runs += [gevent.spawn(lambda: __import__("slow").is_whole) for _ in range(2)]
+print({run.get(timeout=60) for run in runs})
 """
     finished = python(UNDER_GEVENT + script, cwd=tmp_path)
     assert (finished.stdout, finished.stderr) == ("{True}\n", "")
