@@ -47,8 +47,26 @@ sandbox = Sandbox(tools=[slow, awaited, Tool(slow, name="timed", timeout=30)])
             "2 timeout",
         ),
         ("print([result.value for result in sandbox.run_many(['slow(1)', 'slow(2)'])]); sandbox.close()", "[1, 2]"),
+        (
+            "import os, tempfile\nfrom wasm_sandbox import Mount\n"
+            "def descriptors() -> int: return len(os.listdir('/dev/fd'))\n"
+            "code = 'import os; slow(1); n = descriptors(); [os.mkdir(f\"/m/{i}\") for i in range(50)]; descriptors() - n'\n"
+            "with tempfile.TemporaryDirectory() as folder:\n"
+            "    result = sandbox.run(code, tools=[descriptors], mounts=[Mount(folder, '/m', 'rw')])\n"
+            "    print(result.value < 10, len(os.listdir(folder)))",
+            "True 50",
+        ),
     ],
-    ids=["timeout", "deep nesting", "tools that sleep", "other greenlets run", "sessions", "workers", "batches"],
+    ids=[
+        "timeout",
+        "deep nesting",
+        "tools that sleep",
+        "other greenlets run",
+        "sessions",
+        "workers",
+        "batches",
+        "mounts",
+    ],
 )
 def test_under_gevent(script, expected):
     finished = python(UNDER_GEVENT + script)

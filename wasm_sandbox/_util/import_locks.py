@@ -28,7 +28,9 @@ class _PolledLock:
         while not self._lock.acquire(False):
             if not blocking:
                 return False
-            time.sleep(_POLL_SECONDS)  # gevent's
+            # `time.sleep` is gevent's. A thread without a hub has no other greenlets, and needs none made.
+            has_hub = sys.modules["gevent._hub_local"].get_hub_if_exists() is not None
+            (time.sleep if has_hub else real.sleep)(_POLL_SECONDS)
         return True
 
     def __enter__(self) -> None:

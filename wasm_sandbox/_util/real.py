@@ -1,4 +1,4 @@
-"""The system's own threads, locks and sleep, even where gevent or eventlet has put green ones in their place.
+"""The system's own threads, locks, sleep and close, even where gevent or eventlet has put green ones in their place.
 
 A guest never yields to other greenlets, and needs a stack of its own, so it must have a real thread. What those
 threads share must be real too.
@@ -34,12 +34,13 @@ def subprocess() -> Any:
     assert spec is not None and spec.loader is not None
     spec.loader.exec_module(module := module_from_spec(spec))
     # gevent's `os.close` leaves a pipe open until its hub runs, and `Popen` waits for that pipe to close.
-    vars(module)["os"] = SimpleNamespace(**vars(os) | {"close": _unpatched(os.name).close})
+    vars(module)["os"] = SimpleNamespace(**vars(os) | {"close": close})
     return module
 
 
 if TYPE_CHECKING:
     from _thread import get_ident, stack_size, start_new_thread
+    from os import close
     from queue import Empty, SimpleQueue
     from threading import Lock, RLock
     from threading import local as ThreadLocal
@@ -51,6 +52,8 @@ else:
     get_ident, stack_size, start_new_thread = _thread.get_ident, _thread.stack_size, _thread.start_new_thread
     Lock, RLock, ThreadLocal = _thread.allocate_lock, _thread.RLock, _thread._local
     sleep = _unpatched("time").sleep
+    # On a thread that has a hub, gevent's `os.close` leaves a folder or a pipe open until that hub next runs.
+    close = import_module(os.name).close
 
 __all__ = [
     "Empty",
@@ -58,6 +61,7 @@ __all__ = [
     "RLock",
     "SimpleQueue",
     "ThreadLocal",
+    "close",
     "get_ident",
     "sleep",
     "stack_size",

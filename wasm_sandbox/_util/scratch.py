@@ -11,6 +11,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
+from . import real
 from .file_locks import try_lock
 
 _PREFIX = "wasm-sandbox-scratch-"
@@ -24,7 +25,7 @@ def scratch_folder() -> Iterator[Path]:
         if sys.platform != "win32":
             _remove_abandoned(os.path.dirname(folder))
             descriptor = os.open(folder, os.O_RDONLY)
-            stack.callback(os.close, descriptor)
+            stack.callback(real.close, descriptor)
             try_lock(descriptor)
         yield Path(folder)
 
@@ -41,4 +42,4 @@ def _remove_abandoned(place: str) -> None:
                 if is_used_and_ours and try_lock(descriptor) == "taken":
                     shutil.rmtree(folder)
             finally:
-                os.close(descriptor)
+                real.close(descriptor)

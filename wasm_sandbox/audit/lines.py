@@ -43,7 +43,7 @@ class Appender:
         with ExitStack() as stack:
             # Opened for each line, so that the file can be rotated.
             descriptor = open_to_append(self._path)
-            stack.callback(os.close, descriptor)
+            stack.callback(real.close, descriptor)
             if not (stat.S_ISREG(os.fstat(descriptor).st_mode) and _can_read(descriptor)):
                 return self._write(descriptor, b"\n" * self._tore_a_line + line)
             stack.callback(unlock, descriptor)

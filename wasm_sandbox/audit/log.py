@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from .._util import real
 from .._util.logs import logger
 from ..errors import UsageError
 
@@ -32,7 +33,7 @@ class AuditLog:
         self._redact = redact
         self._appender = Appender(self.path)
         try:
-            os.close(open_to_append(self.path))
+            real.close(open_to_append(self.path))
         except OSError as error:
             raise UsageError(f"Cannot write the audit log {self.path}: {error.strerror}") from error
 

@@ -11,6 +11,7 @@ import weakref
 from pathlib import Path
 from typing import NamedTuple
 
+from .._util import real
 from .cache import InMemory
 from .memory import Memory
 from .native import buffer_address
@@ -53,7 +54,7 @@ class Image:
         else:
             content = memoryview(entry.content)
         if self._descriptor is not None:
-            weakref.finalize(self, os.close, self._descriptor).atexit = False
+            weakref.finalize(self, real.close, self._descriptor).atexit = False
             # ctypes tells the address only of what is writable.
             mapped = mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_COPY)
             self.address, content = buffer_address(mapped), memoryview(mapped).toreadonly()

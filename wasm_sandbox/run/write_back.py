@@ -84,7 +84,7 @@ def write_back(
             reason = f"that did not fit in the time limit of {limits.timeout:g} s. Change fewer files in one run"
         return interrupted(stop, limits, memory_is_full=False)._replace(error=_not_saved(saved, reason))
     except OSError as error:
-        return Outcome("error", _not_saved(saved, str(error.strerror)), 1, can_continue=False)
+        return Outcome("error", _not_saved(saved, error.strerror or str(error)), 1, can_continue=False)
     return commits
 
 

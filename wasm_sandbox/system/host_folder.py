@@ -15,6 +15,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from itertools import islice
 
+from .._util import real
 from . import tree
 from .copies import DIGEST_BYTES, Copies
 from .host_io import HostIO
@@ -57,10 +58,10 @@ class HostFolder:
                 raise failure(errno.ENOENT)
             for name in path:
                 outer, descriptor = descriptor, open_inner_folder(descriptor, name)
-                os.close(outer)
+                real.close(outer)
             yield descriptor
         finally:
-            os.close(descriptor)
+            real.close(descriptor)
 
     @contextmanager
     def file(self, path: Parts) -> Iterator[int]:
@@ -74,7 +75,7 @@ class HostFolder:
                 raise failure(errno.ENOENT)
             yield descriptor
         finally:
-            os.close(descriptor)
+            real.close(descriptor)
 
     def status(self, path: Parts) -> os.stat_result | None:
         """Of whatever has that name, visible or not."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 
+from .._util import real
 from .host_folder import INVISIBLE, HostFolder, open_inner_folder
 from .layers import Parts
 
@@ -24,7 +25,7 @@ class OpenFolders:
             descriptor = self._open_anew(path)
         self._descriptors[path] = descriptor
         if len(self._descriptors) > _KEPT_OPEN:
-            os.close(self._descriptors.pop(next(iter(self._descriptors))))
+            real.close(self._descriptors.pop(next(iter(self._descriptors))))
         return descriptor
 
     def _open_anew(self, path: Parts) -> int:
@@ -48,4 +49,4 @@ class OpenFolders:
 
     def close(self) -> None:
         while self._descriptors:
-            os.close(self._descriptors.popitem()[1])
+            real.close(self._descriptors.popitem()[1])

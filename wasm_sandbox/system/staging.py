@@ -12,6 +12,7 @@ import os
 import stat
 from contextlib import suppress
 
+from .._util import real
 from .._util.deadline import Stopped
 from .._util.file_locks import try_lock, unlock
 from .._util.logs import logger
@@ -75,7 +76,7 @@ class Staging:
                 if try_lock(ledger) != "busy" and os.fstat(ledger).st_nlink:
                     self._ledger = ledger
                     return
-                os.close(ledger)
+                real.close(ledger)
                 self._stem = new_stem()
 
     def protect(self, destination: Parts) -> None:
@@ -98,7 +99,7 @@ class Staging:
         finally:
             if self._ledger is not None:
                 unlock(self._ledger)
-                os.close(self._ledger)
+                real.close(self._ledger)
 
 
 def discard(folders: OpenFolders, path: Parts, check: Check) -> None:
