@@ -6,6 +6,7 @@ import threading
 import time
 
 import pytest
+from support import python
 
 from wasm_sandbox import AuditLog, Mount, ProcessExecutor, Sandbox
 from wasm_sandbox.cli.main import main
@@ -164,6 +165,19 @@ def test_a_failure_in_the_middle_of_a_swap_loses_neither_file(sandbox, data, mon
     result = run(sandbox, data, "os.rename('old/1', 't'); os.rename('old/2', 'old/1'); os.rename('t', 'old/2')")
     assert "only some were saved: the disk failed" in result.error
     assert {path.read_text() for path in (data / "old").glob("[!.]*")} == set(map(str, range(20)))
+
+
+def test_a_short_write_during_staging_changes_nothing(data):
+    before = tree(data)
+    script = """
+        import resource, sys
+        from wasm_sandbox import Mount, Sandbox
+        sandbox = Sandbox(mounts=[Mount(sys.argv[1], "/m", "rw")])
+        sandbox.run("1")
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+        print(sandbox.run("import os; os.remove('/m/old/1'); open('/m/old/2', 'w').write('x' * 2000)").error)"""
+    assert "none was saved: File too large" in python(script, data).stdout
+    assert tree(data) == before
 
 
 def test_a_run_that_moved_a_folder_replays(data, tmp_path):

@@ -59,9 +59,9 @@ class Staging:
         if not self._listed_folders and self._ledger is None:
             self._start_ledger()
         if self._ledger is not None and folder not in self._listed_folders:
-            with open(self._ledger, "ab", closefd=False) as ledger:
-                # The line end comes first, so that a line that a full disk tore does not swallow this one.
-                ledger.write(b"\n" + json.dumps(folder).encode())
+            # A full disk must not stop a move or a removal. The line end comes first, in case the last line is torn.
+            with suppress(OSError):
+                os.write(self._ledger, b"\n" + json.dumps(folder).encode())
         self._listed_folders.add(folder)
         self._count += 1
         return (*folder, f"{self._stem}-{self._count}")
