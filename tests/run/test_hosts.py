@@ -47,12 +47,44 @@ sandbox = Sandbox(tools=[slow, awaited, Tool(slow, name="timed", timeout=30)])
             "2 timeout",
         ),
         ("print([result.value for result in sandbox.run_many(['slow(1)', 'slow(2)'])]); sandbox.close()", "[1, 2]"),
+        (
+            "import os, tempfile\nfrom wasm_sandbox import Mount\n"
+            "def descriptors() -> int: return len(os.listdir('/dev/fd'))\n"
+            "code = 'import os; slow(1); n = descriptors(); [os.mkdir(f\"/m/{i}\") for i in range(50)]; descriptors() - n'\n"
+            "with tempfile.TemporaryDirectory() as folder:\n"
+            "    result = sandbox.run(code, tools=[descriptors], mounts=[Mount(folder, '/m', 'rw')])\n"
+            "    print(result.value < 10, len(os.listdir(folder)))",
+            "True 50",
+        ),
     ],
-    ids=["timeout", "deep nesting", "tools that sleep", "other greenlets run", "sessions", "workers", "batches"],
+    ids=[
+        "timeout",
+        "deep nesting",
+        "tools that sleep",
+        "other greenlets run",
+        "sessions",
+        "workers",
+        "batches",
+        "mounts",
+    ],
 )
 def test_under_gevent(script, expected):
     finished = python(UNDER_GEVENT + script)
     assert (finished.stdout.strip(), finished.stderr, finished.returncode) == (expected, "", 0)
+
+
+def test_under_gevent_the_first_runs_may_come_together(tmp_path):
+    """Their threads import the same modules at once, and greenlets must still wait for each other's imports."""
+    (tmp_path / "slow.py").write_text("import time\ntime.sleep(0.05)\nis_whole = True")
+    script = """
+from wasm_sandbox import Mount
+sandbox = Sandbox(mounts=[Mount(".", "/m", "rw")], audit="audit.jsonl")
+runs = [gevent.spawn(lambda n: sandbox.run(f"import os; os.mkdir('/m/{n}')").is_success, n) for n in range(32)]
+runs += [gevent.spawn(lambda: __import__("slow").is_whole) for _ in range(2)]
+print({run.get(timeout=60) for run in runs})
+"""
+    finished = python(UNDER_GEVENT + script, cwd=tmp_path)
+    assert (finished.stdout, finished.stderr) == ("{True}\n", "")
 
 
 def test_a_forked_child_sees_a_sessions_last_run():

@@ -9,6 +9,7 @@ from struct import Struct
 
 from python_wasm.runner.process.reserved import MAX_DESCRIPTORS
 
+from .._util.pacing import paced
 from ..engine.faults import GuestFault
 from ..system import requests, streams
 from ..system.files import Descriptor, file_of
@@ -96,7 +97,8 @@ def _type(node: File | Directory) -> int:
 def _vectors(host: Host, vectors: int, count: int) -> Iterator[tuple[int, int]]:
     if count > _MAX_VECTORS:
         raise failure(errno.EINVAL)
-    return (item for item in POINTER_AND_SIZE.iter_unpack(host.memory.read(vectors, 8 * count)) if item[1])
+    listed = POINTER_AND_SIZE.iter_unpack(host.memory.read(vectors, 8 * count))
+    return paced((item for item in listed if item[1]), host.system.check)
 
 
 def _read_into(host: Host, vectors: int, count: int, out: int, read: Callable[[int, int], bytes]) -> int:
@@ -147,7 +149,7 @@ def _read_file(host: Host, descriptor: Descriptor, vectors: int, count: int, off
     total = 0
     for address, size in _vectors(host, vectors, count):
         done = 0
-        while done < size:
+        for _ in paced(range(0, size, MAX_TRANSFER_BYTES), system.check):
             piece = streams.read(system, descriptor, offset + total + done, min(size - done, MAX_TRANSFER_BYTES))
             host.memory.write(address + done, piece)
             done += len(piece)
@@ -325,6 +327,7 @@ def read_directory(host: Host, handle: int, buffer_out: int, room: int, cookie: 
         host.system.start_listing(descriptor, directory)
     listing, room = descriptor.listing or (), min(room, MAX_TRANSFER_BYTES)
     while cookie < len(listing) and len(entries) < room:
+        host.system.check()
         name, cookie = listing[cookie], cookie + 1
         if node := host.system.files.tree.child(directory, name):
             entries += _ENTRY.pack(cookie, node.inode, len(name.encode()), _type(node)) + name.encode()

@@ -64,6 +64,8 @@ class RunWorld:
             from .mounts import Mounts
 
             self.mounts = Mounts(plan.mounts, self.player or self.recorder or self._io, plan.own_mounts)
+            if plan.replay is None:
+                self.mounts.remove_leftovers(self._deadline)
         if self._is_recorded:
             _ = self.system.origin  # a journal starts with it
         if self.mounts is not None:
@@ -106,6 +108,7 @@ class RunWorld:
             make_state=start.system and partial(thaw, start.system, limits, kinds),
             had_open_writers=bool(start.system and start.system.layout.descriptors),
             times=start.times,
+            check=self._deadline.check,
         )
         self.has_system = True
         return system
