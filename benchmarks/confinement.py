@@ -34,6 +34,9 @@ def main():
                 measure("the first run with other mounts", mode, executor, "1", mounts=mounts)
                 for _ in range(50):
                     measure("a run that saves a file", mode, executor, "open('/data/a', 'w').write('a')", mounts=mounts)
+                # Time for the spare worker to start, as while a model answers.
+                time.sleep(1)
+                measure("the same, with a spare ready", mode, executor, "1", mounts=[Mount(folder, "/data")])
     for (name, mode), times in sorted(milliseconds.items()):
         print(f"{name:34}{mode:10}median {statistics.median(times):7.2f} ms, least {min(times):7.2f} ms")
 

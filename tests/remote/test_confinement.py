@@ -1,7 +1,9 @@
 import json
 import os
 import shutil
+import signal
 import sys
+import zipfile
 from datetime import datetime
 from pathlib import Path
 from zoneinfo import ZoneInfo
@@ -13,6 +15,7 @@ from takeover import natively, require_confinement, take_over
 
 from wasm_sandbox import Mount, ProcessExecutor, Sandbox, SetupError, UsageError
 from wasm_sandbox.engine import cache
+from wasm_sandbox.remote.client import workers as pool
 from wasm_sandbox.remote.confinement import trial
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="seccomp and Landlock are only on Linux")
@@ -85,7 +88,104 @@ def test_a_worker_has_the_mounts_of_its_run_and_no_others(supported, own_workers
         (data / "a").write_text("second")
         assert executor.run("open('/data/a').read()", mounts=[Mount(data, "/data")]).value == "second"
         assert natively(executor, reading) == "EACCES"
-        assert len(own_workers()) == 1
+
+
+def is_confined(worker):
+    return status_of(f"/proc/{worker}")["Seccomp_filters"] != status_of("/proc/self")["Seccomp_filters"]
+
+
+def test_once_mounts_vary_a_spare_worker_waits_for_the_next_ones(supported, own_workers, tmp_path):
+    def save_in(name):
+        (folder := tmp_path / name).mkdir()
+        (folder / "a").touch(0o640)
+        code = "open('/data/a', 'w').write('saved'); count()"
+        result = executor.run(code, mounts=[Mount(folder, "/data", "rw")])
+        assert result.error is None
+        assert ((folder / "a").read_text(), (folder / "a").stat().st_mode & 0o777) == ("saved", 0o640)
+        return result.value
+
+    def count():
+        return sum(map(is_confined, own_workers()))
+
+    def spares():
+        return [worker for worker in own_workers() if not is_confined(worker)]
+
+    with ProcessExecutor(workers=1, tools=[count]) as executor:
+        assert (save_in("first"), spares()) == (1, [])
+        assert save_in("second") == 1
+        eventually(spares)
+        (spare,) = spares()
+        assert (save_in("third"), is_confined(spare)) == (1, True)
+        eventually(spares)
+        os.kill(*spares(), signal.SIGKILL)
+        assert save_in("fourth") == 1
+        eventually(spares)
+    assert own_workers() == []
+
+
+def test_a_file_that_is_replaced_while_its_worker_starts(supported, monkeypatch, tmp_path):
+    """Afterwards the first inode is back, as when a file system uses its number again."""
+    (file := tmp_path / "a").write_text("first")
+    set_up = pool.Worker.set_up
+
+    async def replace_and_set_up(*arguments):
+        monkeypatch.undo()
+        file.rename(tmp_path / "away")
+        file.write_text("second")
+        await set_up(*arguments)
+
+    monkeypatch.setattr(pool.Worker, "set_up", replace_and_set_up)
+    with ProcessExecutor(workers=1, mounts=[Mount(file, "/a")]) as executor:
+        assert executor.run("open('/a').read()").value == "second"
+        (tmp_path / "away").replace(file)
+        assert executor.run("open('/a').read()").value == "first"
+
+
+def test_archives_and_broken_links_on_the_module_path(supported, monkeypatch, tmp_path):
+    archives = {
+        "application.zip": ["secrets_of_mine.py"],
+        "installed.zip": ["some-1.0.dist-info/METADATA", "some.py"],
+        "bundle.zip": ["lib/early/__init__.py", "lib/early/late.py"],
+    }
+    for name, members in archives.items():
+        with zipfile.ZipFile(tmp_path / name, "w") as archive:
+            for member in members:
+                archive.writestr(member, "Name: some" if member.endswith("METADATA") else "")
+    (tmp_path / "library/other-1.0.dist-info").mkdir(parents=True)
+    (tmp_path / "library/loop").symlink_to("loop")
+    added = ("application.zip", "installed.zip", "bundle.zip/lib", "library")
+    monkeypatch.setattr(sys, "path", [*sys.path, *(str(tmp_path / name) for name in added)])
+    take_over(monkeypatch, "import early")
+    with ProcessExecutor(workers=1) as executor:
+        assert natively(executor, "import early.late, some") == "done"
+        assert natively(executor, f"open('{tmp_path}/application.zip')") == "EACCES"
+
+
+OUT_OF_DESCRIPTORS = """
+import errno, os, resource, sys
+from wasm_sandbox.remote.confinement import permissions
+
+fchmod = os.fchmod
+permissions.ask_parent_through(permissions.serve([sys.argv[1]]))
+# This process is the parent too.
+ask, os.fchmod = os.fchmod, fchmod
+file = os.open(f"{sys.argv[1]}/a", os.O_CREAT, 0o600)
+ask(file, 0o600)
+usual = resource.getrlimit(resource.RLIMIT_NOFILE)
+resource.setrlimit(resource.RLIMIT_NOFILE, (0, usual[1]))
+try:
+    ask(file, 0o644)
+except OSError as error:
+    print(errno.errorcode[error.errno])
+resource.setrlimit(resource.RLIMIT_NOFILE, usual)
+ask(file, 0o640)
+"""
+
+
+def test_a_parent_that_was_out_of_descriptors_sets_modes_again(tmp_path):
+    finished = python(OUT_OF_DESCRIPTORS, tmp_path, cwd=tmp_path)
+    assert (finished.stdout, finished.stderr) == ("EMFILE\n", "")
+    assert (tmp_path / "a").stat().st_mode & 0o777 == 0o640
 
 
 def test_an_rw_mount_that_opens_more_than_itself_is_a_gap(supported, monkeypatch, tmp_path):
@@ -129,6 +229,15 @@ def test_turning_it_off():
         assert executor.describe().confinement == trial.Confinement(gaps=("confinement is off",))
     with pytest.raises(UsageError, match="'auto', 'required' or 'off', not True"):
         ProcessExecutor(confinement=True)
+
+
+def test_a_python_that_always_starts_a_thread_is_a_gap(supported, monkeypatch):
+    stray = "import signal, threading; threading.Thread(target=signal.pause, daemon=True).start()"
+    at_once = "main.__globals__['_THREAD_EXIT_SECONDS'] = 0"
+    monkeypatch.setattr(trial, "_BOOT", trial._BOOT.replace("; main()", f"; {stray}; {at_once}; main()"))
+    found = trial._try_both.__wrapped__()
+    assert (found.seccomp, found.landlock) == (False, 0)
+    assert ["starts a thread" in gap for gap in found.gaps] == [True, True]
 
 
 def test_a_trial_that_breaks_is_not_taken_for_a_machine_that_refuses(monkeypatch):

@@ -15,11 +15,13 @@ from pydantic import TypeAdapter
 
 from ..engine import cache
 from ..sandbox import Sandbox
+from .confinement.grants import still_holds
 from .hosting import HostedRun, as_raised
 from .lent import LentSession
 from .protocol.connection import Connection, Lost
 from .protocol.messages import FROM_CALLER, Ended, Piece, Setup, Start
 from .protocol.sockets import SocketLink
+from .protocol.starting import Outdated
 
 _OPEN_FILES = 512
 _PR_SET_NO_NEW_PRIVS = 38
@@ -70,6 +72,8 @@ async def _set_up(connection: Connection, setup: Setup) -> Sandbox:
                 from .confinement.entering import confined
 
                 sandbox = await confined(make, setup.walls)
+                if not all(map(still_holds, setup.walls.grants)):
+                    connection.post(Outdated())
             # Compiling takes more memory than a run may.
             await asyncio.to_thread(sandbox._compile)
     except Exception as error:

@@ -3,8 +3,9 @@ from __future__ import annotations
 import asyncio
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Literal, TypedDict, Unpack
 
 from ..._util.threads import off_loop
@@ -19,6 +20,7 @@ from ...sandbox import Sandbox
 from ...sessions.state import State
 from ...tools.gate import Approver
 from ...tools.tool import ToolLike
+from ..confinement.grants import Grants
 from ..confinement.policy import Policy, ProcessInfo
 from ..protocol.connection import Lost
 from ..protocol.messages import Setup, max_result_bytes
@@ -82,6 +84,8 @@ class ProcessExecutor(Relay):
         self._idle = IdleWorkers(self._setup.room_bytes)
         self._busy = 0
         self._pid: int | None = None
+        # Those of the worker that was set up last.
+        self._last_grants: Grants | None = None
 
     def describe(self) -> ProcessInfo:
         """Its `confinement` says what is in force on the workers."""
@@ -117,17 +121,40 @@ class ProcessExecutor(Relay):
                 # Otherwise it died while it was idle.
                 if run.has_started:
                     raise
+        return await self._on_a_new_worker(run, room, grants)
+
+    async def _on_a_new_worker(self, run: RelayedRun, room: int, grants: Grants) -> CodeExecutionResult:
         if self._sandbox._environment.may_link:
             # Here, since a worker has none of the variables that tell pip where to download from.
             await off_loop(self._sandbox._compile)
-        walls = await off_loop(self._policy.walls)
-        return await self._follow(Worker(self._folder, room, walls, grants), run, self._setup)
+        start = partial(Worker, self._folder, await off_loop(self._policy.walls))
+        if room == self._setup.room_bytes:
+            # Those that are idle have other grants, and this one will stay in the place of one of them.
+            self._idle.keep_at_most(self._workers - self._busy)
+        mounts_vary = self._last_grants not in (None, grants)
+        self._last_grants = grants
 
-    async def _follow(self, worker: Worker, run: RelayedRun, setup: Setup | None) -> CodeExecutionResult:
+        async def set_up(worker: Worker) -> None:
+            await worker.set_up(self._setup, room, grants)
+            # Most of a worker's start is Python's imports, which the next can do ahead of its run.
+            if mounts_vary and not self._is_closed:
+                self._idle.keep_spare(start)
+
+        if spare := self._idle.take_spare():
+            try:
+                return await self._follow(spare, run, set_up)
+            except Lost:
+                if run.has_started:
+                    raise
+        return await self._follow(start(), run, set_up)
+
+    async def _follow(
+        self, worker: Worker, run: RelayedRun, set_up: Callable[[Worker], Awaitable[None]] | None
+    ) -> CodeExecutionResult:
         can_continue = False
         try:
-            if setup is not None:
-                await worker.set_up(setup)
+            if set_up is not None:
+                await set_up(worker)
             worker.link.max_bytes = run.max_message_bytes
             if isinstance(run, WorkerTurn):
                 result = await run.follow_on(worker)
@@ -136,7 +163,7 @@ class ProcessExecutor(Relay):
             can_continue = worker.room == self._setup.room_bytes or worker.session is not None
             return result
         finally:
-            if can_continue and not self._is_closed:
+            if can_continue and not worker.has_outdated_grants and not self._is_closed:
                 self._idle.put(worker, self._workers - self._busy + 1)
             else:
                 try:

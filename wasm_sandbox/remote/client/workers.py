@@ -7,8 +7,8 @@ import socket
 import subprocess
 import sys
 import weakref
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
 
 from ..._util import real
 from ...errors import SetupError
@@ -18,8 +18,9 @@ from ..confinement import permissions, stderr
 from ..confinement.grants import Grants, writable_folders
 from ..confinement.trial import Confinement
 from ..protocol.connection import Connection, Lost
-from ..protocol.messages import FROM_HOST, Alive, Raised, Setup, Walls
+from ..protocol.messages import Ended, Raised, Setup, Walls
 from ..protocol.sockets import SocketLink
+from ..protocol.starting import FROM_STARTING, Outdated
 
 _BOOT = "import sys; sys.path[:] = sys.argv[2:]; from wasm_sandbox.remote.worker import main; main(int(sys.argv[1]))"
 
@@ -30,13 +31,16 @@ class Worker:
     # The session that it ran last, by its key, and the state that it holds of it.
     session: str | None = None
     holds: Snapshot | None = None
+    # `set_up` decides these. A worker whose grants are outdated serves only the run that it was set up for.
+    room: int
+    grants: Grants
+    has_outdated_grants = False
 
-    def __init__(self, folder: str, room: int, confinement: Confinement, grants: Grants) -> None:
-        self.room = room
-        self.grants = grants
+    def __init__(self, folder: str, confinement: Confinement) -> None:
+        self._writable: list[str] = []
         try:
             near, far = socket.socketpair()
-            with far, _walls(confinement, grants) as (self._walls, descriptors):
+            with far, _walls(confinement, self._writable) as (self._walls, descriptors):
                 process = real.subprocess().Popen(
                     [sys.executable, "-I", "-c", _BOOT, str(far.fileno()), *map(os.path.abspath, sys.path)],
                     env={},
@@ -54,11 +58,14 @@ class Worker:
         self.link.max_bytes = MIB
         self.connection = Connection(self.link)
 
-    async def set_up(self, setup: Setup) -> None:
-        self.connection.post(setup.model_copy(update={"room_bytes": self.room, "walls": self._walls}))
+    async def set_up(self, setup: Setup, room: int, grants: Grants) -> None:
+        self.room, self.grants = room, grants
+        self._writable.extend(writable_folders(grants))
+        walls = self._walls and self._walls.model_copy(update={"grants": list(grants)})
+        self.connection.post(setup.model_copy(update={"room_bytes": room, "walls": walls}))
         try:
-            while isinstance(message := await self.connection.receive(FROM_HOST), Alive):
-                pass
+            while not isinstance(message := await self.connection.receive(FROM_STARTING), Ended | Raised):
+                self.has_outdated_grants |= isinstance(message, Outdated)
         except Lost as loss:
             raise Lost(f"{loss} while it started") from None
         if isinstance(message, Raised):
@@ -66,20 +73,20 @@ class Worker:
 
 
 @contextmanager
-def _walls(confinement: Confinement, grants: Grants) -> Iterator[tuple[Walls | None, list[int]]]:
-    """With the descriptors to start the worker with, which are closed here afterwards."""
+def _walls(confinement: Confinement, writable: Collection[str]) -> Iterator[tuple[Walls | None, list[int]]]:
+    """With no grants yet, and with the descriptors to start the worker with, which are closed here afterwards."""
     if not (confinement.seccomp or confinement.landlock):
         yield None, []
         return
     descriptors = [stderr.relay()]
     try:
         asks_through = None
-        if confinement.seccomp and (folders := writable_folders(grants)):
-            descriptors.append(asks_through := permissions.serve(folders))
+        if confinement.seccomp:
+            descriptors.append(asks_through := permissions.serve(writable))
         walls = Walls(
             seccomp=confinement.seccomp,
             landlock=confinement.landlock > 0,
-            grants=list(grants),
+            grants=[],
             stderr=descriptors[0],
             permissions=asks_through,
         )
@@ -104,6 +111,8 @@ class IdleWorkers:
     def __init__(self, usual_room: int) -> None:
         self._usual_room = usual_room
         self._workers: list[Worker] = []
+        # At most one, which has been started but not set up. So it can still be given any grants.
+        self._spares: list[Worker] = []
 
     def take(self, room: int, grants: Grants, session: str | None, places: int) -> Worker | None:
         """A session goes back to the worker that holds it, and pushes another out only once the pool is full.
@@ -131,7 +140,22 @@ class IdleWorkers:
 
     def put(self, worker: Worker, places: int) -> None:
         self._workers.append(worker)
-        self._kill(self._workers[:-places])
+        self.keep_at_most(places)
+
+    def keep_at_most(self, places: int) -> None:
+        self._kill(self._workers[::-1][places:])
+
+    def take_spare(self) -> Worker | None:
+        try:
+            return self._spares.pop()
+        except IndexError:
+            return None
+
+    def keep_spare(self, start: Callable[[], Worker]) -> None:
+        if not self._spares:
+            # The run that needs it will try again, and report the failure.
+            with suppress(SetupError):
+                self._spares.append(start())
 
     def forget(self, session: str) -> None:
         holders = [each for each in self._workers.copy() if each.session == session]
@@ -141,6 +165,8 @@ class IdleWorkers:
 
     def close(self) -> None:
         self._kill(self._workers.copy())
+        if spare := self.take_spare():
+            spare.kill()
 
     def _kill(self, workers: list[Worker]) -> None:
         for worker in filter(self._remove, workers):

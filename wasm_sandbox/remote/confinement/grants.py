@@ -33,5 +33,21 @@ def _grants_for(mount: Mount) -> Iterator[Grant]:
         yield Grant(folder, "list", around.st_dev, around.st_ino)
 
 
+def still_holds(grant: Grant) -> bool:
+    """In a worker that has just been confined: whether its rule is on the inode that the grant names.
+
+    The number alone would not tell, since a file system gives that of a deleted file to a later one.
+    """
+    try:
+        descriptor = os.open(grant.path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+    except OSError:
+        return False
+    try:
+        status = os.fstat(descriptor)
+    finally:
+        os.close(descriptor)
+    return (status.st_dev, status.st_ino) == (grant.device, grant.inode)
+
+
 def writable_folders(grants: Iterable[Grant]) -> list[str]:
     return [grant.path for grant in grants if grant.access == "write"]

@@ -28,7 +28,10 @@ _DESCRIPTOR = struct.Struct("i")
 
 
 def serve(folders: Collection[str]) -> int:
-    """In the parent. Gives the worker's end, and serves it until every copy of that is closed."""
+    """In the parent. Gives the worker's end, and serves it until every copy of that is closed.
+
+    `folders` is read at each request, so it can be filled in later.
+    """
     # Not `socket`'s own, which gevent may have made green.
     near, far = _socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
     with closing(far):
@@ -42,8 +45,12 @@ def _keep_answering(end: _socket.socket, folders: Collection[str]) -> None:
     with closing(end), suppress(OSError):
         while True:
             request, attached, _, _ = end.recvmsg(_REQUEST.size, room, socket.MSG_CMSG_CLOEXEC)
-            if not attached:
+            if not request and not attached:
                 return
+            if not attached:
+                # The kernel drops a descriptor for which this process has no room. A later request may find some.
+                end.send(_ANSWER.pack(errno.EMFILE), socket.MSG_NOSIGNAL)
+                continue
             (descriptor,) = _DESCRIPTOR.unpack(attached[0][2])
             failure = 0
             try:

@@ -6,9 +6,11 @@ import os
 import re
 import sys
 import sysconfig
+import zipfile
 import zoneinfo
 from collections.abc import Iterator
 from contextlib import suppress
+from zipimport import zipimporter
 
 from python_wasm import javascript
 
@@ -37,15 +39,27 @@ def _python_library() -> Iterator[str]:
     if extensions := sysconfig.get_config_var("DESTSHARED"):
         yield extensions
     for entry in sys.path:
-        if os.path.isfile(entry) or os.path.basename(entry) == "lib-dynload":
+        if os.path.basename(entry) == "lib-dynload" or _is_archive_of_packages(entry):
             yield entry
         else:
             yield from _if_packages_are_installed_in(entry)
-    # These may be anywhere: in a checkout, or behind a link for each file.
+    # These may be anywhere: in a checkout, in an archive, or behind a link for each file.
     for name, module in sys.modules.copy().items():
-        if "." not in name and hasattr(module, "__path__") and (file := getattr(module, "__file__", None)):
+        if "." in name or not hasattr(module, "__path__"):
+            continue
+        if isinstance(loader := getattr(module, "__loader__", None), zipimporter):
+            yield loader.archive
+        elif file := getattr(module, "__file__", None):
             yield os.path.dirname(file)
             yield os.path.dirname(os.path.realpath(file))
+
+
+def _is_archive_of_packages(path: str) -> bool:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return any(".dist-info/" in name for name in archive.namelist())
+    except (OSError, zipfile.BadZipFile):
+        return False
 
 
 def _if_packages_are_installed_in(folder: str) -> Iterator[str]:

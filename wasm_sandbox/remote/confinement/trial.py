@@ -10,6 +10,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from dataclasses import dataclass
 from functools import cache
 
@@ -17,6 +18,7 @@ from ..._util import forking, real
 from ...errors import SetupError
 
 _BOOT = "import sys; sys.path[:] = sys.argv[2:]; from wasm_sandbox.remote.confinement.trial import main; main()"
+_THREAD_EXIT_SECONDS = 2.0
 _lock = forking.Lock()
 
 
@@ -71,11 +73,21 @@ def _answer(status: int, output: bytes, errors: bytes) -> int | str:
     return json.loads(output)  # type: ignore[no-any-return]
 
 
+def _require_one_thread() -> None:
+    """A monitoring agent or an emulator may give every process a thread, which the walls would leave free."""
+    give_up_at = time.monotonic() + _THREAD_EXIT_SECONDS
+    while len(os.listdir("/proc/self/task")) > 1:
+        if time.monotonic() > give_up_at:
+            raise OSError("something starts a thread in each new Python process, as a .pth file can")
+        time.sleep(0.01)
+
+
 def main() -> None:
     answer: int | str = 1
     try:
         from . import walls
 
+        _require_one_thread()
         if sys.argv[1] == "seccomp":
             walls.prepare_seccomp()
             walls.limit_system_calls(may_save=True)

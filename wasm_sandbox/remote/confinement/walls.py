@@ -39,9 +39,11 @@ def limit_files(readable: Iterable[str], grants: Iterable[Grant]) -> int:
     with Ruleset(scoped=Scope.SIGNAL | Scope.ABSTRACT_UNIX_SOCKET) as rules:
         for path, rights in wanted:
             # What cannot be reached now stays out of reach.
+            if not os.path.exists(path):
+                continue
             with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
                 is_folder = os.path.isdir(path)
-                if (is_folder or path.startswith("/proc/")) and pinned < _MOST_PINNED:
+                if (is_folder and pinned < _MOST_PINNED) or path.startswith("/proc/self/"):
                     # /proc and some network file systems forget an inode that is not open, and its rule with it.
                     os.open(path, os.O_PATH)
                     pinned += 1
