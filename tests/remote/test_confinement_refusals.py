@@ -119,9 +119,15 @@ def world(folder, *, confinement="required", rw_mode="rw", preparation=""):
         mounts += [Mount(places["rw"], "/rw", rw_mode), Mount(places["beside"] / "b", "/b")]
         executor = stack.enter_context(ProcessExecutor(workers=1, mounts=mounts, confinement=confinement))
         assert executor.run("open('/b').read()").value == "content"
-        yield SimpleNamespace(
-            do=lambda source: natively(executor, f"globals().update({names!r})\n{source}"), run=executor.run, **places
-        )
+
+        def do_each(deeds):
+            """In one run. Gives what came of each, by its name."""
+            sources = {deed: f"globals().update({names!r})\n{source}" for deed, source in deeds.items()}
+            outcomes = natively(executor, f"result = {{deed: attempt(each) for deed, each in {sources!r}.items()}}")
+            assert list(outcomes) == list(deeds), outcomes
+            return outcomes
+
+        yield SimpleNamespace(do=lambda source: do_each({"": source})[""], do_each=do_each, run=executor.run, **places)
 
 
 @pytest.fixture(scope="module")
@@ -145,10 +151,12 @@ def confined(worlds):
 def check_refused(worlds, deeds):
     """Gives those that have no control on this machine."""
     outcomes = {
-        (deed, name): world.do(source) for deed, source in deeds.items() for name, world in confined(worlds).items()
+        (deed, name): outcome
+        for name, world in confined(worlds).items()
+        for deed, outcome in world.do_each(deeds).items()
     }
     assert {key: outcome for key, outcome in outcomes.items() if outcome not in REFUSALS} == {}
-    controls = {deed: worlds["unconfined"].do(source) for deed, source in deeds.items()}
+    controls = worlds["unconfined"].do_each(deeds)
     failed = {deed: outcome for deed, outcome in controls.items() if outcome != "done"}
     assert {deed: outcome for deed, outcome in failed.items() if not deed.startswith(NOT_EVERYWHERE)} == {}
     return failed
