@@ -2,15 +2,19 @@
 
 import errno
 import os
+import signal
 import threading
 import time
 
 import pytest
+from replicas import workers
 from support import python
 
 from wasm_sandbox import AuditLog, Mount, ProcessExecutor, Sandbox
 from wasm_sandbox.cli.main import main
+from wasm_sandbox.remote.client import relayed
 from wasm_sandbox.run import write_back
+from wasm_sandbox.sessions import difference
 from wasm_sandbox.system import commit
 
 DEEP = "/".join("d" * 58)
@@ -133,8 +137,8 @@ def test_a_deep_tree_takes_few_opens_and_one_rename(sandbox, data, monkeypatch):
 def test_a_worker_saves_all_of_a_deep_tree_or_none(data):
     before = tree(data)
     code = f"for n in range(2000): os.makedirs(f'a/{{n}}')\nos.makedirs('{DEEP}'); os.rename('a', '{DEEP}/a')"
-    with ProcessExecutor() as workers:
-        result = run(workers, data, code, timeout_ms=1000)
+    with ProcessExecutor() as executor:
+        result = run(executor, data, code, timeout_ms=1000)
     added = len(tree(data)) - len(before)
     assert (result.status, added) in (("ok", 2059), ("timeout", 0))
 
@@ -185,3 +189,38 @@ def test_a_run_that_moved_a_folder_replays(data, tmp_path):
     assert run(Sandbox(audit=AuditLog(log, full=True)), data, "os.rename('old', 'new')").status == "ok"
     (data / "new").rename(data / "old")
     assert main(["replay", str(log), "--mount", f"{data}:/m"]) == 0
+
+
+@pytest.mark.parametrize("in_session", [False, True])
+@pytest.mark.parametrize(
+    ("fate", "status", "mode"),
+    [("SIGKILL", "crashed", "rw"), ("SIGSTOP", "cancelled", "rw"), ("SIGKILL", "crashed", "overlay")],
+)
+def test_a_run_that_loses_its_worker_says_that_it_may_have_saved(data, monkeypatch, fate, status, mode, in_session):
+    monkeypatch.setattr(relayed, "GRACE_SECONDS", 0.1)
+    cancel = threading.Event()
+
+    def lose_worker() -> None:
+        os.kill(*workers(), signal.Signals[fate])
+        if status == "cancelled":
+            cancel.set()
+
+    with ProcessExecutor(workers=1, tools=[lose_worker], mounts=[Mount(data, "/m", mode)]) as executor:
+        result = (executor.session() if in_session else executor).run("lose_worker()", cancel=cancel)
+    assert (result.status, "mounted files may be saved" in result.error) == (status, mode == "rw")
+
+
+def test_a_cancel_after_a_worker_has_saved_does_not_roll_its_session_back(data, monkeypatch):
+    cancel, apply = threading.Event(), difference.apply
+
+    def cancel_and_apply(*arguments):
+        cancel.set()
+        time.sleep(0.3)
+        return apply(*arguments)
+
+    monkeypatch.setattr(relayed, "GRACE_SECONDS", 60)
+    monkeypatch.setattr(difference, "apply", cancel_and_apply)
+    with ProcessExecutor(workers=1) as executor:
+        session = executor.session()
+        result = run(session, data, "shutil.rmtree('old'); kept = 1", cancel=cancel)
+        assert (result.status, tree(data), session.run("kept").value) == ("ok", {}, 1)

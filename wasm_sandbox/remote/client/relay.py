@@ -36,6 +36,16 @@ from .relayed import RelayedRun
 relay_loop = BackgroundLoop()
 _lock = Lock()
 _hook_of: ContextVar[RelayedRun] = ContextVar("wasm_sandbox_relayed_run")
+_MAY_BE_SAVED = "Some or all of its changes to mounted files may be saved"
+
+
+def _may_have_saved(run: RelayedRun) -> bool:
+    return run.has_started and any(mount.mode == "rw" for mount in run.plan.mounts.values())
+
+
+def _without_result(run: RelayedRun, status: str, error: str) -> CodeExecutionResult:
+    """Only the other process knew how far it had got with saving."""
+    return run.without_result(status, f"{error}. {_MAY_BE_SAVED}" if _may_have_saved(run) else error)
 
 
 class Relay(Batches, Sessions, Closing):
@@ -87,10 +97,10 @@ class Relay(Batches, Sessions, Closing):
         except Rejected as rejection:
             outcome = CodeExecutionResult(error=str(rejection), status="rejected")
         except Lost as loss:
-            outcome = run.without_result("crashed", f"The run was lost with {self._host}: {loss}")
+            outcome = _without_result(run, "crashed", f"The run was lost with {self._host}: {loss}")
         except Stopped as stop:
             ending = interrupted(stop, Limits(timeout=run.timeout), memory_is_full=False)
-            outcome = run.without_result(ending.status, ending.error or "")
+            outcome = _without_result(run, ending.status, ending.error or "")
         except BaseException as error:
             outcome = error
         watchdog.forget(run.deadline.on_tick)
@@ -113,7 +123,8 @@ class Relay(Batches, Sessions, Closing):
 
         def stop() -> None:
             if not is_over:
-                may_answer = run.deadline.reason == "cancelled" and run.ask_to_stop()
+                # A session's run may have answered, and saved its mounts, while its new state is still being read.
+                may_answer = run.deadline.reason == "cancelled" and (run.ask_to_stop() or _may_have_saved(run))
                 patience.reschedule(loop.time() + relayed.GRACE_SECONDS * may_answer)
 
         run.deadline.check()
