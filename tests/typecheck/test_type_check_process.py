@@ -24,7 +24,7 @@ def _leaves_no_files(tmp_path, monkeypatch):
     (folder := tmp_path / "temporary").mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(folder))
     yield
-    eventually(lambda: not list(folder.glob("wasm-sandbox-check-*")))
+    eventually(lambda: not list(folder.glob("wasm-sandbox-*")))
 
 
 @pytest.fixture

@@ -6,7 +6,6 @@ import json
 import os
 import signal
 import sys
-import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -18,6 +17,7 @@ import python_wasm
 from .._util import forking, real
 from .._util.deadline import Deadline
 from .._util.logs import logger
+from .._util.scratch import scratch_folder
 from .child.findings import Finding
 
 SECONDS = 5
@@ -65,8 +65,7 @@ _places = _Places()
 
 def findings_in(task: dict[str, Any], deadline: Deadline) -> list[Finding]:
     bounds = {"seconds": SECONDS, "memory_bytes": MEMORY_BYTES, "file_bytes": FILE_BYTES}
-    with _places.take(deadline), tempfile.TemporaryDirectory(prefix="wasm-sandbox-check-") as name:
-        folder = Path(name)
+    with _places.take(deadline), scratch_folder() as folder:
         (folder / "task.json").write_text(json.dumps(task | bounds), encoding="utf-8")
         if status := _run_child(folder, deadline):
             raise CheckFailed(f"the checker ended with status {status}")
