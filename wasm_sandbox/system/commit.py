@@ -281,9 +281,14 @@ def _changed_meanwhile(path: Parts) -> OSError:
 
 
 def _copy_permissions(model: os.stat_result, descriptor: int) -> None:
+    # Only what differs, since a confined worker must ask its parent for each change.
+    status = os.fstat(descriptor)
     # Apart, because who may not give a file away may still set its group.
-    for owner in ((-1, model.st_gid), (model.st_uid, -1)):
+    if status.st_gid != model.st_gid:
         with suppress(PermissionError):
-            os.fchown(descriptor, *owner)
+            os.fchown(descriptor, -1, model.st_gid)
+    if status.st_uid != model.st_uid:
+        with suppress(PermissionError):
+            os.fchown(descriptor, model.st_uid, -1)
     # What the guest wrote must not become set-user-ID.
     os.fchmod(descriptor, model.st_mode & (0o7777 if stat.S_ISDIR(model.st_mode) else 0o777))
