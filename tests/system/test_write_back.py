@@ -224,3 +224,10 @@ def test_a_cancel_after_a_worker_has_saved_does_not_roll_its_session_back(data, 
         session = executor.session()
         result = run(session, data, "shutil.rmtree('old'); kept = 1", cancel=cancel)
         assert (result.status, tree(data), session.run("kept").value) == ("ok", {}, 1)
+
+
+def test_code_that_ends_the_interpreter_is_saved_only_where_that_is_ok(sandbox, data):
+    before, code = tree(data), "shutil.rmtree('old'); os._exit(0)"
+    result = run(sandbox.session(), data, code)
+    assert (result.status, result.rolled_back, tree(data)) == ("error", True, before)
+    assert (run(sandbox, data, code).status, tree(data)) == ("ok", {})

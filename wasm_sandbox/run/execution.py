@@ -81,7 +81,9 @@ class Execution:
         limits, instance, world = self.plan.limits, self.start.instance, self.world
         if world.player and not world.player.is_finished and outcome.status in ("ok", "error"):
             outcome = interrupted(Diverged("it ends earlier than before"), limits, memory_is_full=False)
-        if world.mounts is not None and self.plan.replay is None:
+        # In a session, code that ends the interpreter is rolled back even if it exits with 0.
+        is_rolled_back = self.plan.job.continues and not outcome.can_continue
+        if world.mounts is not None and self.plan.replay is None and not is_rolled_back:
             outcome = world.mounts.settle(outcome, self._deadline, limits)
         self.outcome = outcome
         usage = {
