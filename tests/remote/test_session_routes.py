@@ -189,7 +189,7 @@ def test_clients_that_leave_give_their_places_back_and_change_nothing(server, cl
     body = '{"code": "n = 2\\n%s"}' % FOREVER  # noqa: UP031
     eventually(lambda: server.metric("runs_in_flight") == 0)
     with (
-        raw(server, user, "PUT", "files/a", "half", 100),
+        raw(server, user, "PUT", "files/a", "half" * 20_000, 160_000),
         raw(server, user, "POST", "run", body, len(body)),
         raw(server, user, "POST", "run", body, len(body)),
     ):

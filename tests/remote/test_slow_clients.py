@@ -1,3 +1,4 @@
+import asyncio
 import base64
 import json
 import os
@@ -35,7 +36,9 @@ from websockets import Frame, Opcode
 
 from wasm_sandbox import RemoteExecutor
 from wasm_sandbox.remote.protocol.messages import Start, encode
+from wasm_sandbox.remote.server.guard.exchange import EXCHANGE
 from wasm_sandbox.remote.server.guard.pace import Pace
+from wasm_sandbox.remote.server.guard.server import GuardedServer, listen
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's state of a socket")
 
@@ -137,11 +140,22 @@ def test_a_client_that_does_not_read_or_whose_websocket_stalls_is_cut_off(server
         "half a frame during its run": (forever + forever[:20], b""),
         "unread result": (start(LARGE), frame(b"", Opcode.PONG)),
     }
+
+    def end_with_result_unread(last_words):
+        with websocket(server, start(LARGE)) as client:
+            eventually(lambda: len(client.recv(4096)) == 4096)
+            client.sendall(last_words)
+            wait_until_cut_off(client)
+
     all_at_once(
         {name: lambda sent=sent: wait_until_cut_off(connect(server, sent)) for name, sent in unread.items()}
         | {
             name: lambda sent=sent, drip=drip: wait_until_cut_off(websocket(server, sent), drip)
             for name, (sent, drip) in sockets.items()
+        }
+        | {
+            "unread result, then close": lambda: end_with_result_unread(frame(b"", Opcode.CLOSE)),
+            "unread result, then nonsense": lambda: end_with_result_unread(frame(b"nonsense")),
         }
     )
     wait_for_places(server, 0)
@@ -208,15 +222,6 @@ def test_an_unread_answer_keeps_its_place(small, ask):
     wait_for_places(small, 0)
 
 
-@pytest.mark.parametrize("last_words", [frame(b"", Opcode.CLOSE), frame(b"nonsense")], ids=["close", "nonsense"])
-def test_a_websocket_that_ends_with_its_result_unread_is_cut_off(server, last_words):
-    with websocket(server, start(LARGE)) as client:
-        eventually(lambda: len(client.recv(4096)) == 4096)
-        client.sendall(last_words)
-        wait_until_cut_off(client)
-    wait_for_places(server, 0)
-
-
 def test_connections_that_are_reset_at_once_leave_nothing_behind(small):
     def open_files():
         with os.scandir(f"/proc/{small.process.pid}/fd") as descriptors:
@@ -228,6 +233,76 @@ def test_connections_that_are_reset_at_once_leave_nothing_behind(small):
             client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
     wait_for_places(small, 0)
     eventually(lambda: open_files() <= before)
+
+
+def test_uploads_that_have_sent_little_hold_no_place(small):
+    wait_for_places(small, 0)
+    uploads = [
+        run("1"),
+        run("1", path="/v1/sessions/little/run"),
+        request("PUT /v1/sessions/little/files/a", WITH_TOKEN, body=bytes(60_000)),
+        request("POST /v1/sessions/little/fork", WITH_TOKEN, body={"id": "copy"}),
+    ]
+    with ExitStack() as stack:
+        stalled = [stack.enter_context(connect(small, upload[:-1])) for upload in uploads]
+        with connect(small, run("1")) as ready:
+            assert status_of(ready) == 200
+        wait_for_places(small, 0)
+        with websocket(small), websocket(small):
+            stalled[0].sendall(uploads[0][-1:])
+            assert status_of(stalled[0]) == 429
+        wait_for_places(small, 0)
+        for client, upload, status in zip(stalled[1:], uploads[1:], (200, 204, 200), strict=True):
+            client.sendall(upload[-1:])
+            assert status_of(client) == status
+
+
+@pytest.mark.slow
+def test_a_stalled_upload_gives_its_place_to_a_ready_request(tmp_path):
+    """Only the second request can end the stall, since `eventually` gives up before the timeout."""
+    upload = request(f"PUT {FILE}", WITH_TOKEN, body=bytes(100_000))[:-1]
+    with serving(tmp_path, "--client-timeout", 40, "--max-concurrency", 3) as server, ExitStack() as stack:
+
+        def takes_a_place():
+            with suppress(pytest.fail.Exception, AssertionError):
+                return stack.enter_context(websocket(server, start("import time\ntime.sleep(1000)")))
+
+        running = takes_a_place()
+        stalled = [stack.enter_context(client) for client in (connect(server, upload), websocket(server))]
+        wait_for_places(server, 3)
+        eventually(takes_a_place)
+        eventually(takes_a_place)
+        assert status_of(stalled[0]) == 408
+        eventually(lambda: is_cut_off(stalled[1]))
+        assert not takes_a_place()
+        assert not is_cut_off(running)
+        assert server.metric("runs_in_flight") == 3
+
+
+def test_a_request_whose_end_arrives_as_it_is_refused_does_not_run():
+    async def race():
+        answering = asyncio.get_running_loop().create_future()
+
+        async def app(scope, receive, send):
+            answering.set_result(scope[EXCHANGE])
+            seen.append((await receive())["type"])
+
+        with listen("127.0.0.1", 0) as listener:
+            server = GuardedServer(app, listener, has_token=bool, client_timeout=None, lifespan="off", log_config=None)
+            serving = asyncio.create_task(server._serve([]))
+            reader, writer = await asyncio.open_connection(*listener.getsockname())
+            writer.write(request("POST /", length=1))
+            client = (await answering).peer
+            client.data_received(b"a")
+            client.drop_upload()
+            seen.append((await reader.read())[:12])
+            writer.close()
+            server.should_exit = True
+            await serving
+
+    seen = []
+    asyncio.run(race())
+    assert seen == ["http.disconnect", b"HTTP/1.1 408"]
 
 
 def test_pipelined_requests_share_one_place(small):
@@ -268,7 +343,7 @@ def test_pings_whose_answers_nobody_reads_do_not_pile_up(small):
 )
 def test_idle_connections_make_way_when_descriptors_run_out(small, sent):
     wait_for_places(small, 0)
-    content = run("7")
+    content = run("7", stdin="a" * 100_000)
     with connect(small, content[:-1]) as honest, ExitStack() as stack:
         wait_for_places(small, 1)
         idle = [stack.enter_context(connect(small, sent)) for _ in range(300)]

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import hmac
+from collections.abc import AsyncIterator
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from starlette.requests import Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ...contract import CodeExecutionResult
+from .guard.exchange import EXCHANGE, Exchange
 
 _BUCKETS = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100)
-_HAS_PLACE = "wasm_sandbox.has_place"
+# This much of a body may arrive without a place. The limit on connections bounds the memory of all such bodies.
+_BYTES_WITHOUT_PLACE = 64 << 10
 
 
 class Refusal(Exception):
@@ -27,7 +31,7 @@ class Admission:
 
     def __init__(self, token: str, places: int) -> None:
         self.is_draining = False
-        self.taken = 0
+        self._holders: set[Exchange] = set()
         self._token = token.encode()
         self.places = places
         self.registry = registry = CollectorRegistry()
@@ -39,6 +43,10 @@ class Admission:
         self._runs = Counter("wasm_sandbox_runs", "Runs ended", ["status"], registry=registry)
         self._calls = Counter("wasm_sandbox_tool_calls", "Tool calls", ["outcome"], registry=registry)
         self._seconds = Histogram("wasm_sandbox_run_seconds", "Run time", buckets=_BUCKETS, registry=registry)
+
+    @property
+    def taken(self) -> int:
+        return len(self._holders)
 
     def has_token(self, authorization: str) -> bool:
         scheme, _, token = authorization.partition(" ")
@@ -56,11 +64,34 @@ class Admission:
 
     def take_place(self, scope: Scope) -> None:
         """The request keeps it until its answer is sent, be that a result or a refusal."""
+        if scope[EXCHANGE] in self._holders:
+            return
+        if stalled := self._find_place():
+            self._holders.remove(stalled)
+            stalled.peer.drop_upload()
+        self._holders.add(scope[EXCHANGE])
+
+    def _find_place(self) -> Exchange | None:
+        """Gives None if a place is free, or else a stalled upload that can give up its own. Refuses if neither."""
         self.require_service()
-        if self.taken >= self.places:
-            raise Refusal(429, f"The server is busy with {self.places} runs")
-        self.taken += 1
-        scope[_HAS_PLACE] = True
+        if self.taken < self.places:
+            return None
+        for holder in self._holders:
+            if holder.awaits_request and holder.peer.is_upload_stalled:
+                return holder
+        raise Refusal(429, f"The server is busy with {self.places} runs")
+
+    async def stream_body(self, request: Request) -> AsyncIterator[bytes]:
+        """Takes the request's place once its body is whole or large, so that one which has sent little holds none."""
+        # A busy server says so before the client sends the body.
+        self._find_place()
+        size = 0
+        async for piece in request.stream():
+            size += len(piece)
+            if size > _BYTES_WITHOUT_PLACE:
+                self.take_place(request.scope)
+            yield piece
+        self.take_place(request.scope)
 
     def freeing_places(self, app: ASGIApp) -> ASGIApp:
         """The middleware that gives back what `take_place` took."""
@@ -69,8 +100,7 @@ class Admission:
             try:
                 await app(scope, receive, send)
             finally:
-                if scope.pop(_HAS_PLACE, False):
-                    self.taken -= 1
+                self._holders.discard(scope[EXCHANGE])
 
         return answer
 

@@ -22,7 +22,7 @@ Execute = Callable[[CodeExecutionRequest], Awaitable[CodeExecutionResult]]
 
 
 class RunRoute:
-    """Checks the token, takes a place, reads the body and runs its code. The OpenAPI document shows `run`'s text."""
+    """Checks the token, reads the body, takes a place and runs its code. The OpenAPI document shows `run`'s text."""
 
     def __init__(self, sandbox: Sandbox, admission: Admission, max_request_bytes: int) -> None:
         self._sandbox = sandbox
@@ -37,7 +37,6 @@ class RunRoute:
         self._admission.require_token(request.headers.get("authorization"))
         # The parser lets any number of leading zeros pass, and `int` does not.
         self._require_room(int(request.headers.get("content-length", "").lstrip("0") or 0))
-        self._admission.take_place(request.scope)
         try:
             result = await self._read_and_execute(request, execute)
         except UsageError as error:
@@ -53,7 +52,7 @@ class RunRoute:
 
     async def _read_and_execute(self, request: Request, execute: Execute) -> CodeExecutionResult:
         """Raises TimeoutError if the client leaves during the run, which stops the guest."""
-        body = await self._read_body(request.stream())
+        body = await self._read_body(self._admission.stream_body(request))
         async with asyncio.timeout(None) as timeout:
             with _expiring_on_disconnect(timeout, request):
                 return await execute(read_request(body, self._sandbox._settings.limits))

@@ -63,14 +63,17 @@ def refusing_router() -> APIRouter:
 
 def session_router(sandbox: Sandbox, stored: StoredSessions, admission: Admission, runs: RunRoute) -> APIRouter:
     """The caller adds the check of the token."""
-    routes = SessionRoutes(sandbox, stored, runs)
+    routes = SessionRoutes(sandbox, stored, admission, runs)
     router = APIRouter(prefix="/v1/sessions", responses=problems(400, 401, 404, 408, 409, 413, 422, 429, 500, 503))
 
     async def place(request: Request) -> None:
         admission.take_place(request.scope)
 
-    def add(method: str, path: str, endpoint: Callable[..., Any], *, takes_place: bool = True, **options: Any) -> None:
-        checks = [Depends(_plain_address(endpoint)), *([Depends(place)] if takes_place else [])]
+    def add(method: str, path: str, endpoint: Callable[..., Any], **options: Any) -> None:
+        checks = [Depends(_plain_address(endpoint))]
+        # A route with a body takes its place as it reads that.
+        if "requestBody" not in options.get("openapi_extra", {}):
+            checks.append(Depends(place))
         router.add_api_route(path, endpoint, methods=[method], dependencies=checks, **options)
 
     def taking(model: type[BaseModel]) -> dict[str, Any]:
@@ -82,8 +85,7 @@ def session_router(sandbox: Sandbox, stored: StoredSessions, admission: Admissio
     add("PUT", "/{id}", routes.open_session)
     add("GET", "/{id}", routes.show_session)
     add("DELETE", "/{id}", routes.delete_session, status_code=204)
-    # It takes its own place.
-    add("POST", "/{id}/run", routes.run, takes_place=False, openapi_extra=json_body(request_schema()))
+    add("POST", "/{id}/run", routes.run, openapi_extra=json_body(request_schema()))
     add("GET", "/{id}/history", routes.history)
     add("POST", "/{id}/rewind", routes.rewind, openapi_extra=taking(Rewind))
     add("POST", "/{id}/fork", routes.fork, openapi_extra=taking(Fork))

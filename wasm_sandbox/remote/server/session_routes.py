@@ -21,6 +21,7 @@ from ...sessions.store.state import StoredSessions, StoredState
 from ...sessions.store.store import StoredSession
 from ..protocol.messages import decode
 from ..protocol.session_bodies import Fork, PausedRun, PendingCall, Rewind, SessionInfo, max_blob_bytes
+from .admission import Admission
 from .run_route import RunRoute
 from .transfers import Download, receive_body
 
@@ -36,9 +37,10 @@ Temporary = Annotated[bool, Query(description="Whether a new session expires a d
 
 
 class SessionRoutes:
-    def __init__(self, sandbox: Sandbox, stored: StoredSessions, runs: RunRoute) -> None:
+    def __init__(self, sandbox: Sandbox, stored: StoredSessions, admission: Admission, runs: RunRoute) -> None:
         self._sandbox = sandbox
         self._stored = stored
+        self._admission = admission
         self._runs = runs
         self._limits = sandbox._settings.limits
 
@@ -133,7 +135,7 @@ class SessionRoutes:
         """Writes the body to a file, as a turn. It starts the session if there is none. A proxy may repeat a PUT."""
         most = self._limits.file_bytes if file_bytes is None else min(file_bytes, self._limits.file_bytes)
         # Before a session is started for it.
-        path, content = work_path(name), await receive_body(request, most, "the file_bytes limit")
+        path, content = work_path(name), await receive_body(request, self._admission, most, "the file_bytes limit")
         state = await self._open_or_find(id, user, serial, None)
         state.room = replace(state.room, file_bytes=most)
         await self._around(state).files.awrite(path, content)
@@ -158,7 +160,8 @@ class SessionRoutes:
             lifetime, paused = TEMPORARY_SECONDS if temporary else None, loaded.paused()
             return _info(self._stored.add(id, loaded, loaded.turns_through(None), paused, lifetime))
 
-        return await off_loop(load, await receive_body(request, max_blob_bytes(self._limits), "a blob's limit"))
+        body = await receive_body(request, self._admission, max_blob_bytes(self._limits), "a blob's limit")
+        return await off_loop(load, body)
 
     def _require_own_guest(self, blob: Blob) -> None:
         """Opening the blob would refuse it too, but with advice that does not help a client."""
@@ -167,7 +170,7 @@ class SessionRoutes:
         blob.require_guest(own, advice)
 
     async def _body(self, request: Request) -> bytes:
-        body = await receive_body(request, self._runs.max_request_bytes, "the server's limit")
+        body = await receive_body(request, self._admission, self._runs.max_request_bytes, "the server's limit")
         return body.removeprefix(b"\xef\xbb\xbf")
 
 

@@ -8,7 +8,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
 from ...limits import size_text
-from .admission import Refusal
+from .admission import Admission, Refusal
 
 
 class Download(Response):
@@ -25,8 +25,8 @@ def _require_bare(request: Request) -> None:
         raise Refusal(400, "Send the body with no Content-Encoding", "usage")
 
 
-async def receive_body(request: Request, most: int, limit: str) -> bytes:
-    """Refuses as soon as it is known to be over `most` bytes. `limit` names that for the client."""
+async def receive_body(request: Request, admission: Admission, most: int, limit: str) -> bytes:
+    """Takes the request's place. Refuses as soon as the body is known to be over `most` bytes, which `limit` names."""
     _require_bare(request)
     too_large = partial(Refusal, 413, f"The request is over {limit} of {size_text(most)}", "usage")
     # The parser lets any number of leading zeros pass, and `int` does not.
@@ -34,7 +34,7 @@ async def receive_body(request: Request, most: int, limit: str) -> bytes:
         raise too_large()
     body = bytearray()
     try:
-        async for piece in request.stream():
+        async for piece in admission.stream_body(request):
             body += piece
             if len(body) > most:
                 raise too_large()

@@ -135,6 +135,13 @@ class Client(asyncio.Protocol):
     # What the server calls.
 
     @property
+    def is_upload_stalled(self) -> bool:
+        return self.awaited() == "slow_request" and self.pace.is_stalled
+
+    def drop_upload(self) -> None:
+        self.drop("slow_request")
+
+    @property
     def is_idle(self) -> bool:
         """Whether it has no request with the token under way, nor the end of such a request's answer."""
         return not (self._last_had_token and (self.exchange or self._wire.get_write_buffer_size()))
@@ -171,6 +178,8 @@ class Client(asyncio.Protocol):
             return
         self._on_drop(reason)
         exchange = self.exchange
+        if exchange and reason == "slow_request":
+            exchange.is_given_up = True
         if reason == "slow_request" and exchange and not exchange.is_websocket and not exchange.has_begun_answer:
             self._wire.write(_LATE_ANSWER)
             # If not even this can be sent, the next check finds an unread answer.

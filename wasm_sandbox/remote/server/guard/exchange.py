@@ -6,12 +6,19 @@ from typing import Protocol
 
 from starlette.types import Message, Receive, Scope, Send
 
+# Where a request's scope has its exchange.
+EXCHANGE = "wasm_sandbox.exchange"
 _SMALL_BYTES = 32 << 10
 _PIECE_BYTES = 256 << 10
 
 
 class Peer(Protocol):
     """What an exchange needs of its connection."""
+
+    @property
+    def is_upload_stalled(self) -> bool: ...
+
+    def drop_upload(self) -> None: ...
 
     def offer_input(self) -> None: ...
 
@@ -29,13 +36,14 @@ class Exchange:
     """
 
     def __init__(self, peer: Peer, scope: Scope, receive: Receive, send: Send, *, has_token: bool) -> None:
-        self._peer = peer
+        self.peer = peer
         self._receive = receive
         self._send = send
         self.has_token = has_token
         self.is_websocket = scope["type"] == "websocket"
         self.scope = scope
         self.has_begun_answer = False
+        self.is_given_up = False
         self._is_receiving = False
         # A WebSocket's request is its first message.
         self._has_whole_request = False
@@ -51,14 +59,17 @@ class Exchange:
 
     async def receive(self) -> Message:
         self._is_receiving = True
-        self._peer.offer_input()
+        self.peer.offer_input()
         try:
             message = await self._receive()
         finally:
             self._is_receiving = False
+        if self.is_given_up:
+            # The client was told that its request came too late, so it must not run, even if its end has just arrived.
+            return {"type": "websocket.disconnect" if self.is_websocket else "http.disconnect", "code": 1006}
         if not self._has_whole_request and message["type"] != "websocket.connect" and not message.get("more_body"):
             self._has_whole_request = True
-            self._peer.restart_pace()
+            self.peer.restart_pace()
         return message
 
     async def send(self, message: Message) -> None:
@@ -68,11 +79,11 @@ class Exchange:
             # In pieces, so that neither uvicorn nor the event loop copies the whole.
             for start in range(0, len(body), _PIECE_BYTES):
                 await self._send({**message, "body": body[start : start + _PIECE_BYTES], "more_body": True})
-                await self._peer.drain()
+                await self.peer.drain()
             message = {**message, "body": b""}
         await self._send(message)
         if is_body and not message.get("more_body"):
             # No wait here: uvicorn now starts any pipelined request, which may need this one's place.
-            self._peer.end(self)
+            self.peer.end(self)
         else:
-            await self._peer.drain()
+            await self.peer.drain()

@@ -7,6 +7,8 @@ _LOWEST_RATE = 1 << 10
 # A transfer holds a place, so one that lasts longer than this many timeouts must be faster.
 _TIMEOUTS_AT_LOWEST_RATE = 6
 _LOWEST_LASTING_RATE = 16 << 10
+# The part of a timeout that a transfer must fall behind, before it has to give its place to another.
+_STALLED_PART = 0.1
 
 
 class Pace:
@@ -24,6 +26,10 @@ class Pace:
     def count(self, seconds: float, moved_bytes: int) -> None:
         self.seconds_behind = max(0.0, self.seconds_behind + seconds - moved_bytes / _LOWEST_RATE)
         self._seconds_left += moved_bytes / _LOWEST_LASTING_RATE - seconds
+
+    @property
+    def is_stalled(self) -> bool:
+        return self.seconds_behind > self._timeout * _STALLED_PART
 
     @property
     def is_too_slow(self) -> bool:

@@ -17,7 +17,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from ....errors import SetupError
 from .client import Client, Reason
 from .clients import Clients, room_for_connections
-from .exchange import Exchange
+from .exchange import EXCHANGE, Exchange
 
 # Parsed, short headers take thirty times their size, for as long as their connection is kept.
 MAX_HEADERS = 256
@@ -110,10 +110,13 @@ class GuardedServer(uvicorn.Server):
         authorization = next((value for name, value in scope["headers"] if name == b"authorization"), b"")
         exchange = Exchange(client, scope, receive, send, has_token=self._has_token(authorization.decode("latin-1")))
         client.begin(exchange)
+        scope[EXCHANGE] = exchange
         app = self._app
         if len(scope["headers"]) > MAX_HEADERS:
             app = PlainTextResponse(TOO_MANY_HEADERS, 400, {"connection": "close"})
         try:
             await app(scope, exchange.receive, exchange.send)
         finally:
+            # The two refer to each other, and would wait for the garbage collector.
+            del scope[EXCHANGE]
             client.end(exchange)
