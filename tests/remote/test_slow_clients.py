@@ -75,7 +75,9 @@ def websocket(server, content=b""):
     head = b""
     while not head.endswith(b"\r\n\r\n"):
         head += client.recv(1) or pytest.fail(f"closed after {head}")
-    assert head.startswith(b"HTTP/1.1 101")
+    if not head.startswith(b"HTTP/1.1 101"):
+        client.close()
+        raise AssertionError(head)
     client.sendall(content)
     return client
 
@@ -240,7 +242,7 @@ def test_uploads_that_have_sent_little_hold_no_place(small):
     uploads = [
         run("1"),
         run("1", path="/v1/sessions/little/run"),
-        request("PUT /v1/sessions/little/files/a", WITH_TOKEN, body=bytes(60_000)),
+        request("PUT /v1/sessions/little/files/a", WITH_TOKEN, body=bytes(16_000)),
         request("POST /v1/sessions/little/fork", WITH_TOKEN, body={"id": "copy"}),
     ]
     with ExitStack() as stack:
@@ -259,12 +261,12 @@ def test_uploads_that_have_sent_little_hold_no_place(small):
 
 @pytest.mark.slow
 def test_a_stalled_upload_gives_its_place_to_a_ready_request(tmp_path):
-    """Only the second request can end the stall, since `eventually` gives up before the timeout."""
+    """Only a new request can end a stall here, since `eventually` gives up before the timeout."""
     upload = request(f"PUT {FILE}", WITH_TOKEN, body=bytes(100_000))[:-1]
     with serving(tmp_path, "--client-timeout", 40, "--max-concurrency", 3) as server, ExitStack() as stack:
 
         def takes_a_place():
-            with suppress(pytest.fail.Exception, AssertionError):
+            with suppress(AssertionError):
                 return stack.enter_context(websocket(server, start("import time\ntime.sleep(1000)")))
 
         running = takes_a_place()

@@ -14,7 +14,7 @@ from .guard.exchange import EXCHANGE, Exchange
 
 _BUCKETS = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100)
 # This much of a body may arrive without a place. The limit on connections bounds the memory of all such bodies.
-_BYTES_WITHOUT_PLACE = 64 << 10
+_BYTES_WITHOUT_PLACE = 16 << 10
 
 
 class Refusal(Exception):
