@@ -78,7 +78,7 @@ def as_text(value: Any) -> str | None:
 def encode(value: Any) -> bytes:
     """For what `parse` gave. Raises ValueError as `as_text` does."""
     encoded = _pydantic_core().to_json(value)
-    return (as_text(value) or "").encode() if encoded.find(b"Infinity") >= 0 else encoded
+    return _encode(value).encode() if encoded.find(b"Infinity") >= 0 else encoded
 
 
 def count_values(data: bytes, limit: int) -> int:
