@@ -1,52 +1,17 @@
-"""What the targets share."""
+"""For the targets that touch the real host: its log of failures, and files to mount."""
 
-import copy
 import logging
 import os
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
-from hypothesis import strategies as st
-
 SECRET = b"canary-5d41402abc"
-# How many inputs reached an oracle.
-executions = [0]
-
-ODD_TEXT = st.text(st.sampled_from('ab_/.\\"{}%\0\n é\ud800\u2028'), max_size=8)
-JSON = st.recursive(
-    st.none() | st.booleans() | st.integers(-2, 70) | st.sampled_from([2**31, 2**63, 2**70, -(2**63), 0.5]) | ODD_TEXT,
-    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(ODD_TEXT, inner, max_size=3),
-    max_leaves=6,
-)
-
-
-def _places(value, path=()):
-    yield path
-    keys = list(value) if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ()
-    # A long list is all of one kind.
-    for key in keys if len(keys) < 40 else keys[:2]:
-        yield from _places(value[key], (*path, key))
-
-
-def mutated(draw, value):
-    """The JSON data with one place, at any depth, replaced or removed."""
-    holder = parent = [copy.deepcopy(value)]
-    *above, last = 0, *draw(st.sampled_from(list(_places(value))))
-    for key in above:
-        parent = parent[key]
-    telling = ["..", "../canary", "canary", "/data", "/file", "rw", ["/file", ["canary"]], -1, 99, 2**64]
-    if above and draw(st.integers(0, 9)) == 9:
-        del parent[last]
-    else:
-        parent[last] = draw(st.sampled_from(telling) | JSON)
-    return holder[0]
 
 
 @contextmanager
 def host_stays_sound():
     """The host logs its own failures."""
-    executions[0] += 1
     failures, handler = [], logging.Handler(logging.ERROR)
     handler.emit = lambda record: failures.append(record.exc_info and record.exc_info[1])
     logger = logging.getLogger("wasm_sandbox")
@@ -61,20 +26,52 @@ def host_stays_sound():
 
 @contextmanager
 def beside_canaries():
-    """A folder `data` and a file `file` to mount, with links that lead out, and files beside them that must not change."""
-    with tempfile.TemporaryDirectory() as name:
-        top = Path(name)
-        for folder in ("data/a", "outside"):
-            (top / folder).mkdir(parents=True)
-        for file in ("data/b", "data/a/b", "file"):
-            (top / file).write_bytes(b"shown")
-        for file in ("canary", "outside/b"):
-            (top / file).write_bytes(SECRET)
-        (top / "data/link").symlink_to(top / "outside")
-        (top / "data/a/link").symlink_to("../../canary")
-        os.mkfifo(top / "data/pipe")
-        yield top
+    """A folder `data` and a file `file` to mount, and files beside them that must not change.
+
+    Links lead out of the mounts, but not out of the temporary folder that holds it all.
+    """
+    descriptors = _open_descriptors()
+    with tempfile.TemporaryDirectory() as top:
+        for folder in ("data", "data/a", "data/d", "outside"):
+            os.mkdir(f"{top}/{folder}")
+        for file in ("data/b", "data/a/b", "data/d/b", "file", "canary", "outside/b"):
+            with open(f"{top}/{file}", "wb", buffering=0) as opened:
+                opened.write(SECRET if file in ("canary", "outside/b") else f"shown in {file}".encode())
+        os.symlink(f"{top}/outside", f"{top}/data/link")
+        os.symlink("../../canary", f"{top}/data/a/link")
+        os.mkfifo(f"{top}/data/pipe")
+        yield Path(top)
         assert sorted(os.listdir(top)) == ["canary", "data", "file", "outside"]
-        assert os.listdir(top / "outside") == ["b"]
-        assert (top / "canary").read_bytes() == (top / "outside/b").read_bytes() == SECRET
-        assert not [path for path in os.listdir("/proc/self/fd") if name in os.path.realpath(f"/proc/self/fd/{path}")]
+        assert on_host(f"{top}/outside") == {"b": SECRET} and on_host(f"{top}/canary") == SECRET
+        left_open = (os.path.realpath(f"/dev/fd/{number}") for number in _open_descriptors() - descriptors)
+        assert not any(path.startswith(os.path.realpath(top)) for path in left_open), "a descriptor was left open"
+
+
+def _open_descriptors():
+    """Without the one that listing them takes."""
+    return {number for number in os.listdir("/dev/fd") if os.path.lexists(f"/dev/fd/{number}")}
+
+
+def on_host(path):
+    """A folder as a dict, a file as bytes, and what a guest does not see as None."""
+    if os.path.isdir(path):
+        with os.scandir(path) as entries:
+            shown = {entry: not entry.is_symlink() and (entry.is_dir() or entry.is_file()) for entry in entries}
+        return {entry.name: on_host(entry.path) if is_shown else None for entry, is_shown in shown.items()}
+    with open(path, "rb", buffering=0) as file:
+        return file.read()
+
+
+def split(content, prefix=""):
+    """Of what `on_host` gave: what a guest sees, and the paths of the rest. Both are flat."""
+    seen, unseen = {}, set()
+    for name, inner in content.items():
+        if inner is None:
+            unseen.add(prefix + name)
+        elif isinstance(inner, dict):
+            below, more = split(inner, f"{prefix}{name}/")
+            seen |= {prefix + name: "folder", **below}
+            unseen |= more
+        else:
+            seen[prefix + name] = inner
+    return seen, unseen

@@ -10,13 +10,19 @@ import textwrap
 import warnings
 from contextlib import redirect_stdout
 
+from choices import Choices, random_inputs
 from harness import host_stays_sound
-from hypothesis import given
-from hypothesis import strategies as st
 
 from wasm_sandbox import Sandbox
 
-ATOMS = st.sampled_from(["a", "b", "0", "1", "-7", "2 ** 40", "'é'", "[1, 2]", "1.5", "None", "'a = ;'", "'return'"])
+COVERS = []
+FAULTS = [
+    ("python_wasm/runner/code/returns.py", "if leave and isinstance(statement, _LOOPS):", "if False:"),
+    ("wasm_sandbox/guests/channel.py", "self._drain(self.addresses.stdout, self._world.stdout)", "pass"),
+]
+LONGEST, QUICK_CASES = 64, 60
+
+ATOMS = ["a", "b", "0", "1", "-7", "2 ** 40", "'é'", "[1, 2]", "1.5", "None", "'a = ;'", "'return'", "f'{a!r:>4}'"]
 FORMS = [
     "({} + {})",
     "({} // {})",
@@ -27,30 +33,9 @@ FORMS = [
     "double({})",
     "(a := {})",
 ]
-FORMS += [
-    "(await double({}))",
-    "(await asyncio.gather(double({}), double({})))",
-    "sum(x for x in [{}])",
-    "(\n{}\n)",
-    "f'{{a!r:>4}}'",
-]
-EXPRESSIONS = st.recursive(
-    ATOMS,
-    lambda inner: st.builds(lambda form, x, y: form.format(x, y), st.sampled_from(FORMS), inner, inner),
-    max_leaves=3,
-)
-SIMPLE = [
-    "print({})",
-    "a = {}",
-    "b = {}",
-    "{}",
-    "return {}",
-    "b = 2; {}",
-    "raise ValueError({})",
-    "{}  # x = 1",
-    "break",
-    "continue",
-]
+FORMS += ["(await double({}))", "(await asyncio.gather(double({}), double({})))", "sum(x for x in [{}])", "(\n{}\n)"]
+SIMPLE = ["print({})", "a = {}", "b = {}", "{}", "return {}", "b = 2; {}", "raise ValueError({})", "{}  # x = 1"]
+SIMPLE += ["break", "continue"]
 BLOCKS = [
     "if {test}:\n{0}\nelse:\n{1}",
     "for b in range(2):\n{0}\nelse:\n{1}",
@@ -59,16 +44,6 @@ BLOCKS = [
     "with contextlib.suppress(TypeError, ValueError):\n{0}",
     "match {test}:\n case 1:\n{0}\n case _:\n{1}",
 ]
-
-
-def compound(inner):
-    blocks = st.lists(inner, min_size=1, max_size=2).map(lambda lines: textwrap.indent("\n".join(lines), "  "))
-    return st.builds(
-        lambda form, test, x, y: form.format(x, y, test=test), st.sampled_from(BLOCKS), EXPRESSIONS, blocks, blocks
-    )
-
-
-STATEMENTS = st.recursive(st.builds(str.format, st.sampled_from(SIMPLE), EXPRESSIONS), compound, max_leaves=5)
 START = "import asyncio, contextlib\na, b = 1, 2\n"
 
 
@@ -94,10 +69,28 @@ def native(source):
     return asyncio.run(scope["main"]())
 
 
-@given(
-    st.lists(STATEMENTS, min_size=1, max_size=4), st.sampled_from(["\n", "\r\n"]), st.sampled_from(["", "\n", "\n\n  "])
-)
-def test_programs(statements, newline, end):
+def seeds():
+    return random_inputs(50, LONGEST)
+
+
+def expression(choices, depth=0):
+    if depth == 2 or not choices.one_in(3):
+        return choices.pick(ATOMS)
+    return choices.pick(FORMS).format(expression(choices, depth + 1), expression(choices, depth + 1))
+
+
+def statement(choices, depth=0):
+    if depth == 3 or not choices.one_in(2 + depth):
+        return choices.pick(SIMPLE).format(expression(choices))
+    form, test = choices.pick(BLOCKS), expression(choices)
+    blocks = ("\n".join(statement(choices, depth + 1) for _ in range(1 + choices.flag())) for _ in range(2))
+    return form.format(*(textwrap.indent(block, "  ") for block in blocks), test=test)
+
+
+def check(data):
+    choices = Choices(data)
+    newline, end = choices.pick(("\n", "\r\n")), choices.pick(("", "\n", "\n\n  "))
+    statements = [statement(choices) for _ in range(1 + choices.below(4))]
     source, value, error = START + "\n".join(statements), None, None
     with redirect_stdout(io.StringIO()) as stdout, warnings.catch_warnings(action="ignore"):
         try:
