@@ -17,7 +17,7 @@ class How(NamedTuple):
 
 _HOWS = [How(True, True, True)] * 3 + [How(True), How(True, True), How(False, True, True, truncate=True)]
 _HOWS += [How(True, True, True, True), How(True, directory=True), How(True, follow=False), How(True, truncate=True)]
-SLOTS = (0, 1, 2)
+SLOTS, TO_READ, TO_WRITE = (0, 1, 2), How(True), How(True, True, True)
 
 
 def operations(paths):
@@ -36,6 +36,19 @@ def operations(paths):
         ("symlink", paths, paths),
         ("link", paths, paths),
     ]
+
+
+def script(listed, *steps):
+    """The input that chooses these steps from what `operations` gave. A step of bytes stands for itself."""
+    names, data = [name for name, *_ in listed], b""
+    for step in steps:
+        if not isinstance(step, bytes):
+            which = names.index(step[0])
+            step = bytes(
+                [which, *(options.index(item) for options, item in zip(listed[which][1:], step[1:], strict=True))]
+            )
+        data += step
+    return data
 
 
 def attempt(actor, name, arguments):

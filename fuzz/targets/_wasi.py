@@ -76,10 +76,8 @@ def out(size, at=OUT):
 
 _NAMES = "a b c a/b a/ b/ a/. a/.. . .. / work tmp work/a work/b work/a/b /work/a /work/b /work/c /tmp/a /data /data/a"
 _NAMES += " /data/b /data/c /data/a/b /data/a/c /file /file/../canary canary /python/a/b /python/c /dev /dev/null"
-_NAMES += " /dev/zero /dev/urandom /dev/stdin /dev/stdout /dev/stderr"
-_REQUESTS = (
-    "access 0 |access 0 /dev/null|access 0 /python|chmod 511 a|chmod 9999999999 |umask 63 |usage 0 |resolve 0 .."
-)
+_NAMES += " /dev/zero /dev/urandom /dev/stdin /dev/stdout /dev/stderr /data/link/b /data/a/link"
+_REQUESTS = "access 0 |access 0 /dev/null|access 0 /python|chmod 511 a|chmod 511 /python/a/b|chmod 9999999999 |umask 63 |usage 0 |resolve 0 .."
 _REQUESTS += (
     f"|resolve 0 |resolve 0 {REMOVED}|watch 0 b|watch 0 |watched 0 |list 0 |list 0 /data|list 0 /dev|more 1 |other 0 "
 )
@@ -203,6 +201,8 @@ class Caller:
                 assert memory.content.find(SECRET, start, end) < 0, "the canary was read"
             memory.restore(ranges)
         check_accounts(host.system.state)
+        if scene % 8 == 3:
+            next_run(host.system.state, LIMITS, _ALL_MOUNTS)
         for output in (host.system.stdout, host.system.stderr):
             assert len(output.finish()) <= LIMITS.output_bytes
         assert host.system.state.tree.root.entries.keys() <= {"work", "tmp", "dev", *(name[1:] for name in layers)}

@@ -7,7 +7,7 @@ use of the quota. The running totals agree with a fresh count, and nothing chang
 from choices import Choices, random_inputs
 
 from targets._accounts import check_accounts, next_run
-from targets._file_calls import FileCalls, attempt, contents, operations
+from targets._file_calls import TO_READ, TO_WRITE, FileCalls, attempt, contents, operations, script
 from targets._file_model import FileModel
 from targets._stand_ins import InstantIO
 from wasm_sandbox import Limits
@@ -41,7 +41,17 @@ _NEXT_RUN = 157
 
 
 def seeds():
-    return [*random_inputs(200, LONGEST), *(data + bytes([_NEXT_RUN]) * 4 for data in random_inputs(20, LONGEST - 4))]
+    """Each scene is followed by chance."""
+    written = ("open", 0, "a", TO_WRITE), ("write", 0, 0, b"y" * 15)
+    scenes = [
+        (),
+        (*written, ("link", "a", "b")),
+        (*written, ("unlink", "a"), bytes([_NEXT_RUN])),
+        (("mkdir", "a"), ("symlink", "a", "b"), ("symlink", "c", "c")),
+        (("mkdir", "a"), ("open", 1, "a", TO_READ), ("enter", 1), ("rmdir", "/work/a")),
+        (("rename", "/data/a", "/data/c"), ("open", 0, "/data/b", TO_WRITE), bytes([_NEXT_RUN])),
+    ]
+    return [(script(_OPERATIONS, *scene) + data)[:LONGEST] for scene in scenes for data in random_inputs(40, LONGEST)]
 
 
 def _new_system():

@@ -10,7 +10,7 @@ from choices import Choices, random_inputs
 from harness import SECRET, beside_canaries, on_host, split
 
 from targets._accounts import check_accounts
-from targets._file_calls import FileCalls, attempt, contents, operations
+from targets._file_calls import TO_READ, TO_WRITE, FileCalls, attempt, contents, operations, script
 from targets._stand_ins import NO_DEADLINE, InstantIO
 from wasm_sandbox import Limits, Mount
 from wasm_sandbox.guests.outcome import Outcome
@@ -43,7 +43,18 @@ _HOST_PATHS = ("data/b", "data/a", "data/a/b", "data/c", "data/d", "data/d/b", "
 
 
 def seeds():
-    return random_inputs(100, LONGEST)
+    """Each scene is played in `rw` and `overlay`, and is followed by chance."""
+    copy_b, next_run = bytes([len(_OPERATIONS), 0, 0]), bytes([len(_OPERATIONS) + 1, 0])
+    scenes = [
+        (),
+        (("open", 0, "b", TO_READ), next_run, copy_b, ("read", 0, 0, 100), next_run),
+        (("open", 0, "b", TO_WRITE), ("write", 0, 1, b"new"), copy_b),
+        (("rename", "d", "c"), ("rename", "b", "d")),
+        (("unlink", "a/b"), ("rmdir", "a"), ("rename", "d", "a")),
+        (("unlink", "d/b"), ("rmdir", "d"), ("open", 0, "d", TO_WRITE)),
+    ]
+    starts = [mode + script(_OPERATIONS, *scene) for scene in scenes for mode in (b"\0", b"\4")]
+    return [start + data for data in random_inputs(8, 24) for start in starts]
 
 
 def _change_host(top, choices):

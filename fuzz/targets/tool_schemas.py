@@ -26,7 +26,7 @@ _FETCH = (
 FAULTS = [
     ("wasm_sandbox/tools/validation/schemas.py", "self._validator.validate(instance)", "pass"),
     ("wasm_sandbox/tools/validation/schemas.py", "offline=True", f"retriever={_FETCH}"),
-    ("wasm_sandbox/tools/validation/shapes.py", "and id(part) not in seen:", "and len(seen) < 2:"),
+    ("wasm_sandbox/tools/validation/shapes.py", '= ("allOf", "anyOf", "oneOf")', '= ("anyOf", "oneOf")'),
 ]
 LONGEST, QUICK_CASES = 40, 500
 

@@ -2,9 +2,8 @@ import json
 
 import pytest
 
-from wasm_sandbox import CodeExecutionRequest
+from wasm_sandbox import ProcessExecutor
 from wasm_sandbox.guests import data
-from wasm_sandbox.remote import ProcessExecutor
 
 
 @pytest.mark.parametrize("value", ["Infinity", '"Infinity"', "to Infinity é", ["Infinity"], {"Infinity": 1}])
@@ -13,7 +12,7 @@ def test_the_word_infinity_is_written_as_json(value):
 
 
 def test_a_worker_gives_back_text_with_the_word_infinity():
-    with ProcessExecutor() as executor:
+    with ProcessExecutor(workers=1) as executor:
         for text in ("Infinity War", '"Infinity"'):
-            result = executor.execute(CodeExecutionRequest(repr(text)))
+            result = executor.run(repr(text))
             assert (result.status, result.value) == ("ok", text)
