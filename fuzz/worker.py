@@ -8,6 +8,7 @@ counts.json  cases and seconds of CPU, over all runs
 log.txt      what the last run printed
 """
 
+import faulthandler
 import hashlib
 import json
 import os
@@ -20,8 +21,9 @@ from pathlib import Path
 import targets
 from choices import NoCase
 
+_HANG_SECONDS = 120
 # A guest's trap is a signal, which is wasmtime's to handle.
-_FLAGS = "-handle_segv=0 -handle_bus=0 -handle_ill=0 -handle_fpe=0 -len_control=0 -timeout=120 -rss_limit_mb=4000"
+_FLAGS = "-handle_segv=0 -handle_bus=0 -handle_ill=0 -handle_fpe=0 -len_control=0 -rss_limit_mb=4000"
 
 
 def start(job, name, folder, *, root=targets.ROOT, **options):
@@ -93,6 +95,7 @@ def fuzz(name, folder, files, cases=None, seconds=None, seed=0):
             (inputs / hashlib.sha1(data).hexdigest()).write_bytes(data)
         longest = max(getattr(target, "LONGEST", 256), *map(len, seeds))
         flags = [*_FLAGS.split(), f"-artifact_prefix={findings}/", f"-max_len={longest}", f"-seed={seed}"]
+        flags.append(f"-timeout={_HANG_SECONDS}")
         if words := targets.words(target):
             lines = ('"' + "".join(f"\\x{byte:02x}" for byte in word) + '"\n' for word in words if word)
             Path(folder, "words.txt").write_text("".join(lines))
@@ -105,6 +108,8 @@ def fuzz(name, folder, files, cases=None, seconds=None, seed=0):
 def replay(name, folder, files, kind="findings"):
     check = targets.load(name).check
     for path in sorted(Path(folder, kind).iterdir()):
+        # A finding may be a hang.
+        faulthandler.dump_traceback_later(_HANG_SECONDS, exit=True)
         with suppress(NoCase):
             check(path.read_bytes())
 
