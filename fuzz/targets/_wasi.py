@@ -8,10 +8,9 @@ import struct
 from itertools import cycle, islice
 from typing import NamedTuple
 
-from harness import SECRET
-
 from python_wasm.runner.process.reserved import PIPE, REMOVED, REQUEST
 from targets._accounts import check_accounts, next_run
+from targets._host import SECRET
 from targets._stand_ins import HEAP, SIZE, InstantIO, NoInstance, PlainMemory
 from wasm_sandbox import Limits
 from wasm_sandbox.engine.faults import GuestExit, GuestFault, GuestOutOfMemory

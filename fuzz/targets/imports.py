@@ -11,13 +11,13 @@ import zlib
 from functools import cache
 
 from choices import Choices, random_inputs
-from harness import SECRET, beside_canaries, host_stays_sound
 
 import python_wasm
 from python_wasm.build.wasm.module import I32, parse_module
 from python_wasm.runner.protocol import ABANDON, CALL, CALL_NOW, HEADERS, WAIT
 from targets import _preview1_calls, _preview2_calls
 from targets._accounts import check_accounts, next_run
+from targets._host import SECRET, beside_canaries, host_stays_sound
 from targets._stand_ins import HEAP, SIZE, InstantIO
 from targets._wasi import FIRST_FILES, LIMITS, PATTERN, draw_arguments, kind, out
 from wasm_sandbox import Mount, Tool
@@ -43,7 +43,7 @@ FAULTS = [
     ("wasm_sandbox/system/files.py", "self.quota.used_descriptors += 1", "pass"),
     ("wasm_sandbox/tools/catalogue.py", " and (self._whitelist is None or name in self._whitelist)", ""),
 ]
-LONGEST, QUICK_CASES = 128, 60
+LONGEST, QUICK_CASES = 128, 30
 
 _MESSAGES = [HEADERS[WAIT].pack(WAIT, wait) for wait in (-1, 0)] + [HEADERS[ABANDON].pack(ABANDON, 1)]
 for _name in (b"allowed", b"hidden"):

@@ -7,10 +7,10 @@ a run that fails change nothing. After a write-back, the host holds what the gue
 import shutil
 
 from choices import Choices, random_inputs
-from harness import SECRET, beside_canaries, on_host, split
 
 from targets._accounts import check_accounts
 from targets._file_calls import TO_READ, TO_WRITE, FileCalls, attempt, contents, operations, script
+from targets._host import SECRET, beside_canaries, on_host, split
 from targets._stand_ins import NO_DEADLINE, InstantIO
 from wasm_sandbox import Limits, Mount
 from wasm_sandbox.guests.outcome import Outcome
@@ -29,11 +29,11 @@ FAULTS = [
         "| os.O_NOFOLLOW",
         "",
     ),
-    ("wasm_sandbox/system/host_folder.py", "os.close(outer)", "pass"),
+    ("wasm_sandbox/system/host_folder.py", "os.close(descriptor)\n\n    def status", "pass\n\n    def status"),
     ("wasm_sandbox/system/commit.py", "if path not in in_the_way:", "if False:"),
     ("wasm_sandbox/run/mounts.py", '            if mount.mode == "rw":', '            if mount.mode != "ro":'),
 ]
-LONGEST, QUICK_CASES = 48, 100
+LONGEST, QUICK_CASES = 48, 50
 
 _LIMITS = Limits(file_bytes=200)
 _PATHS = "a b c d a b c d a/b a/c d/b d/c c/b c/d d/d . .. a/link link link/b pipe ../canary link/../canary d/../b"

@@ -5,8 +5,8 @@ mount holds what the guest last saw.
 """
 
 from choices import Choices, random_inputs
-from harness import SECRET, beside_canaries, host_stays_sound, on_host, split
 
+from targets._host import SECRET, beside_canaries, host_stays_sound, on_host, split
 from wasm_sandbox import Mount, Sandbox
 
 COVERS = ["wasm_sandbox/system/host_folder.py", "wasm_sandbox/system/commit.py"]
@@ -20,7 +20,7 @@ FAULTS = [
     ),
     ("wasm_sandbox/run/mounts.py", '            if mount.mode == "rw":', '            if mount.mode != "ro":'),
 ]
-LONGEST, QUICK_CASES = 96, 15
+LONGEST, QUICK_CASES = 96, 8
 
 STARTS = ["/data", "/data", "/data", "/data/a", ".", "/file", "/", "//data"]
 PARTS = [

@@ -11,8 +11,8 @@ import warnings
 from contextlib import redirect_stdout
 
 from choices import Choices, random_inputs
-from harness import host_stays_sound
 
+from targets._host import host_stays_sound
 from wasm_sandbox import Sandbox
 
 COVERS = []
