@@ -29,8 +29,8 @@ FAULTS = [
         "| os.O_NOFOLLOW",
         "",
     ),
-    ("wasm_sandbox/system/host_folder.py", "os.close(descriptor)\n\n    def status", "pass\n\n    def status"),
-    ("wasm_sandbox/system/commit.py", "if path not in in_the_way:", "if False:"),
+    ("wasm_sandbox/system/host_folder.py", "close(outer)", "close(os.dup(outer))"),
+    ("wasm_sandbox/system/commit.py", "if path not in ", "if False and path not in "),
     ("wasm_sandbox/run/mounts.py", '            if mount.mode == "rw":', '            if mount.mode != "ro":'),
 ]
 LONGEST, QUICK_CASES = 48, 50
