@@ -19,8 +19,8 @@ from wasm_sandbox.sessions.checks import check_layout
 from wasm_sandbox.system.frozen import freeze, thaw
 from wasm_sandbox.system.system import System
 
-COVERS = [f"wasm_sandbox/system/{name}.py" for name in ("host_folder", "commit", "copies")]
-COVERS += ["wasm_sandbox/run/mounts.py"]
+COVERS = [f"wasm_sandbox/system/{name}.py" for name in ("host_folder", "commit", "changes", "staging", "copies")]
+COVERS += ["wasm_sandbox/system/open_folders.py", "wasm_sandbox/run/mounts.py", "wasm_sandbox/run/write_back.py"]
 FAULTS = [
     (
         "wasm_sandbox/system/host_folder.py",

@@ -62,6 +62,16 @@ def _has_return(block: list[ast.stmt], *, in_loop: bool) -> bool:
     return found
 
 
+def _suspend_return(final: list[ast.stmt]) -> None:
+    """A return that is under way goes on only if the `finally` block runs to its end. A jump out of it cancels that."""
+    first = final[0]
+    waiting = f"waiting_{first.lineno}_{first.col_offset}"
+    final[:0] = [assign(waiting, hook("returned"), first), assign("returned", ast.Constant(None), first)]
+    final += [assign("returned", hook(waiting), first), ast.Delete([hook(waiting, ast.Del())])]
+    for statement in final:
+        located(statement, first)
+
+
 def _lower(block: list[ast.stmt], *, leave: bool) -> bool:
     found = False
     lowered: list[ast.stmt] = []
@@ -74,10 +84,12 @@ def _lower(block: list[ast.stmt], *, leave: bool) -> bool:
             added += [ast.Break()] if leave else []
         elif sum(_lower(inner, leave=leave) for inner in _blocks(statement)):
             found = True
+            if isinstance(statement, ast.Try | ast.TryStar) and statement.finalbody:
+                _suspend_return(statement.finalbody)
             if leave and isinstance(statement, _LOOPS):
                 has_returned = ast.Compare(hook("returned"), [ast.IsNot()], [ast.Constant(None)])
                 added.append(ast.If(has_returned, [ast.Break()], []))
-            elif isinstance(statement, ast.Try | ast.With | ast.AsyncWith):
+            elif isinstance(statement, ast.Try | ast.TryStar | ast.With | ast.AsyncWith):
                 # Getting here means that an exception overtook the return.
                 added.append(assign("returned", ast.Constant(None), statement))
         for item in added:
