@@ -15,6 +15,7 @@ from pydantic import TypeAdapter
 
 from python_wasm.runner.values import MODES, for_arguments
 
+from .._util.fail_fast import validate_json
 from ..errors import LoadError, UsageError
 from ..guests import data as guest_data
 from ..guests.foreign import foreign_guest
@@ -94,8 +95,8 @@ def max_json_bytes(limits: Limits) -> int:
 
 def from_json(kind: type[T], text: bytes, limits: Limits) -> T:
     most = max_json_bytes(limits) // 32
-    require(guest_data.count_values(text, most) <= most)
-    return adapter(kind).validate_json(text)
+    require((values := guest_data.count_values(text, most)) <= most)
+    return validate_json(adapter(kind), text, values)
 
 
 def cut(content: bytes | memoryview, sizes: Sequence[int]) -> list[bytes]:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
 
+from ..._util.fail_fast import FailFastModel, validate_json
 from ...contract import ExceptionInfo, Status, Usage
 from ...errors import SandboxError, UsageError
 from ...guests import data
@@ -20,11 +21,13 @@ HEARTBEAT_SECONDS = 2.0
 # How long a request or a result may take to cross.
 TRANSFER_SECONDS = 120.0
 MAX_VALUES = 1_000_000
+# To show the first few, pydantic must spell out all of them.
+_MAX_LISTED_PROBLEMS = 100
 # The server's answer to the handshake says how large a Start may be.
 MAX_REQUEST_HEADER = "wasm-sandbox-max-request"
 
 
-class Message(BaseModel):
+class Message(FailFastModel):
     # Fields that it does not know are ignored, so that a later release can add some.
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
@@ -207,12 +210,16 @@ def encode(message: Message) -> bytes:
 
 
 def decode(content: bytes, kind: TypeAdapter[T]) -> T:
-    if data.count_values(content, MAX_VALUES) > MAX_VALUES:
+    if (values := data.count_values(content, MAX_VALUES)) > MAX_VALUES:
         raise UsageError(f"The JSON holds more than {MAX_VALUES:,} values")
     try:
-        return kind.validate_json(content)
+        return validate_json(kind, content, values)
     except ValidationError as error:
+        if error.error_count() > _MAX_LISTED_PROBLEMS:
+            raise UsageError(f"body: {error.error_count():,} fields are unknown or wrong") from None
         raise UsageError(str(InvalidArguments.from_pydantic(error, "body"))) from None
+    except ValueError as error:
+        raise UsageError(f"body: Invalid JSON: {error}") from None
 
 
 def max_answer_bytes(limits: Limits) -> int:

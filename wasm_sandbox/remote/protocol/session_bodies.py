@@ -6,6 +6,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from ..._util.fail_fast import FailFastModel
 from ...limits import MIB, Limits
 from ...sessions.saved import max_pause_bytes
 
@@ -21,7 +22,7 @@ class PendingCall(BaseModel):
     arguments: str = Field(description="As JSON text, with tags for the values that JSON lacks.")
 
 
-class PausedRun(BaseModel):
+class PausedRun(FailFastModel):
     id: str = Field(pattern="^[0-9a-f]{24}$")
     code: str
     pending: list[PendingCall]

@@ -6,12 +6,13 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
+from ..._util.fail_fast import FailFastModel
 from ...contract import CodeExecutionRequest
 from ...limits import Limits, capped
 from ..protocol.messages import decode
 
 
-class _Body(BaseModel):
+class _Body(FailFastModel):
     model_config = ConfigDict(extra="forbid", strict=True, val_json_bytes="base64", ser_json_bytes="base64")
 
 
