@@ -9,7 +9,7 @@ from typing import Any
 
 from ..messages import AgentPrompt, ModelResponse, ModelToolCall, TokenUsage
 from .stop_reasons import finish_reason
-from .wire import given, with_real_names
+from .wire import given, token_count, with_real_names
 
 # The key in `provider_data` for a reply's blocks, in their order. A call's block only marks its place.
 CONTENT = "anthropic_content"
@@ -27,7 +27,9 @@ class AnthropicReply:
     def __init__(self, prompt: AgentPrompt, on_delta: Callable[[str], object]) -> None:
         self._prompt = prompt
         self._on_delta = on_delta
-        self._blocks: dict[int, dict[str, Any]] = {}
+        self._blocks: list[dict[str, Any]] = []
+        # For each index in a stream's events, the place of the block that began last under it.
+        self._places: dict[object, int] = {}
         self._pieces: dict[tuple[int, str], list[str]] = defaultdict(list)
         self._usage: dict[str, Any] = {}
         self._stop_reason: str | None = None
@@ -35,11 +37,11 @@ class AnthropicReply:
 
     @property
     def thought_and_ran_out(self) -> bool:
-        thought = any(block["type"] in THINKING_TYPES for block in self._blocks.values())
+        thought = any(block["type"] in THINKING_TYPES for block in self._blocks)
         return self._stop_reason == "max_tokens" and (thought or not self._blocks)
 
     def add_whole(self, body: Any) -> None:
-        self._blocks = dict(enumerate(body["content"]))
+        self._blocks = list(body["content"])
         # A server that leaves the field out never gives reasons, and its body came whole. A null means unfinished.
         self._usage, self._stop_reason = body.get("usage") or {}, body.get("stop_reason", "end_turn")
         self._has_ended = True
@@ -50,15 +52,11 @@ class AnthropicReply:
             case "message_start":
                 self._usage = event["message"].get("usage") or {}
             case "content_block_start":
-                self._blocks[event["index"]] = block = event["content_block"]
-                if block["type"] == "text":
-                    self._say(block.get("text"))
+                self._start_block(event["index"], event["content_block"])
             case "content_block_delta" if name := _DELTA_FIELDS.get(event["delta"]["type"]):
-                self._pieces[event["index"], name].append(piece := event["delta"][name])
-                if name == "text":
-                    self._say(piece)
+                self._add_piece(self._places[event["index"]], name, event["delta"][name])
             case "content_block_delta" if event["delta"]["type"] == "citations_delta":
-                block = self._blocks[event["index"]]
+                block = self._blocks[self._places[event["index"]]]
                 block["citations"] = block.get("citations") or []
                 block["citations"].append(event["delta"]["citation"])
             case "message_delta":
@@ -68,17 +66,33 @@ class AnthropicReply:
             case "message_stop":
                 self._has_ended = True
 
+    def _start_block(self, index: object, block: dict[str, Any]) -> None:
+        """An index that comes again begins another block, unless the whole event is a repeat."""
+        if index in self._places and self._blocks[self._places[index]] == block:
+            return
+        self._places[index] = len(self._blocks)
+        self._blocks.append(block)
+        if block["type"] == "text":
+            self._say(block.get("text"))
+
+    def _add_piece(self, place: int, name: str, piece: str) -> None:
+        self._pieces[place, name].append(piece)
+        if name == "text" and piece:
+            if self._blocks[place]["type"] != "text":
+                raise ValueError("text was added to a block of another kind")
+            self._say(piece)
+
     def _say(self, text: object) -> None:
         if self._prompt.stream and text and isinstance(text, str):
             self._on_delta(text)
 
     def response(self) -> ModelResponse:
-        read = sum(int(self._usage.get(key) or 0) for key in _INPUT_TOKENS)
-        usage = TokenUsage(read, int(self._usage.get("output_tokens") or 0))
+        read = sum(token_count(self._usage.get(key)) for key in _INPUT_TOKENS)
+        usage = TokenUsage(read, token_count(self._usage.get("output_tokens")))
         reason = finish_reason(self._stop_reason if self._has_ended else None, usage)
-        for (index, name), pieces in self._pieces.items():
-            self._blocks[index][name] = (self._blocks[index].get(name) or "") + "".join(pieces)
-        blocks = list(self._blocks.values())
+        blocks = self._blocks
+        for (place, name), pieces in self._pieces.items():
+            blocks[place][name] = (blocks[place].get(name) or "") + "".join(pieces)
         calls = (
             ModelToolCall(
                 str(block["name"]), block.get("partial_json") or json.dumps(block.get("input") or {}), str(block["id"])

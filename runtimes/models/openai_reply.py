@@ -9,7 +9,7 @@ from typing import Any
 
 from ..messages import AgentPrompt, ModelResponse, ModelToolCall, TokenUsage
 from .stop_reasons import finish_reason, is_known_failure, is_success
-from .wire import given, with_real_names
+from .wire import given, token_count, with_real_names
 
 # The fields of a message that servers want back, each with its key in `provider_data`.
 REASONING_KEYS = {
@@ -163,7 +163,7 @@ def _usage(usage: Any) -> TokenUsage:
     """OpenAI counts reasoning within the output, and cached tokens within the input. Others count them apart."""
 
     def count(name: str, within: str | None = None) -> int:
-        return int(((usage.get(within) or {}) if within else usage).get(name) or 0)
+        return token_count(((usage.get(within) or {}) if within else usage).get(name))
 
     read, written = count("prompt_tokens"), count("completion_tokens")
     thought = count("reasoning_tokens", "completion_tokens_details") or count("reasoning_tokens")

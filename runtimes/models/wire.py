@@ -40,5 +40,10 @@ def object_schema(schema: dict[str, Any]) -> dict[str, Any]:
     return {"type": "object", "properties": {}, **widened(schema)} | {"type": "object"}
 
 
+def token_count(reported: Any) -> int:
+    """A count below zero, as for "unknown", must not be taken off what a run has used."""
+    return max(0, int(reported or 0))
+
+
 def given(**fields: Any) -> dict[str, Any]:
     return {key: value for key, value in fields.items() if value is not None}
