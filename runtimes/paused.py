@@ -95,7 +95,11 @@ def decode(state: bytes, key: bytes | str | None) -> tuple[SavedRun, dict[str, d
         header, rest = parts
         saved, sizes = _adapter().validate_python(json.loads(bytes(header)))
         for (kind, name), size in zip(saved.attached, sizes, strict=True):
+            if not 0 <= size <= len(rest) or name in attachments[kind]:
+                raise ValueError
             attachments[kind][name], rest = bytes(rest[:size]), rest[size:]
+        if rest:
+            raise ValueError
         _check(saved)
         if saved.has_tags:
             saved = _converted(saved, from_stored, has_tags=False)
