@@ -29,7 +29,7 @@ MAX_REQUEST_HEADER = "wasm-sandbox-max-request"
 
 class Message(FailFastModel):
     # Fields that it does not know are ignored, so that a later release can add some.
-    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64", allow_inf_nan=False)
 
 
 class Setup(Message):
