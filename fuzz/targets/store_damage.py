@@ -1,0 +1,96 @@
+"""A store in which any cell is changed, or any row is lost.
+
+Oracle: a session reads as it was stored, or gives LoadError or StoreError, and never other data. A change to it works
+or gives one of those. It can always be deleted, and then its name can be used again.
+"""
+
+from contextlib import suppress
+from functools import cache
+from sqlite3 import IntegrityError
+
+from choices import Choices, random_inputs
+
+from targets._documents import damaged
+from targets._store import ADDRESSES, ROOM, TABLES, Scene
+from wasm_sandbox import LoadError, StoreError
+from wasm_sandbox.errors import OverQuota
+
+OBJECTS, RECORDS, *_ = COVERS = [
+    f"wasm_sandbox/sessions/store/{name}.py"
+    for name in ("objects", "records", "pages", "contents", "turns", "store", "lease")
+]
+FAULTS = [
+    (OBJECTS, " and _digest(self._owner, children, found[digest].data) == digest", ""),
+    (OBJECTS, "if found.keys() != set(wanted):", "if False:"),
+    (RECORDS, "            require(record.address == address)\n        return record", "        return record"),
+]
+LONGEST, QUICK_CASES = 24, 100
+VALUES = [None, 0, 1, -1, 2**63 - 1, 0.5, 1e308, "", "ann", "b", b"", bytes(32), b"\xff"]
+
+
+@cache
+def sound_store():
+    """Each table's columns and rows, and the model of them."""
+    scene = Scene()
+    steps = [
+        (0, Scene.write, b"\0\2"),
+        (0, Scene.run, b"\1\0\1"),
+        (0, Scene.fork, b"\1\2"),
+        (0, Scene.pause_or_drop, b""),
+    ]
+    steps += [(1, Scene.write, b"\1\3"), (2, Scene.write, b"\0\4"), (2, Scene.run, b"\1\0\2")]
+    for index, step, script in steps:
+        scene.step_on(scene.processes[0], ADDRESSES[index], step, Choices(script))
+    tables = {}
+    for table in (f"sandbox_{name}" for name in TABLES):
+        rows = scene.raw.execute(f"SELECT * FROM {table} ORDER BY rowid")
+        tables[table] = [column[0] for column in rows.description], rows.fetchall()
+    assert len(scene.model) == len(ADDRESSES)
+    return tables, scene.model
+
+
+def seeds():
+    return random_inputs(60, LONGEST)
+
+
+def damage(raw, tables, choices):
+    table = choices.pick([*tables, *["sandbox_sessions", "sandbox_objects", "sandbox_contents"] * 2])
+    columns, rows = tables[table]
+    index, column = choices.below(len(rows)), choices.below(len(columns))
+    old, row = rows[index][column], f"rowid = (SELECT rowid FROM {table} ORDER BY rowid LIMIT 1 OFFSET {index})"
+    match choices.below(5):
+        case 0:
+            raw.execute(f"DELETE FROM {table} WHERE {row}")
+            return
+        case 1 | 2:
+            new = choices.pick(rows)[column]
+        case 3 if isinstance(old, bytes):
+            new = damaged(choices, old)
+        case _:
+            new = choices.pick(VALUES)
+    with suppress(IntegrityError):
+        raw.execute(f"UPDATE {table} SET {columns[column]} = ? WHERE {row}", [new])
+
+
+def check(data):
+    (tables, model), choices, scene = sound_store(), Choices(data), Scene()
+    scene.model, (process, _) = dict(model), scene.processes
+    scene.raw.execute("BEGIN")
+    for table, (columns, rows) in tables.items():
+        scene.raw.executemany(f"INSERT INTO {table} VALUES ({','.join('?' * len(columns))})", rows)
+    for _ in range(1 + choices.below(2)):
+        damage(scene.raw, tables, choices)
+    scene.raw.execute("COMMIT")
+    user, name = address = choices.pick(ADDRESSES)
+    with suppress(LoadError, StoreError):
+        scene.store.list()
+    with suppress(LoadError, StoreError):
+        if choices.flag():
+            step = choices.pick([Scene.write, Scene.run, Scene.rewind, Scene.pause_or_drop, Scene.prune])
+            scene.model[address] = step(scene, process.find(name, user, ROOM), model[address], choices)
+        scene.compare(process, address, choices)
+    if choices.one_in(4):
+        scene.store.delete(name, user)
+        # What a damaged session held may count against the quota until the user's last session goes.
+        with suppress(OverQuota):
+            assert [turn.turn for turn in process.open(name, user, None, ROOM).history()] == [0]
