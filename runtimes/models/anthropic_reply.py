@@ -119,6 +119,8 @@ def _survives_a_cut(block: dict[str, Any]) -> bool:
 def _to_keep(block: dict[str, Any]) -> dict[str, Any]:
     if block["type"] == "tool_use":
         return {"type": "tool_use"}
+    if not isinstance(block["type"], str):
+        raise TypeError("a block has no type")
     kept = given(**block)
     if streamed_input := kept.pop("partial_json", None):  # of a tool that the server runs
         kept["input"] = json.loads(streamed_input)

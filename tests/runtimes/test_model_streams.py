@@ -39,6 +39,11 @@ def test_text_that_belongs_to_no_text_block_is_a_failure_and_is_not_dropped():
         read(AnthropicReply, start(TOOL), text("The answer"), *END)
 
 
+def test_a_block_with_no_type_fails_now_and_not_when_it_is_sent_back():
+    with pytest.raises(transport._Failure, match="a block has no type"):
+        read(AnthropicReply, start({"type": None}), *END)
+
+
 def test_a_count_below_zero_gives_no_tokens_back():
     begin = {"type": "message_start", "message": {"usage": {"input_tokens": -5, "output_tokens": -1}}}
     assert read(AnthropicReply, begin, *END).usage == TokenUsage(0, 0)
