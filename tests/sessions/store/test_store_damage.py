@@ -24,6 +24,16 @@ def started(place, name="chat", user="al", **options):
     return chat
 
 
+def test_a_session_that_lost_its_serial_can_be_deleted_and_started_again(tmp_path):
+    with SessionStore(tmp_path / "store") as store, Sandbox(store=store) as sandbox:
+        sandbox.session(id="chat").files.write("f", "old")
+        # Only SQLite lets a primary key be null.
+        with store._database.transaction("write") as transaction:
+            transaction.change("UPDATE sandbox_sessions SET serial = NULL")
+        assert store.delete("chat")
+        assert sandbox.session(id="chat").files.list() == []
+
+
 def test_damaged_rows_are_refused_and_their_session_can_be_deleted(place):
     text = "'text'" if place.is_sqlite else "'text'::bytea"
     damages = [

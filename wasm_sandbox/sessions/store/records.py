@@ -25,6 +25,9 @@ _END = "CASE WHEN lease IS NOT NULL AND lease_until > expires THEN lease_until E
 NOT_EXPIRED = f"(expires IS NULL OR {_END} > ?)"
 # Its first half lets the index be used.
 EXPIRED = f"expires <= ? AND {_END} <= ?"
+# In SQLite, damage can leave a session with no serial. It must still be found, so that it can be deleted.
+SERIAL = "coalesce(serial, '')"
+AT_ADDRESS = f"owner = ? AND name = ? AND {SERIAL} = ?"
 _ENTRY = Struct("<Q32s")
 # About what the database needs beside a session's record. It counts against the quota.
 _ROW_BYTES = 500
@@ -145,7 +148,7 @@ class Records:
     def insert(self, transaction: Transaction, record: Record, batch: Batch) -> None:
         """In place of an expired session of that name, if there is one."""
         (owner, name, serial), now = record.address, transaction.now()
-        statement = f"SELECT serial, {NOT_EXPIRED} FROM sandbox_sessions WHERE owner = ? AND name = ?"
+        statement = f"SELECT {SERIAL}, {NOT_EXPIRED} FROM sandbox_sessions WHERE owner = ? AND name = ?"
         for old_serial, is_alive in transaction.rows(statement, now, owner, name):
             if is_alive:
                 raise UsageError(f"This user has a session {name!r} already. Delete it, or choose another id")
@@ -182,8 +185,7 @@ class Records:
     def delete(self, transaction: Transaction, address: Address) -> bool:
         """It works on a damaged session too."""
         data = _sealed(transaction, address.serial, 0)
-        statement = "DELETE FROM sandbox_sessions WHERE serial = ? AND owner = ?"
-        if not transaction.change(statement, address.serial, address.owner):
+        if not transaction.change(f"DELETE FROM sandbox_sessions WHERE {AT_ADDRESS}", *address):
             return False
         try:
             record = _record_in(envelope.unchecked_parts(data or b""))
@@ -220,7 +222,7 @@ class Records:
     def _make_room(self, transaction: Transaction, address: Address, quota: int) -> None:
         """The user cannot see expired sessions, so those must not keep a change to this one out."""
         owner, now = address.owner, transaction.now()
-        statement = f"SELECT name, serial FROM sandbox_sessions WHERE owner = ? AND serial <> ? AND {EXPIRED}"
+        statement = f"SELECT name, {SERIAL} FROM sandbox_sessions WHERE owner = ? AND serial <> ? AND {EXPIRED}"
         expired = transaction.rows(statement, owner, address.serial, now, now)
         while (total := self.usage(transaction, owner)) > quota:
             if not expired:

@@ -17,7 +17,7 @@ from ..history import check_history
 from .database import Row
 from .guests import delete_unused_guests
 from .location import database_at
-from .records import EXPIRED, NOT_EXPIRED, Address, Records, check_names, owner_of
+from .records import AT_ADDRESS, EXPIRED, NOT_EXPIRED, SERIAL, Address, Records, check_names, owner_of
 
 Duration = float | timedelta
 
@@ -142,16 +142,16 @@ class SessionStore(Closing):
         self._delete_where(EXPIRED, now, now, most=2)
 
     def _addresses(self, condition: str, *parameters: object, most: int = 2**62) -> builtins.list[Address]:
-        statement = f"SELECT owner, name, serial FROM sandbox_sessions WHERE {condition} LIMIT {most}"
+        statement = f"SELECT owner, name, {SERIAL} FROM sandbox_sessions WHERE {condition} LIMIT {most}"
         with self._database.transaction("read") as transaction:
             return [Address(*row) for row in transaction.rows(statement, *parameters)]
 
     def _delete_where(self, condition: str, *parameters: object, most: int = 2**62, frees_space: bool = True) -> int:
-        count, still = 0, f"SELECT 1 FROM sandbox_sessions WHERE serial = ? AND {condition}"
+        count, still = 0, f"SELECT 1 FROM sandbox_sessions WHERE {AT_ADDRESS} AND {condition}"
         for address in self._addresses(condition, *parameters, most=most):
             with self._database.transaction("write") as transaction:
                 self._records.lock(transaction, address.owner)
-                if transaction.rows(still, address.serial, *parameters):
+                if transaction.rows(still, *address, *parameters):
                     count += self._records.delete(transaction, address)
         if count and frees_space:
             self._database.free_space()
