@@ -26,6 +26,7 @@ BUSY = (429, 503)
 GATEWAY_FAILED = (502, 504)
 CONNECT_SECONDS = 10.0
 _MAX_SMALL_ANSWER_BYTES = MIB
+_INFO = TypeAdapter(ExecutorInfo)
 pause_after = partial(backoff, first=0.1, factor=3, longest=5, jitter=0.5)
 
 
@@ -52,7 +53,11 @@ class Api:
     def info(self) -> ExecutorInfo:
         """Only the first call asks the server."""
         if self._info is None:
-            self._info = decode(self.ask("GET", "v1/info", {}), TypeAdapter(ExecutorInfo))
+            answer = self.ask("GET", "v1/info", {})
+            try:
+                self._info = decode(answer, _INFO)
+            except UsageError:
+                raise self.unusable("it does not answer as a sandbox server does. Check the URL") from None
         return self._info
 
     def ask(
