@@ -31,7 +31,9 @@ TABLES = ("sessions", "objects", "contents", "users", "guests", "guest_parts")
 @cache
 def opened():
     """The store, and a connection behind its back. In memory if possible, since each change waits for the disk."""
-    folder = tempfile.TemporaryDirectory(dir="/dev/shm" if os.access("/dev/shm", os.W_OK) else None)
+    folder = tempfile.TemporaryDirectory(
+        prefix="fuzz-store-", dir="/dev/shm" if os.access("/dev/shm", os.W_OK) else None
+    )
     path = f"{folder.name}/store"
     store = SessionStore(path, key=KEY, history=HISTORY, quota_bytes=QUOTA_BYTES, wait=0.001, lease=1000)
     raw = sqlite3.connect(path, isolation_level=None)
@@ -135,6 +137,14 @@ class Scene:
             self.model[state.user, name] = before.through(number)
         return before
 
+    def copy(self, state, before, choices):
+        """As when a session that lives in memory is given an id."""
+        if (address := (state.user, choices.pick("ab"))) not in self.model:
+            kept = [state._read(turn.number, with_memory=True)[0] for turn in before.turns]
+            choices.pick(self.processes).add(address[1], state, kept)
+            self.model[address] = Expected(before.turns, before.turns[-1].number)
+        return before
+
     def delete(self, state, before, choices):
         match choices.below(3):
             case 0:
@@ -167,5 +177,5 @@ class Scene:
         assert (paused and paused.journal) == (PAUSED.journal if expected.is_paused else None)
 
 
-_STEPS = [Scene.write, Scene.run] * 3 + [Scene.fork, Scene.fork, Scene.rewind]
+_STEPS = [Scene.write, Scene.run] * 3 + [Scene.fork, Scene.copy, Scene.rewind]
 _STEPS += [Scene.pause_or_drop, Scene.delete, Scene.prune]

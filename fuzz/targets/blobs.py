@@ -11,7 +11,7 @@ from dataclasses import replace
 from choices import Choices, random_inputs
 
 from targets._documents import Document, as_json, damaged
-from targets._snapshots import GUEST, LIMITS, MEMORY, PAUSED, TIMES, few_files
+from targets._snapshots import GUEST, LIMITS, MEMORY, PAUSED, TIMES, every_kind_of_file, few_files
 from wasm_sandbox import LoadError
 from wasm_sandbox._util import envelope
 from wasm_sandbox.engine.checkpoint import GRAIN_BYTES
@@ -32,12 +32,12 @@ LONGEST = 40
 _TEXTS = ["javascript", "json", "plain", "image", "stack", "fuel", '{"$py.tuple":1}', '{"a":1e999}', "-f"]
 FILES = few_files()
 BEFORE = Snapshot(GUEST, MEMORY.changed(MEMORY.size, MEMORY.globals, [(20, b"y" * GRAIN_BYTES)]), few_files())
-# Small ones, since a case costs as much as its sample.
+# Mostly small ones, since a case costs as much as its sample.
 SNAPSHOTS = [
     Snapshot(GUEST, MEMORY, None, TIMES),
     Snapshot(GUEST, None, FILES),
     Snapshot(GUEST, paused=PAUSED),
-    Snapshot(GUEST, MEMORY, FILES, TIMES, PAUSED),
+    Snapshot(GUEST, MEMORY, every_kind_of_file(), TIMES, PAUSED),
 ]
 
 

@@ -1,7 +1,8 @@
 """Values of every type that can cross, and JSON with forged tags.
 
-Oracle: a value comes back exactly, with its type. Forged JSON gives ValueError, or only the types that the run's mode
-allows, within their bounds; and the host can show that value, store it, and read it back the same.
+Oracle: a value comes back exactly, with its type, unless two keys that look the same have it refused. Forged JSON gives
+ValueError, or only the types that the run's mode allows, within their bounds; and the host can show that value, store
+it, and read it back the same.
 """
 
 import datetime as dt
@@ -131,7 +132,13 @@ def check(data):
     choices = Choices(data)
     if choices.flag():
         value = value_from(choices, 3)
-        text = to_json(value, EXACT)
+        try:
+            text = to_json(value, EXACT)
+        except NotData as error:
+            # Such as two Decimal NaNs, which differ only by being two.
+            assert "would become the same" in str(error)
+            assert "NaN" in repr(value) or "ZoneInfo" in repr(value)
+            return
         assert described(guest_data.read(text, EXACT), ALLOWED[EXACT]) == described(value, ALLOWED[EXACT])
         return
     keep, tree = choices.pick(MODES), forged(choices, 3)

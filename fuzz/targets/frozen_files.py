@@ -6,7 +6,6 @@ every operation works or raises OSError.
 """
 
 from contextlib import suppress
-from functools import partial
 
 from choices import Choices, random_inputs
 
@@ -111,9 +110,9 @@ def check(data):
     except LoadError:
         return
     mounts = {} if choices.one_in(8) else MOUNTS
-    system = new_system(partial(thaw, frozen, LIMITS, mounts))
+    require_sound(state := thaw(frozen, LIMITS, mounts), mounts)
+    system = new_system(lambda: state)
     with suppress(OSError):
-        require_sound(system.state, mounts)
         if mounts:
             with_mounts(system)
         for _ in range(choices.below(4)):

@@ -6,7 +6,7 @@ damaged journal raises Diverged, or gives times within bounds and answers only t
 
 from contextlib import suppress
 
-from choices import Choices, random_inputs
+from choices import Choices, NoCase, random_inputs
 
 from targets._documents import damaged
 from wasm_sandbox.guests.tool_calls import Answer
@@ -30,6 +30,7 @@ STEPS = [
     *(("record_read", seen) for seen in (b"a", ("a",), None)),
     *(("record_info", info) for info in (host_info(5), host_info(6, (1, 2, 6, 7)), host_info(6, (1, 3, 6, 7)))),
     ("record_place", "place"),
+    ("note_wait", 1),
     *((how, 1, name, arguments) for how in ("submit", "call") for name in "fg" for arguments in (b"{}", 99)),
     ("submit", 2, "f", b"[]"),
     *(("abandon", number) for number in (1, 2)),
@@ -50,6 +51,9 @@ class Outside:
         return self._readings
 
     def sleep(self, duration_ns):
+        pass
+
+    def note_wait(self, duration_ns):
         pass
 
     def submit(self, number, name, arguments):
@@ -83,8 +87,10 @@ def take(step, through):
 def check(data):
     choices, outside = Choices(data), Outside()
     steps = [("origin",), *(choices.pick(STEPS) for _ in range(1 + choices.below(6)))]
-    recorder = Recorder(outside, outside, 1000)
+    recorder = Recorder(outside, outside, choices.pick([1000] * 15 + [100]))
     answers = [take(step, recorder) for step in steps]
+    if recorder.journal is None:
+        raise NoCase
     journal = bytes(recorder.journal)
     match choices.below(4):
         case 0:
@@ -100,7 +106,11 @@ def check(data):
         case 1:
             require_noticed(Player(journal, at_the_end), steps, 1 + choices.below(len(steps) - 1), choices)
         case how:
-            require_bounded((Player if how == 2 else LoosePlayer)(damaged(choices, journal), at_the_end), steps)
+            recorder = Recorder(outside, outside, 1000, journal)
+            recorder.record_contents(choices.chunk(2))
+            player = (Player if how == 2 else LoosePlayer)(damaged(choices, bytes(recorder.journal)), at_the_end)
+            player.check_contents = len
+            require_bounded(player, [*steps, choices.pick(STEPS)])
 
 
 def require_noticed(player, steps, index, choices):

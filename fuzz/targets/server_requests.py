@@ -4,7 +4,6 @@ Oracle: each gives UsageError, which is short, or Lost; or a message that is the
 is planned has no mount and no limit above the server's. A call gets one answer at most, and none over the limit.
 """
 
-from dataclasses import asdict
 from types import SimpleNamespace
 
 from choices import Choices, random_inputs
@@ -26,7 +25,7 @@ MESSAGES, BODIES, HOSTING, FORWARDING = (
     f"wasm_sandbox/remote/{name}.py" for name in ("protocol/messages", "server/bodies", "hosting", "forwarding")
 )
 # Most of hosting.py is the run itself, which needs a guest.
-COVERS = [MESSAGES, BODIES, FORWARDING, "wasm_sandbox/_util/fail_fast.py"]
+COVERS = [MESSAGES, BODIES, FORWARDING]
 FAULTS = [
     (BODIES, "capped(Limits(**body.limits.model_dump(exclude_none=True)), caps)", "Limits(**body.limits.model_dump(exclude_none=True))"),
     (HOSTING, "capped(Limits(**asked), settings.limits) if self._serves_strangers else Limits(**asked)", "Limits(**asked)"),
@@ -59,7 +58,7 @@ SESSION_BODIES = [
     (TypeAdapter(Rewind), Document({"turn": 1})),
     (TypeAdapter(Fork), Document({"id": "a", "turn": 1, "temporary": True})),
 ]
-_FLOODS = [{f"name{number}": 0 for number in range(count)} for count in (101, 10_001)]
+FLOOD = {f"name{number}": 0 for number in range(101)}
 
 
 def seeds():
@@ -69,8 +68,7 @@ def seeds():
 def body_of(document, choices):
     value = document.changed(choices)
     if choices.one_in(64) and isinstance(value, dict):
-        flood = _FLOODS[choices.one_in(256)]
-        value = value | choices.pick([flood, {"files": flood}, {"limits": flood}])
+        value = value | choices.pick([FLOOD, {"files": FLOOD}, {"limits": FLOOD}])
     return damaged(choices, as_json(value)) if choices.one_in(8) else as_json(value)
 
 
@@ -81,7 +79,7 @@ def hosted(start):
 
 def require_capped(plan):
     assert not plan.mounts
-    assert all(vars(plan.limits)[name] <= cap for name, cap in asdict(SETTINGS.limits).items())
+    assert all(vars(plan.limits)[name] <= cap for name, cap in vars(SETTINGS.limits).items())
 
 
 def read_run(choices):

@@ -1,7 +1,7 @@
-"""A store in which any cell is changed, or any row is lost.
+"""A store in which any cell is changed, any row is lost, or an object is forged and its digests are made anew.
 
-Oracle: a session reads as it was stored, or gives LoadError or StoreError, and never other data. A change to it works
-or gives one of those. It can always be deleted, and then its name can be used again.
+Oracle: a session reads as it was stored, or gives LoadError or StoreError, and never other data unless it is
+forged. A change to it works or gives one of those. It can always be deleted, and then its name can be used again.
 """
 
 from contextlib import suppress
@@ -10,10 +10,12 @@ from sqlite3 import IntegrityError
 
 from choices import Choices, random_inputs
 
-from targets._documents import damaged
+from targets._documents import Document, as_json, damaged
 from targets._store import ADDRESSES, ROOM, TABLES, Scene
 from wasm_sandbox import LoadError, StoreError
 from wasm_sandbox.errors import OverQuota
+from wasm_sandbox.sessions.store.objects import Batch, Reader
+from wasm_sandbox.sessions.work import files_in
 
 OBJECTS, RECORDS, *_ = COVERS = [
     f"wasm_sandbox/sessions/store/{name}.py"
@@ -72,25 +74,57 @@ def damage(raw, tables, choices):
         raw.execute(f"UPDATE {table} SET {columns[column]} = ? WHERE {row}", [new])
 
 
+def forged(digest, reader, batch, choices):
+    """The digest of a changed copy of that object, or of one that leads to a changed object."""
+    children, content = reader.get([digest], 1 << 17, 64)[digest]
+    if children and not choices.one_in(4):
+        index = choices.below(len(children))
+        children = [*children[:index], forged(children[index], reader, batch, choices), *children[index + 1 :]]
+    elif children and choices.flag():
+        children = [choices.pick([digest, *children]) for _ in range(choices.below(4))]
+    else:
+        content = as_json(Document(content).changed(choices)) if content[:2] == b"[[" else damaged(choices, content)
+    return batch.add(content, children)
+
+
+def forge_last_turn(store, user, name, choices):
+    records, batch = store._records, Batch(user)
+    with store._database.transaction("write") as transaction:
+        record = records.find(transaction, user, name)
+        number, digest = record.turns[-1]
+        digest = forged(digest, Reader(transaction, user), batch, choices)
+        batch.write(transaction, [digest], ())
+        sealed = records._seal(record._replace(turns=[(number, digest)]))
+        transaction.change("UPDATE sandbox_sessions SET record = ? WHERE serial = ?", sealed, record.address.serial)
+
+
 def check(data):
     (tables, model), choices, scene = sound_store(), Choices(data), Scene()
     scene.model, (process, _) = dict(model), scene.processes
     scene.raw.execute("BEGIN")
     for table, (columns, rows) in tables.items():
         scene.raw.executemany(f"INSERT INTO {table} VALUES ({','.join('?' * len(columns))})", rows)
-    for _ in range(1 + choices.below(2)):
+    for _ in range(damages := choices.pick([1, 2, 0])):
         damage(scene.raw, tables, choices)
     scene.raw.execute("COMMIT")
     user, name = address = choices.pick(ADDRESSES)
     with suppress(LoadError, StoreError):
         scene.store.list()
     with suppress(LoadError, StoreError):
-        if choices.flag():
+        if not damages:
+            forge_last_turn(scene.store, user, name, choices)
+            state = process.find(name, user, ROOM)
+            state.history()
+            files_in(state.read(with_memory=True))
+        elif choices.flag():
             step = choices.pick([Scene.write, Scene.run, Scene.rewind, Scene.pause_or_drop, Scene.prune])
             scene.model[address] = step(scene, process.find(name, user, ROOM), model[address], choices)
-        scene.compare(process, address, choices)
+        if damages:
+            scene.compare(process, address, choices)
     if choices.one_in(4):
         scene.store.delete(name, user)
-        # What a damaged session held may count against the quota until the user's last session goes.
-        with suppress(OverQuota):
+        try:
             assert [turn.turn for turn in process.open(name, user, None, ROOM).history()] == [0]
+        except StoreError as error:
+            # What a damaged session held may still count against the quota, and damage may have used up the ids.
+            assert isinstance(error, OverQuota) or "a number in it is out of range" in str(error), error
