@@ -93,13 +93,7 @@ class AnthropicReply:
         blocks = self._blocks
         for (place, name), pieces in self._pieces.items():
             blocks[place][name] = (blocks[place].get(name) or "") + "".join(pieces)
-        calls = (
-            ModelToolCall(
-                str(block["name"]), block.get("partial_json") or json.dumps(block.get("input") or {}), str(block["id"])
-            )
-            for block in blocks
-            if block["type"] == "tool_use"
-        )
+        calls = (_as_call(block) for block in blocks if block["type"] == "tool_use")
         kept = [_to_keep(block) for block in blocks if reason == "stop" or _survives_a_cut(block)]
         is_plain = all(block["type"] in ("text", "tool_use") for block in kept)
         return ModelResponse(
@@ -109,6 +103,12 @@ class AnthropicReply:
             finish_reason=reason,
             provider_data={} if is_plain else {CONTENT: kept},
         )
+
+
+def _as_call(block: dict[str, Any]) -> ModelToolCall:
+    if not isinstance(arguments := block.get("partial_json") or json.dumps(block.get("input") or {}), str):
+        raise TypeError("a call's streamed input is not text")
+    return ModelToolCall(str(block["name"]), arguments, str(block["id"]))
 
 
 def _survives_a_cut(block: dict[str, Any]) -> bool:

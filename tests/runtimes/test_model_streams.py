@@ -39,9 +39,10 @@ def test_text_that_belongs_to_no_text_block_is_a_failure_and_is_not_dropped():
         read(AnthropicReply, start(TOOL), text("The answer"), *END)
 
 
-def test_a_block_with_no_type_fails_now_and_not_when_it_is_sent_back():
-    with pytest.raises(transport._Failure, match="a block has no type"):
-        read(AnthropicReply, start({"type": None}), *END)
+@pytest.mark.parametrize("block", [{"type": None}, TOOL | {"partial_json": [1]}])
+def test_a_malformed_block_fails_now_and_not_when_it_is_used(block):
+    with pytest.raises(transport._Failure, match="not in the expected format"):
+        read(AnthropicReply, start(block), *END)
 
 
 def test_a_count_below_zero_gives_no_tokens_back():
