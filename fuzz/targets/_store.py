@@ -69,7 +69,7 @@ class Scene:
         environment = SimpleNamespace(load=lambda language: GUEST)
         # As two processes would, each remembers what it last read.
         self.processes = [StoredSessions(self.store, environment) for _ in range(2)]
-        self.model = {}
+        self.model, self.removals = {}, 0
 
     def step(self, choices):
         self.step_on(choices.pick(self.processes), choices.pick(ADDRESSES), choices.pick(_STEPS), choices)
@@ -98,6 +98,7 @@ class Scene:
             assert path not in files
             return before
         assert not before.is_paused
+        self.removals += content is None
         return before.then(files={name: kept for name, kept in (files | {path: content}).items() if kept is not None})
 
     def run(self, state, before, choices):

@@ -23,7 +23,7 @@ BLOB, CHECKS, DIFFERENCE, SAVED = COVERS = [
     f"wasm_sandbox/sessions/{name}.py" for name in ("blob", "checks", "difference", "saved")
 ]
 FAULTS = [
-    (BLOB, "checks.check_spans(memory.spans, memory.size)", "pass"),
+    (BLOB, "checks.check_times(header.times)", "pass"),
     (CHECKS, "if size > limits.memory_bytes:", "if False:"),
     (CHECKS, '_check_path(path.split("/"))', "pass"),
     (DIFFERENCE, "require(all(index is None or 0 <= index < len(old) for index in change.kept))", "pass"),

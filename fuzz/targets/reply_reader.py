@@ -1,4 +1,4 @@
-"""A model's reply to CodeAct: built from reasoning sections and an ending, or from any pieces at all.
+"""A model's reply to CodeAct: built from reasoning sections and an ending, or from any objects and pieces.
 
 Oracle: nothing inside a reasoning section is ever followed, so a built reply gives its ending's action or is sent back.
 Any reply gives an action whose fields are text, and the same action with Windows line ends.
@@ -10,12 +10,13 @@ from choices import Choices, random_inputs
 
 from runtimes.codeact.replies import Broken, Code, Final, parse_reply
 from runtimes.reading.reasoning import answer_in, ends_in_reasoning
+from targets._documents import Document
 
 REPLIES, REASONING = "runtimes/codeact/replies.py", "runtimes/reading/reasoning.py"
 COVERS = [REPLIES, "runtimes/reading/*.py"]
 FAULTS = [
     (REASONING, "pieces.clear()", "pass"),
-    (REASONING, "depth += bool(text[last_opening_end : item.start].strip())", "pass"),
+    (REASONING, "if opening is None:\n                pieces.append", "if True:\n                pieces.append"),
     (REPLIES, "if not isinstance(code, str) or not code.strip():", "if not code:"),
 ]
 LONGEST = 24
@@ -88,6 +89,11 @@ ENDINGS = [
     (f"\n<think>{DRAFT}", None),
 ]
 
+_TEXTS = ["code", "final", "final_answer", "action", "output", "js", DRAFT, " f()\n g()"]
+OBJECTS = [
+    Document(fields, _TEXTS) for fields in ({"type": "code", "code": "f()", "language": "py"}, json.loads(final("a")))
+]
+
 
 def seeds():
     return random_inputs(200, LONGEST)
@@ -112,7 +118,8 @@ def check(data):
         assert isinstance(action, Broken) or action == meant, (reply, action)
         return
     how = choices.byte()
-    reply = "".join(PIECES[byte] if byte < len(PIECES) else chr(byte - len(PIECES)) for byte in choices.rest())
+    reply = json.dumps(choices.pick(OBJECTS).changed(choices)) if choices.one_in(4) else ""
+    reply += "".join(PIECES[byte] if byte < len(PIECES) else chr(byte - len(PIECES)) for byte in choices.rest())
     action = parse_reply(reply)
     assert all(isinstance(field, str) for field in vars(action).values()), reply
     if how % 8 == 0 and "\r" not in reply:

@@ -23,6 +23,7 @@ FAULTS = [
     (PAGES, "if new[slot] != old[slot]}", "if new[slot] and new[slot] != old[slot]}"),
 ]
 LONGEST, QUICK_CASES = 100, 60
+USAGE = "SELECT owner, bytes FROM sandbox_users"
 
 
 def seeds():
@@ -44,15 +45,17 @@ def require_counted(raw):
         held[owner] += size
     assert counted == uses
     assert raw.execute("SELECT count(*) FROM sandbox_contents").fetchone() == (len(counted),)
-    assert dict(raw.execute("SELECT owner, bytes FROM sandbox_users")) == held
-    # Removing a file may pass the quota, by a turn and a list of files.
-    assert max(held.values(), default=0) <= QUOTA_BYTES + 1500
+    assert dict(raw.execute(USAGE)) == held
 
 
 def check(data):
     choices, scene = Choices(data), Scene()
     while choices:
+        before, removals = dict(scene.raw.execute(USAGE)), scene.removals
         scene.step(choices)
+        # A user who is at the quota can still remove files, which takes a turn.
+        if scene.removals == removals:
+            assert all(used <= max(QUOTA_BYTES, before.get(user, 0)) for user, used in scene.raw.execute(USAGE))
         if choices.one_in(4):
             scene.compare(choices.pick(scene.processes), choices.pick(ADDRESSES), choices)
     for address in ADDRESSES:
