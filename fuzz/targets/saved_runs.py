@@ -28,7 +28,7 @@ from wasm_sandbox.sessions.replay import first_difference, read_record, replay
 
 COVERS = [f"wasm_sandbox/sessions/{name}.py" for name in ("replay", "source", "attempt")]
 FAULTS = [
-    ("wasm_sandbox/sessions/saved.py", "checks.check_layout(layout, limits)", "pass"),
+    ("wasm_sandbox/sessions/replay.py", "except ValidationError as error:", "except KeyError as error:"),
     ("wasm_sandbox/tools/gate.py", "_require_approved(call, decided.decision)", "pass"),
 ]
 LONGEST, QUICK_CASES = 24, 12
