@@ -27,7 +27,7 @@ FAULTS = [
     (DECODE, ".replace(fold=fold)", ""),
     (ENCODE, "if keep and len(data) == 1 and next(iter(data)).startswith(TAG):", "if False:"),
 ]
-LONGEST = 64
+LONGEST = 32
 _JSON = {type(None), bool, int, float, str, list, dict}
 _ALL_ELSE = {bytearray, tuple, set, frozenset, dt.date, dt.time, dt.datetime, dt.timedelta, Decimal, UUID}
 ALLOWED = {EXACT: _JSON | _ALL_ELSE | {bytes}, FLOATS: _JSON, FLOATS | BYTES: _JSON | {bytes}, PLAIN: _JSON}
@@ -50,11 +50,11 @@ FORGERIES = {
     "unknown": [""],
 }
 _FORGED_NAMES, _CONTAINERS = list(FORGERIES), ["row", "tuple", "set", "frozenset", "dict", "timedelta"]
-_FORGED_SCALARS = [None, True, *NUMBERS[:-2], *_TEXTS, 10**4299]
+_FORGED_SCALARS = [None, True, *NUMBERS[:-2], *_TEXTS]
 
 
 def seeds():
-    return random_inputs(150, LONGEST)
+    return [*random_inputs(150, LONGEST), *random_inputs(10, 7)]
 
 
 def _time(choices):
@@ -67,7 +67,7 @@ def _date(choices):
 
 
 SCALARS = [
-    lambda choices: choices.pick([None, True, False, 0, 1, -(2**70), 10**4298]),
+    lambda choices: choices.pick([None, True, False, 0, 1, -(2**70)]),
     lambda choices: choices.pick(_TEXTS),
     lambda choices: choices.chunk(6).decode(errors="replace"),
     lambda choices: choices.chunk(6),
@@ -142,8 +142,11 @@ def check(data):
         assert described(guest_data.read(text, EXACT), ALLOWED[EXACT]) == described(value, ALLOWED[EXACT])
         return
     keep, tree = choices.pick(MODES), forged(choices, 3)
-    for _ in range(choices.pick([0] * 29 + [96, 99, 150])):
-        tree = [tree]
+    # These are slow, so only the shortest inputs have them.
+    if len(data) < 8:
+        tree = choices.pick([tree, [tree, 10**4299]])
+        for _ in range(choices.pick([0, 96, 99, 150])):
+            tree = [tree]
     try:
         value, _ = guest_data.read_result(as_json(tree), keep)
     except ValueError:
