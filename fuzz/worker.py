@@ -8,6 +8,7 @@ counts.json  cases and seconds of CPU, over all runs
 log.txt      what the last run printed
 """
 
+import atexit
 import faulthandler
 import hashlib
 import json
@@ -66,6 +67,7 @@ class _Tally:
         is_done = self._cases >= self._most_cases
         if (is_done or time.monotonic() > self._next_save) and (self._save() >= self._most_seconds or is_done):
             # libFuzzer takes any tidier way out for a crash.
+            atexit._run_exitfuncs()
             os._exit(0)
 
     def _save(self):
