@@ -281,3 +281,10 @@ def test_a_paused_agent_keeps_exact_values():
     code = json.dumps({"type": "code", "code": "return repr(guarded([day, b'\\xff', float('nan')]))"})
     paused = agent(code).run("?", inputs={"day": datetime.date.min})
     assert agent().resume(paused.state, True).output == "[datetime.date(1, 1, 1), b'\\xff', nan]"
+
+
+def test_only_a_real_nan_may_be_a_key_twice():
+    with Sandbox(values="exact") as sandbox:
+        assert list(sandbox.run("{float('nan'): 1, float('nan'): 2}").value.values()) == [1, 2]
+        clash = sandbox.run("import enum\nE = enum.Enum('E', {'a': 'nan'})\nreturn {E.a: 1, 'nan': 2}")
+    assert clash.value == "{<E.a: 'nan'>: 1, 'nan': 2}"

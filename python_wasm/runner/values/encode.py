@@ -24,6 +24,7 @@ MAX_EXACT_DEPTH = 98
 # Parsing an integer takes quadratic time, so both sides refuse more than 4,300 digits.
 _INTEGER_BOUND: int = 10**4299
 _NEGATIVE_BOUND = -_INTEGER_BOUND
+_NAN = f'{{"{TAG}float":"nan"}}'
 _SCALARS = frozenset({str, bool, type(None)})
 _SPELLED_AS_TEXT = (("uuid", "UUID"), ("pathlib", "PurePath"), ("fractions", "Fraction"))
 # JSONEncoder.encode would make one of these for each value.
@@ -128,7 +129,7 @@ def _exact_keys(keys: Iterable[Any], keep: int, lenient: bool, room: int) -> lis
     if not all(map(can_be_a_key, converted)):
         raise NotData("a dict's key or a set's item would become a list or a dict, which cannot be one")
     # An Enum or a path becomes text, which may be there already. Two NaNs are two keys.
-    texts = [text for text in map(_encode, converted) if '"nan"' not in text]
+    texts = [text for text in map(_encode, converted) if _NAN not in text]
     if len(set(texts)) < len(texts):
         raise NotData("two keys of a dict, or two items of a set, would become the same")
     return converted
