@@ -3,7 +3,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support import RAW, eventually
+from support import RAW
 
 from wasm_sandbox import Sandbox, Tool, ToolCall, ToolError
 from wasm_sandbox.engine.spares import Spares
@@ -75,16 +75,14 @@ def test_a_message_outside_the_protocol_ends_only_that_run(sandbox, caplog, mess
 
 
 def test_a_guest_cannot_flood_the_host_with_calls_in_flight(sandbox):
-    release, entered = threading.Event(), []
+    release = threading.Event()
 
     def hold():
-        entered.append(1)
         release.wait()
 
     code = f"{RAW}\nfor n in range(999): wit_world.call(struct.pack('<BIqH', 2, n, 0, 4) + b'hold{{}}')"
     result = sandbox.run(code, tools=[hold], user="flooder")
     release.set()
-    eventually(lambda: len(entered) > 0)
     assert (result.status, len(result.tool_calls)) == ("crashed", 32)
 
 

@@ -103,9 +103,10 @@ def test_it_falls_back_to_memory_where_the_cache_cannot_be_written(tmp_path):
 
 def test_it_runs_on_a_python_without_memfd_create():
     script = """
-        import os, types, wasm_sandbox
+        import os, tempfile, types, wasm_sandbox
         from wasm_sandbox.engine.image import Image, encode_image
         vars(os).pop("memfd_create", None)
+        tempfile._once_lock.acquire()  # as a fork may leave it
         print(bytes(Image(types.SimpleNamespace(content=encode_image(b"memory", {}))).memory))
         session = wasm_sandbox.Sandbox().session()
         session.run("x = 1")

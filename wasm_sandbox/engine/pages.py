@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import mmap
 import os
 import re
@@ -16,6 +17,7 @@ if sys.platform != "win32":
 
 SYSTEM_PAGE_BYTES = mmap.PAGESIZE
 _PROBE_PAGES = 16
+_CLOSE_ON_EXEC = 1
 _ENTRY_BYTES = 8
 # In an entry's top byte. A write turns a page from the file's into the process's own, which may then be swapped out.
 _PRESENT, _SWAPPED, _FILE = 0x80, 0x40, 0x20
@@ -88,14 +90,14 @@ def _kernel_tells() -> bool:
             with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY) as mapped:
                 mapped[2 * page] = mapped[0] + 1
                 return _read_page_map(native.buffer_address(mapped), 4 * page) == b"\0\0\1\0"
-    except OSError:
+    except (OSError, AttributeError):  # The second is from a C library that has no memfd_create.
         return False
 
 
 def _scratch_file() -> IO[bytes]:
-    # A Python that was built for old systems, as conda's is, has no memfd_create.
-    if hasattr(os, "memfd_create"):
-        return open(os.memfd_create("wasm-sandbox-probe"), "r+b", buffering=0)
-    import tempfile
-
-    return tempfile.TemporaryFile(buffering=0)
+    """`tempfile` would not do: a confined worker can make no file, and a fork could copy its lock while held."""
+    # From the C library, since a Python that was built for old systems, as conda's is, has no os.memfd_create.
+    descriptor = ctypes.CDLL(None).memfd_create(b"wasm-sandbox-probe", _CLOSE_ON_EXEC)
+    if descriptor < 0:
+        raise OSError("memfd_create failed")
+    return open(descriptor, "r+b", buffering=0)

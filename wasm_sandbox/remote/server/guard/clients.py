@@ -19,6 +19,8 @@ _MAX_CONNECTIONS = 4096
 _GRACE_SECONDS = 0.1
 _STALLED_SECONDS = 1.0
 _MAX_UNSENT_BYTES = 64 << 10
+# A Python that was built for old systems, as conda's is, lacks the name, though Linux has the option.
+_LIMIT_UNSENT = getattr(socket, "TCP_NOTSENT_LOWAT", 25 if sys.platform == "linux" else None)
 
 
 def room_for_connections(places: int) -> int:
@@ -86,8 +88,9 @@ class Clients:
         try:
             accepted.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             # The kernel would take megabytes of an answer at a time, and a slow reader would seem to stand still.
-            with suppress(AttributeError, OSError):
-                accepted.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _MAX_UNSENT_BYTES)
+            if _LIMIT_UNSENT is not None:
+                with suppress(OSError):
+                    accepted.setsockopt(socket.IPPROTO_TCP, _LIMIT_UNSENT, _MAX_UNSENT_BYTES)
             await asyncio.get_running_loop().connect_accepted_socket(lambda: client, accepted)
         except OSError:
             accepted.close()
