@@ -1,7 +1,4 @@
-"""The released commit, taken from git's history and built once for each cache.
-
-`python tests/released.py` does the slow steps ahead of the tests. Tests that start meanwhile wait for it.
-"""
+"""The released commit, taken from git's history and built once for each cache."""
 
 import hashlib
 import os
@@ -13,7 +10,6 @@ from pathlib import Path
 from filelock import FileLock
 from support import ROOT
 
-from wasm_sandbox import Sandbox
 from wasm_sandbox.engine import cache
 
 RELEASE = "8a97dab"
@@ -98,9 +94,3 @@ def _made_once(name, make):
             make(folder)
             done.touch()
     return folder
-
-
-if __name__ == "__main__":
-    files_written_by(SURFACE)
-    # Opening a blob makes today's code compile the guest that it carries.
-    Sandbox().load((files_written_by(STORE) / "whole").read_bytes(), trusted=True).run("1")

@@ -41,6 +41,11 @@ paid = await asyncio.gather(pay(10 * rate), pay(7))
 print("after")
 paid, drawn, now, listed, account.cents
 """
+WRITING = """
+open("/draft/old.txt", "a").write("+"); open("/out/old.txt", "a").write("+"); os.remove("/out/gone.txt")
+open("/out/paid.txt", "w").write(pay(5))
+open("/draft/kept.txt").read(), open("/draft/old.txt").read()
+"""
 RECORDED = {
     "python": "import random, time, uuid\nprint(uuid.uuid4(), random.random(), time.time(), look_up(word), input(), open('a.txt').read(), open('/data/prices.txt').read())\n[1, 'é']",
     "js": "console.log(Math.random(), Date.now(), look_up(word)); [1, 'é']",
@@ -136,6 +141,20 @@ def store_sessions(mount, facts):
     Path("packages").write_bytes(session.save(key=KEY))
 
 
+def writable_mounts(folder):
+    return [Mount(folder / "draft", "/draft", "overlay"), Mount(folder / "out", "/out", "rw")]
+
+
+def store_unsaved_writes():
+    for name in ("draft/old.txt", "out/old.txt", "out/gone.txt"):
+        (file := Path("writable", name)).parent.mkdir(parents=True, exist_ok=True)
+        file.write_text("old")
+    session = Sandbox(tools=tools([]), mounts=writable_mounts(Path("writable"))).session()
+    assert session.run("import os; open('/draft/kept.txt', 'w').write('kept')").is_success
+    assert session.run(WRITING).status == "paused"
+    Path("writing").write_bytes(session.save(key=KEY))
+
+
 def store_agents(facts):
     for name, (runtime, replies) in agent_scripts().items():
         model = ScriptedModel([*replies, "Paid."])
@@ -176,6 +195,7 @@ if __name__ == "__main__":
     Path("data/prices.txt").write_text("tea 3")
     mount, facts = Mount("data", "/data"), {}
     store_sessions(mount, facts)
+    store_unsaved_writes()
     store_agents(facts)
     store_audit(mount)
     for (user, conversation), messages in CONVERSATIONS.items():

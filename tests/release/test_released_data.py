@@ -9,7 +9,18 @@ import sys
 
 import pytest
 import released
-from released_store import CONVERSATIONS, FILES, KEY, RECORDED, USER, agent_scripts, pending, resumed, tools
+from released_store import (
+    CONVERSATIONS,
+    FILES,
+    KEY,
+    RECORDED,
+    USER,
+    agent_scripts,
+    pending,
+    resumed,
+    tools,
+    writable_mounts,
+)
 
 from runtimes import Agent, Message, ScriptedModel, SQLiteMemory
 from wasm_sandbox import AuditLog, LoadError, Mount, Sandbox
@@ -113,6 +124,16 @@ def test_a_paused_session_can_be_refused(load, calls):
     session = load("paused", key=KEY, user=USER)
     assert "too much" in session.resume({call.id: "too much" for call in session.pending}).error
     assert calls == []
+
+
+def test_a_paused_session_saves_its_writes_to_a_copy_of_its_mounts(stored, calls, tmp_path):
+    copy = shutil.copytree(stored / "writable", tmp_path / "copy")
+    with Sandbox(tools=tools(calls), mounts=writable_mounts(copy)) as sandbox:
+        result = sandbox.load((stored / "writing").read_bytes(), key=KEY).resume(True)
+    assert result.value == ["kept", "old+"], result.error
+    assert [call[:2] for call in calls] == [["pay", 5]]
+    on_the_host = {path.relative_to(copy).as_posix(): path.read_text() for path in copy.glob("*/*")}
+    assert on_the_host == {"draft/old.txt": "old", "out/old.txt": "old+", "out/paid.txt": "paid 5"}
 
 
 def test_javascript_sessions_open_and_go_on(load, facts, calls):
