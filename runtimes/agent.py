@@ -155,6 +155,8 @@ class Agent:
     def _resumed(
         self, state: bytes, decisions: Decisions, trusted: bool, fields: ResumeFields
     ) -> tuple[AgentRequest, Resumption]:
+        if saved_already := [name for name in ("conversation", "files", "inputs") if name in fields]:
+            raise UsageError(f"resume takes no {saved_already[0]}, since the paused run has its own")
         key = self._settings["_state_key"]
         saved, attachments = decode(state, key)
         if saved.user != (fields.get("user") or None):

@@ -349,6 +349,8 @@ def test_a_pause_resumes_once_and_the_conversation_goes_on(executor):
     chat = Chat(executor)
     first = chat.run("n = pay(1) + pay(2)", files={"big": os.urandom(500_000)})
     assert (len(first.state) < 10_000) == (executor.describe().sessions == "stored")
+    with pytest.raises(UsageError, match="resume takes no conversation"):
+        chat.agent.resume(first.state, True, conversation="another")
     second = chat.resume(first)
     with pytest.raises(LoadError, match="out of date"):
         chat.resume(first)
