@@ -56,6 +56,8 @@ def check_layout(layout: Layout, limits: Limits) -> None:
             require(0 <= node.same_as < index and not node.size)
             require(_is_in_memory(node) and _is_in_memory(nodes[node.same_as]) and nodes[node.same_as].same_as is None)
             require(node.counted and nodes[node.same_as].counted)
+        if node.former_parent is not None:
+            require(node.parent == NO_PARENT and 0 <= node.former_parent < index)
         depths.append(0 if node.parent == NO_PARENT else depths[node.parent] + 1)
     places = [(node.parent, node.name) for node in nodes if node.parent != NO_PARENT]
     require(max(depths) <= 2 * MAX_DEPTH and len(set(places)) == len(places))

@@ -305,7 +305,7 @@ class Files:
         _require_writable(place.parent)
         if node.pinned or (isinstance(node, Directory) and (node.entries or self.tree.names(node))):
             raise failure(errno.EBUSY if node.pinned else errno.ENOTEMPTY)
-        self.tree.detach(place.parent, place.name)
+        self.tree.remove(place.parent, place.name)
         self.quota.used_entries -= node.counted
         place.parent.modified_ns = self._now_ns()
         if isinstance(node, File):

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 from .._util.pacing import to_bytes
 from ..limits import Limits
+from .bounds import MAX_DEPTH
 from .files import Descriptor
 from .handles import Cursor, Handles, Timer
 from .layers import Parts, Version
@@ -43,6 +45,8 @@ class FrozenNode(NamedTuple):
     same_as: int | None = None
     accessed_ns: int | None = None
     digest: str = ""
+    # Of a removed folder: the earlier node to which its `..` leads.
+    former_parent: int | None = None
 
 
 class FrozenDescriptor(NamedTuple):
@@ -77,7 +81,7 @@ class Frozen(NamedTuple):
 def freeze(state: State) -> Frozen:
     tree, resources = state.tree, state.handles.resources
     opened = {handle: item for handle, item in resources.items() if isinstance(item, Descriptor)}
-    held = dict.fromkeys(item.node for item in opened.values())
+    held = dict.fromkeys(node for item in opened.values() for node in _with_its_way_up(item.node))
     forgettable = _untouched(tree.root, held)
     kinds = {node: tree.kinds[layer] for layer, node in tree.mounts.items()}
     indexes: dict[File | Directory, int] = {}
@@ -98,7 +102,8 @@ def freeze(state: State) -> Frozen:
             contents.append(to_bytes(node.data))
             return
         hidden = tuple(sorted(node.hidden))
-        nodes.append(FrozenNode(parent, name, True, *common, hidden=hidden, mode=mode, accessed_ns=accessed_ns))
+        folder = FrozenNode(parent, name, True, *common, hidden=hidden, mode=mode, accessed_ns=accessed_ns)
+        nodes.append(folder._replace(former_parent=indexes.get(node.former_parent)) if node.former_parent else folder)
         contents.append(b"")
         for inner, child in node.entries.items():
             if child not in forgettable and (parent != NO_PARENT or node is tree.root):
@@ -124,6 +129,12 @@ def freeze(state: State) -> Frozen:
         tree.umask,
     )
     return Frozen(layout, contents)
+
+
+def _with_its_way_up(node: File | Directory) -> list[File | Directory]:
+    """Before a removed folder come those that `..` leads to from it, the furthest first."""
+    above = list(islice(node.former_parents(), MAX_DEPTH)) if isinstance(node, Directory) else []
+    return [*reversed(above), node]
 
 
 def _untouched(root: Directory, held: Mapping[File | Directory, None]) -> dict[File | Directory, Source]:
@@ -186,6 +197,8 @@ def thaw(frozen: Frozen, limits: Limits, mounts: Mapping[str, MountKind]) -> Sta
         elif item.is_directory:
             node = Directory(*common, reachable(item.source) if path else None, *flags, hidden=set(item.hidden))
             node.mode, node.accessed_ns = item.mode, item.accessed_ns
+            if item.former_parent is not None and isinstance(former_parent := nodes[item.former_parent], Directory):
+                node.former_parent = former_parent
         else:
             origin = reachable(item.origin)
             node = File(*common, reachable(item.source), *flags, content, item.size, item.version, origin, item.copied)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -83,6 +84,14 @@ class Directory(Node):
     hidden: set[str] = field(default_factory=set)
     # Where `..` leads once it is removed.
     former_parent: Directory | None = None
+    # The longest chain of removed folders whose `..` may lead here.
+    removed_below: int = 0
+
+    def former_parents(self) -> Iterator[Directory]:
+        above = self.former_parent
+        while above is not None:
+            yield above
+            above = above.former_parent
 
 
 def failure(code: int) -> OSError:

@@ -80,7 +80,7 @@ class Tree:
         while True:
             name = waiting.pop()
             if name == REMOVED and self.is_extended:
-                parent, name = Directory(0, parent.modified_ns, former_parent=parent), "."
+                parent, name = _removed_folder_in(parent), "."
             node = self.child(parent, name)
             # Creating a file fails as soon as its name is known to end in a slash.
             goes_on = waiting or (follow and not (creates and must_be_directory))
@@ -208,13 +208,19 @@ class Tree:
         parent.entries[name] = node
         if isinstance(node, Directory):
             self.parents[node] = parent, name
-            node.former_parent = None
+
+    def remove(self, parent: Directory, name: str) -> None:
+        """A folder keeps its way up, unless that makes too long a chain: no quota counts the folders in it."""
+        node = parent.entries[name]
+        self.detach(parent, name)
+        if isinstance(node, Directory) and node.removed_below < MAX_DEPTH:
+            node.former_parent = parent
+            parent.removed_below = max(parent.removed_below, node.removed_below + 1)
 
     def detach(self, parent: Directory, name: str) -> None:
         node = parent.entries.pop(name)
         if isinstance(node, Directory):
             del self.parents[node]
-            node.former_parent = parent
         if (source := parent.source) is not None and Source(source.layer, (*source.path, name)) in self.found:
             parent.hidden.add(name)
 
@@ -282,6 +288,13 @@ class Tree:
         node.is_mount = node.pinned = True
         self.attach(parent, last, node)
         self.mounts[layer], self.kinds[layer] = node, kind
+
+
+def _removed_folder_in(parent: Directory) -> Directory:
+    """What the name REMOVED stands for. It keeps its parent alive, so a chain of them must be bounded."""
+    if sum(1 for _ in parent.former_parents()) >= MAX_DEPTH:
+        raise failure(errno.ENAMETOOLONG)
+    return Directory(0, parent.modified_ns, former_parent=parent)
 
 
 def _mark(node: File | Directory) -> str:
