@@ -13,6 +13,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import layers
 import targets
 import worker
 
@@ -33,13 +34,16 @@ def run(name, options):
     return is_sound
 
 
+def share(branches):
+    return f"{100 * branches['taken'] // branches['all']}% of {branches['all']}" if branches["all"] else ""
+
+
 def table(names, corpus):
     rows = ["| Target | Cases | Cases a second | Branches covered |", "|---|---|---|---|"]
     counts = {name: worker.counts(corpus / name) for name in names}
     for name, count in counts.items():
-        covered = ""
-        if (path := corpus / name / "branches.json").exists() and (branches := json.loads(path.read_text()))["all"]:
-            covered = f"{100 * branches['taken'] // branches['all']}% of {branches['all']}"
+        path = corpus / name / "branches.json"
+        covered = share(json.loads(path.read_text())) if path.exists() else ""
         rows.append(f"| `{name}` | {count['cases']:,} | {count['cases'] / (count['seconds'] or 1):,.0f} | {covered} |")
     cases, seconds = (sum(count[key] for count in counts.values()) for key in ("cases", "seconds"))
     return "\n".join([*rows, "", f"{cases:,} cases in {seconds / 60:.1f} minutes of CPU."])
@@ -60,6 +64,10 @@ def main():
     with ThreadPoolExecutor(options.jobs) as pool:
         are_sound = list(pool.map(lambda name: run(name, options), names))
     print(table(names, options.corpus))
+    # Only now has every target been measured on this tree.
+    if not options.targets and all(are_sound) and (data_files := list(options.corpus.glob("*/coverage.db"))):
+        for layer, branches in layers.branches_by_layer(data_files).items():
+            print(f"The {layer}: {share(branches)} branches.")
     return not all(are_sound)
 
 

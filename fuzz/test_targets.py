@@ -6,6 +6,7 @@ from contextlib import suppress
 import pytest
 import targets
 from choices import NoCase
+from layers import LAYERS
 from planted import with_fault
 
 
@@ -39,3 +40,7 @@ def test_a_target_states_its_oracle_its_layer_and_its_faults(name):
     assert len(target.FAULTS) >= 2
     for fault in target.FAULTS:
         assert with_fault(*fault) != (targets.ROOT / fault[0]).read_text()
+
+
+def test_each_layer_names_files_that_exist():
+    assert [pattern for patterns in LAYERS.values() for pattern in patterns if not targets.files_in([pattern])] == []

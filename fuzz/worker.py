@@ -2,10 +2,13 @@
 
 campaign.py and planted.py start it. All that it keeps is in the target's folder:
 
-inputs/      the corpus
-findings/    each input that failed
-counts.json  cases and seconds of CPU, over all runs
-log.txt      what the last run printed
+inputs/        the corpus
+findings/      each input that failed
+counts.json    cases and seconds of CPU, over all runs
+branches.json  how many branches of the files in COVERS the corpus takes
+missed.txt     which it does not
+coverage.db    what it reaches in all layers
+log.txt        what the last run printed
 """
 
 import atexit
@@ -19,6 +22,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+import layers
 import targets
 from choices import NoCase
 
@@ -30,7 +34,8 @@ _FLAGS = "-handle_segv=0 -handle_bus=0 -handle_ill=0 -handle_fpe=0 -len_control=
 def start(job, name, folder, *, root=targets.ROOT, **options):
     """Does `fuzz`, `measure` or `replay` in a new process, on the tree at `root`. Tells whether all went well."""
     folder.mkdir(parents=True, exist_ok=True)
-    order = json.dumps({"name": name, "folder": str(folder), "files": targets.layer(targets.load(name)), **options})
+    files = targets.files_in(targets.load(name).COVERS)
+    order = json.dumps({"name": name, "folder": str(folder), "files": files, **options})
     # One hash seed, so that an input takes the same path each time.
     environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(root), str(root / "tests")]), "PYTHONHASHSEED": "0"}
     with open(folder / "log.txt", "w") as log:
@@ -117,17 +122,16 @@ def replay(name, folder, files, kind="findings"):
 
 
 def measure(name, folder, files):
-    """Tries the corpus again, and writes branches.json, and missed.txt for a reader."""
+    """Tries the corpus again, and writes what it covered."""
     import coverage
 
     paths = [str(targets.ROOT / file) for file in files]
-    meter = coverage.Coverage(data_file=None, config_file=False, branch=True, include=paths)
+    watched = paths + [str(targets.ROOT / file) for globs in layers.LAYERS.values() for file in targets.files_in(globs)]
+    meter = coverage.Coverage(data_file=f"{folder}/coverage.db", config_file=False, branch=True, include=watched)
     with meter.collect():
         replay(name, folder, files, "inputs")
-    # coverage.py's own percentage mixes lines with branches.
-    exits = [both for path in paths for both in meter.branch_stats(path).values()]
-    branches = {"all": sum(total for total, _ in exits), "taken": sum(taken for _, taken in exits)}
-    Path(folder, "branches.json").write_text(json.dumps(branches))
+    meter.save()
+    Path(folder, "branches.json").write_text(json.dumps(layers.count_branches(meter, files)))
     with open(Path(folder, "missed.txt"), "w") as report:
         meter.report(paths, file=report, show_missing=True)
 

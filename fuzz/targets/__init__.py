@@ -1,6 +1,6 @@
 """Each module here is a fuzz target, unless its name starts with `_`. Its docstring states its oracle. It has:
 
-COVERS       globs, from the repository's root, of the layer: coverage of these files guides the fuzzer and is reported
+COVERS       globs, from the repository's root, of the files that it aims at: their coverage guides the fuzzer and is reported
 check(data)  tries one input, and raises on a finding, or `choices.NoCase` if the input did not reach the oracle
 seeds()      the inputs to start from
 FAULTS       faults that it must find when they are planted: (file, sound text, faulty text), or more such pairs of texts
@@ -20,9 +20,9 @@ def load(name):
     return importlib.import_module(f"targets.{name}")
 
 
-def layer(target):
-    """The files that the target covers, from the repository's root."""
-    found = {path for pattern in target.COVERS for path in ROOT.glob(pattern)}
+def files_in(patterns):
+    """The source files that these globs match. Both are from the repository's root."""
+    found = {path for pattern in patterns for path in ROOT.glob(pattern)}
     return sorted(str(path.relative_to(ROOT)) for path in found if path.suffix == ".py")
 
 

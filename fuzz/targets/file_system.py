@@ -25,6 +25,7 @@ FAULTS = [
     ),
     ("wasm_sandbox/system/tree.py", "parent.hidden.add(name)", "pass"),
     ("wasm_sandbox/system/frozen.py", "hidden=set(item.hidden)", "hidden=set()"),
+    ("wasm_sandbox/system/frozen.py", "node.former_parent = former_parent", "pass"),
 ]
 LONGEST, QUICK_CASES = 32, 1000
 
@@ -49,6 +50,8 @@ def seeds():
         (*written, ("unlink", "a"), bytes([_NEXT_RUN])),
         (("mkdir", "a"), ("symlink", "a", "b"), ("symlink", "c", "c")),
         (("mkdir", "a"), ("open", 1, "a", TO_READ), ("enter", 1), ("rmdir", "/work/a")),
+        (("mkdir", "a"), ("open", 1, "a", TO_READ), ("enter", 1), ("rmdir", "/work/a"), bytes([_NEXT_RUN])),
+        (("unlink", "/data/a/b"), ("open", 1, "/data/a", TO_READ), ("enter", 1), ("rmdir", "/data/a")),
         (("rename", "/data/a", "/data/c"), ("open", 0, "/data/b", TO_WRITE), bytes([_NEXT_RUN])),
     ]
     return [(script(_OPERATIONS, *scene) + data)[:LONGEST] for scene in scenes for data in random_inputs(40, LONGEST)]

@@ -1,7 +1,8 @@
 """A model's reply to CodeAct: built from reasoning sections and an ending, or from any objects and pieces.
 
 Oracle: nothing inside a reasoning section is ever followed, so a built reply gives its ending's action or is sent back.
-Any reply gives an action whose fields are text, and the same action with Windows line ends.
+One whose reasoning is well formed is not sent back. Any reply gives an action whose fields are text, and the same action
+with Windows line ends.
 """
 
 import json
@@ -81,6 +82,7 @@ def drafts(opening, closing):
 
 DRAFT = "```python\ndraft()\n```"
 DRAFTS = {section: drafts(*section) for section in SECTIONS}
+WELL_FORMED = {"So:", "Hmm, it's hard.", DRAFT, code("draft()"), final("draft")}
 ENDINGS = [
     ("```python\nf()\n```", Code("python", "f()\n")),
     (code("f()"), Code("python", "f()")),
@@ -100,22 +102,27 @@ def seeds():
 
 
 def built(choices):
-    reply = ""
+    """Reasoning sections, and whether they leave no doubt about where they end."""
+    reply, is_well_formed = "", True
     for number in range(choices.pick([1, 1, 2, 3])):
         opening, closing = section = choices.pick(SECTIONS)
         parts = ["So:", *(choices.pick(DRAFTS[section]) for _ in range(1 + choices.below(4)))]
         is_opened_by_template = number == 0 and choices.one_in(3)
         reply += "" if is_opened_by_template else opening
-        reply += "".join(part + choices.pick("\n\n ") for part in parts) + closing + choices.pick(["", "\n"])
-    return reply
+        ends = [choices.pick("\n\n ") for _ in parts]
+        reply += "".join(part + end for part, end in zip(parts, ends, strict=True)) + closing + choices.pick(["", "\n"])
+        is_well_formed &= WELL_FORMED.issuperset(parts) and " " not in ends
+    return reply, is_well_formed
 
 
 def check(data):
     choices = Choices(data)
     if choices.flag():
         ending, meant = choices.pick(ENDINGS)
-        action = parse_reply(reply := built(choices) + ending)
-        assert isinstance(action, Broken) or action == meant, (reply, action)
+        reasoning, is_well_formed = built(choices)
+        action = parse_reply(reply := reasoning + ending)
+        may_be_sent_back = meant is None or not is_well_formed
+        assert action == meant or (may_be_sent_back and isinstance(action, Broken)), (reply, action)
         return
     how = choices.byte()
     reply = json.dumps(choices.pick(OBJECTS).changed(choices)) if choices.one_in(4) else ""

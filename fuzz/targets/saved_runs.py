@@ -6,7 +6,6 @@ read or changed; a call that is refused is never made.
 
 import atexit
 import json
-import logging
 import os
 import shutil
 import tempfile
@@ -19,6 +18,7 @@ from choices import Choices, random_inputs
 
 from runtimes import Agent, ModelError, ModelToolCall, ScriptedModel, paused
 from targets._documents import Document, as_json, damaged
+from targets._host import SECRET, host_stays_sound
 from wasm_sandbox import AuditLog, Limits, LoadError, Mount, Sandbox, Tool, UsageError
 from wasm_sandbox._util import envelope
 from wasm_sandbox.guests.environment import Environment
@@ -42,7 +42,6 @@ USE = """for item in held[:3]:
 for top in (data, '/work'):
     for folder, _, names in os.walk(top): print([open(f'{folder}/{name}').read() for name in names])
 print(open(file).read())"""
-SECRET = b"canary-5d41402abc"
 paid = []
 TOOLS = [Tool(lambda: 1, name="look"), Tool(lambda n: paid.append(n), name="pay", needs_approval=True)]
 
@@ -131,13 +130,6 @@ def seeds():
 def check(data):
     choices = Choices(data)
     paid.clear()
-    # The host logs its own failures.
-    logger, handler, failures = logging.getLogger("wasm_sandbox"), logging.Handler(logging.ERROR), []
-    handler.emit = lambda entry: failures.append(handler.format(entry))
-    logger.addHandler(handler)
-    try:
+    with host_stays_sound():
         choices.pick([session, session, agent, record])(choices)
-    finally:
-        logger.removeHandler(handler)
-    assert not failures, failures
     assert not paid
