@@ -5,7 +5,7 @@ import errno
 import pytest
 
 from python_wasm.runner.process.reserved import REMOVED
-from wasm_sandbox import Limits
+from wasm_sandbox import Limits, Mount, Sandbox
 from wasm_sandbox._util.deadline import Deadline
 from wasm_sandbox.sessions.checks import check_layout
 from wasm_sandbox.system.bounds import MAX_DEPTH
@@ -26,6 +26,17 @@ def test_its_way_up_lasts_into_the_next_turn(sandbox):
     with sandbox.load(saved) as session:
         result = session.run("os.close(os.open('../../made', os.O_CREAT | os.O_WRONLY, dir_fd=held))")
     assert (result.error, result.files) == (None, {"made": b""})
+
+
+def test_it_stays_empty_when_the_host_fills_its_place(tmp_path):
+    (tmp_path / "a").mkdir()
+
+    def fill():
+        (tmp_path / "a/new").write_text("x")
+
+    code = "import os; held = os.open('/data/a', os.O_RDONLY); os.rmdir('/data/a'); fill(); os.stat('new', dir_fd=held)"
+    with Sandbox(tools=[fill], mounts=[Mount(tmp_path, "/data", "overlay")]) as sandbox:
+        assert "FileNotFoundError" in (sandbox.run(code).error or "")
 
 
 def test_the_name_for_one_makes_no_endless_chain(system):

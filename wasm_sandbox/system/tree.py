@@ -210,10 +210,14 @@ class Tree:
             self.parents[node] = parent, name
 
     def remove(self, parent: Directory, name: str) -> None:
-        """A folder keeps its way up, unless that makes too long a chain: no quota counts the folders in it."""
         node = parent.entries[name]
         self.detach(parent, name)
-        if isinstance(node, Directory) and node.removed_below < MAX_DEPTH:
+        if not isinstance(node, Directory):
+            return
+        # It stays empty, whatever the host puts in its place.
+        node.source = None
+        # It keeps its way up, unless that makes too long a chain: no quota counts the folders in one.
+        if node.removed_below < MAX_DEPTH:
             node.former_parent = parent
             parent.removed_below = max(parent.removed_below, node.removed_below + 1)
 
