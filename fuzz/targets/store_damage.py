@@ -6,6 +6,7 @@ forged. A change to it works or gives one of those. It can always be deleted, an
 
 from contextlib import suppress
 from functools import cache
+from itertools import permutations
 from sqlite3 import IntegrityError
 
 from choices import Choices, random_inputs
@@ -52,7 +53,18 @@ def sound_store():
 
 
 def seeds():
-    return random_inputs(60, LONGEST)
+    """Chance seldom gives an object the content of another of its size, which only its digest tells apart."""
+    tables, _ = sound_store()
+    columns, rows = tables["sandbox_contents"]
+    table, column = list(tables).index("sandbox_contents"), columns.index("data")
+    # One damage, where it goes, that it copies another row's cell, which row, and the session to read.
+    swaps = [
+        bytes([0, table, index, column, 1, other, address])
+        for (index, row), (other, other_row) in permutations(enumerate(rows), 2)
+        if len(row[column]) == len(other_row[column]) and row[column] != other_row[column]
+        for address in range(len(ADDRESSES))
+    ]
+    return [*random_inputs(60, LONGEST), *swaps]
 
 
 def damage(raw, tables, choices):
