@@ -27,6 +27,7 @@ from ..guests.job import language_of
 from ..http.servers import retry_after, server_url, tls_context
 from ..limits import check_duration, require_count
 from ..prompt import MAX_FIELD_CHARACTERS, compact
+from ..remote.protocol.token import has_token
 from ..run.plan import as_bytes
 from ..tools.approval import Decisions, check_decisions
 from ..tools.gate import Approver
@@ -75,6 +76,8 @@ __all__ = [  # noqa: RUF022 (grouped by job)
     "retry_after",
     "server_url",
     "tls_context",
+    # Being a server.
+    "has_token",
 ]
 
 

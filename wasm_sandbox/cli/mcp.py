@@ -16,8 +16,7 @@ from typing import TYPE_CHECKING
 from ..errors import SandboxError, UsageError
 from ..limits import MIB, check_duration, require_count, size_text
 from ..sandbox import Sandbox
-from .options import STORE_VARIABLE, add_sandbox_options, add_store_options, sandbox_from, size
-from .serve import add_client_timeout
+from .options import STORE_VARIABLE, add_client_timeout, add_sandbox_options, add_store_options, sandbox_from, size
 
 if TYPE_CHECKING:
     from ..integrations.mcp.upstream.servers import Servers
@@ -49,9 +48,9 @@ def main(options: argparse.Namespace) -> int:
 
     from ..integrations.code import Options
     from ..integrations.mcp.serving.code_server import CodeServer
-    from ..integrations.mcp.serving.http import has_token, http_app, is_listening
+    from ..integrations.mcp.serving.http import http_app, is_listening
     from ..integrations.mcp.serving.stdio import serve_stdio
-    from ..remote.protocol.token import clean_token
+    from ..remote.protocol.token import clean_token, has_token
     from ..remote.server.guard.server import GuardedServer, listen
 
     if options.stateful and options.store is None:

@@ -161,6 +161,16 @@ def add_sandbox_options(parser: argparse.ArgumentParser, *, with_tools: bool = T
     add_limit_options(parser)
 
 
+def add_client_timeout(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--client-timeout",
+        type=seconds,
+        default=20,
+        metavar="SECONDS",
+        help="how long an HTTP client may stall in sending or reading (default: 20)",
+    )
+
+
 def add_mount_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--mount", type=mount, action="append", default=[], metavar="HOST:GUEST[:MODE]", help="ro, overlay or rw"

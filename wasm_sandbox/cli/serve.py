@@ -7,7 +7,7 @@ import argparse
 from .._util.extras import needing
 from ..errors import UsageError
 from ..limits import MIB, check_duration, require_count
-from .options import add_sandbox_options, add_store_options, count, sandbox_from, seconds, size
+from .options import add_client_timeout, add_sandbox_options, add_store_options, count, sandbox_from, seconds, size
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -22,16 +22,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_sandbox_options(parser, with_tools=False)
     add_store_options(parser)
     parser.epilog = "WASM_SANDBOX_TOKEN holds the bearer token. The limits are the most that a client can ask for."
-
-
-def add_client_timeout(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--client-timeout",
-        type=seconds,
-        default=20,
-        metavar="SECONDS",
-        help="how long an HTTP client may stall in sending or reading (default: 20)",
-    )
 
 
 def main(options: argparse.Namespace) -> int:

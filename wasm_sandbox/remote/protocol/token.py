@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hmac
 import os
 
 from ...errors import UsageError
@@ -17,3 +18,9 @@ def clean_token(given: str | None) -> str:
     if not (token.isascii() and token.isprintable()):
         raise UsageError("The token must be printable ASCII")
     return token
+
+
+def has_token(token: str, authorization: str) -> bool:
+    """Whether that value of a request's Authorization header shows the token."""
+    scheme, _, given = authorization.partition(" ")
+    return scheme.lower() == "bearer" and hmac.compare_digest(given.strip().encode(errors="replace"), token.encode())

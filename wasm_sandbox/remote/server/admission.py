@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hmac
 from collections.abc import AsyncIterator
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
@@ -10,6 +9,7 @@ from starlette.requests import Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ...contract import CodeExecutionResult
+from ..protocol.token import has_token
 from .guard.exchange import EXCHANGE, Exchange
 
 _BUCKETS = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100)
@@ -32,7 +32,7 @@ class Admission:
     def __init__(self, token: str, places: int) -> None:
         self.is_draining = False
         self._holders: set[Exchange] = set()
-        self._token = token.encode()
+        self._token = token
         self.places = places
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
@@ -49,8 +49,7 @@ class Admission:
         return len(self._holders)
 
     def has_token(self, authorization: str) -> bool:
-        scheme, _, token = authorization.partition(" ")
-        return scheme.lower() == "bearer" and hmac.compare_digest(token.strip().encode(errors="replace"), self._token)
+        return has_token(self._token, authorization)
 
     def require_token(self, authorization: str | None) -> None:
         if not authorization or authorization.partition(" ")[0].lower() != "bearer":

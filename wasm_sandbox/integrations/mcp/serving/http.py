@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hmac
 import ipaddress
 from typing import Any
 
@@ -11,6 +10,8 @@ from mcp.server.transport_security import TransportSecuritySettings
 from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
+
+from wasm_sandbox._support import has_token
 
 from .changes import MAX_SESSIONS
 from .large import LargeTransfers
@@ -36,11 +37,6 @@ def http_app(server: Server[Any], address: str, *, token: str, max_request_bytes
         max_sessions=MAX_SESSIONS,
     )
     return _requiring(token, LargeTransfers(app))
-
-
-def has_token(token: str, authorization: str) -> bool:
-    scheme, _, given = authorization.partition(" ")
-    return scheme.lower() == "bearer" and hmac.compare_digest(given.strip().encode(), token.encode())
 
 
 def is_listening(scope: Scope) -> bool:
