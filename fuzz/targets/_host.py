@@ -7,6 +7,19 @@ from contextlib import contextmanager
 from pathlib import Path
 
 SECRET = b"canary-5d41402abc"
+# Faults to plant, which each target that mounts these files must find.
+FOLLOWS_LINKS = (
+    "wasm_sandbox/system/host_folder.py",
+    "dir_fd=parent, follow_symlinks=False",
+    "dir_fd=parent",
+    "| os.O_NOFOLLOW",
+    "",
+)
+SAVES_OVERLAYS = (
+    "wasm_sandbox/run/mounts.py",
+    '            if mount.mode == "rw":',
+    '            if mount.mode != "ro":',
+)
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from choices import Choices, random_inputs
 
 from targets._accounts import check_accounts
 from targets._file_calls import TO_READ, TO_WRITE, FileCalls, attempt, contents, operations, script
-from targets._host import SECRET, beside_canaries, on_host, split
+from targets._host import FOLLOWS_LINKS, SAVES_OVERLAYS, SECRET, beside_canaries, on_host, split
 from targets._stand_ins import NO_DEADLINE, InstantIO
 from wasm_sandbox import Limits, Mount
 from wasm_sandbox.guests.outcome import Outcome
@@ -22,16 +22,10 @@ from wasm_sandbox.system.system import System
 COVERS = [f"wasm_sandbox/system/{name}.py" for name in ("host_folder", "commit", "changes", "staging", "copies")]
 COVERS += ["wasm_sandbox/system/open_folders.py", "wasm_sandbox/run/mounts.py", "wasm_sandbox/run/write_back.py"]
 FAULTS = [
-    (
-        "wasm_sandbox/system/host_folder.py",
-        "dir_fd=parent, follow_symlinks=False",
-        "dir_fd=parent",
-        "| os.O_NOFOLLOW",
-        "",
-    ),
+    FOLLOWS_LINKS,
     ("wasm_sandbox/system/host_folder.py", "close(outer)", "close(os.dup(outer))"),
     ("wasm_sandbox/system/commit.py", "if path not in ", "if False and path not in "),
-    ("wasm_sandbox/run/mounts.py", '            if mount.mode == "rw":', '            if mount.mode != "ro":'),
+    SAVES_OVERLAYS,
 ]
 LONGEST, QUICK_CASES = 48, 50
 

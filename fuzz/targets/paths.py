@@ -6,19 +6,13 @@ mount holds what the guest last saw.
 
 from choices import Choices, random_inputs
 
-from targets._host import SECRET, beside_canaries, host_stays_sound, on_host, split
+from targets._host import FOLLOWS_LINKS, SAVES_OVERLAYS, SECRET, beside_canaries, host_stays_sound, on_host, split
 from wasm_sandbox import Mount, Sandbox
 
 COVERS = ["wasm_sandbox/system/host_folder.py", "wasm_sandbox/system/commit.py"]
 FAULTS = [
-    (
-        "wasm_sandbox/system/host_folder.py",
-        "dir_fd=parent, follow_symlinks=False",
-        "dir_fd=parent",
-        "| os.O_NOFOLLOW",
-        "",
-    ),
-    ("wasm_sandbox/run/mounts.py", '            if mount.mode == "rw":', '            if mount.mode != "ro":'),
+    FOLLOWS_LINKS,
+    SAVES_OVERLAYS,
 ]
 LONGEST, QUICK_CASES = 96, 8
 
